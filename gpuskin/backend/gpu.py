@@ -1,0 +1,95 @@
+"""A GPU: CuPy and Numba CUDA, on batches as large as its memory allows."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any
+
+import cupy
+import cupyx
+import cupyx.scipy.fft
+import cupyx.scipy.ndimage
+
+import gpuskin_kernels.cuda
+from gpuskin.backend.base import Array, Backend, batch_slices
+from gpuskin.errors import DeviceError
+
+# The rest is left for FFT plans and for other users of the card.
+FREE_MEMORY_SHARE = 0.4
+# Small enough that the next upload overlaps the work on this one.
+UPLOAD_BYTES = 32 << 20
+PLAN_CACHE_BYTES = 1 << 30
+PLAN_CACHE_SIZE = 64
+
+
+class GpuBackend(Backend):
+    """One CUDA device."""
+
+    device = "gpu"
+    libraries = "cupy, numba-cuda"
+
+    def __init__(self, index: int) -> None:
+        self.xp, self.fft, self.ndimage = cupy, cupyx.scipy.fft, cupyx.scipy.ndimage
+        self.kernels = gpuskin_kernels.cuda
+        self._index = index
+        with self.active():
+            self._copies = cupy.cuda.Stream(non_blocking=True)
+
+    def active(self) -> AbstractContextManager[Any]:  # noqa: D102
+        return cupy.cuda.Device(self._index)
+
+    def put(self, array: Array) -> Array:  # noqa: D102
+        with self.active():
+            return cupy.asarray(array)
+
+    def stream(self, array: Array, item_bytes: int) -> Iterator[Array]:  # noqa: D102
+        size = self._batch_size(item_bytes)
+        if isinstance(array, cupy.ndarray):
+            yield from (array[part] for part in batch_slices(len(array), size))
+            return
+        first, *rest = batch_slices(len(array), min(size, UPLOAD_BYTES // max(array[0].nbytes, 1)))
+        upload = self._start_upload(array[first])
+        for part in rest:
+            batch = self._finish_upload(*upload)
+            upload = self._start_upload(array[part])
+            yield batch
+        yield self._finish_upload(*upload)
+
+    def _start_upload(self, host: Array) -> tuple[Array, Any]:
+        pinned = cupyx.empty_pinned(host.shape, host.dtype)
+        pinned[...] = host
+        # The copy may be handed memory that queued kernels still read.
+        self._copies.wait_event(cupy.cuda.get_current_stream().record())
+        with self._copies:
+            return cupy.asarray(pinned), self._copies.record()
+
+    @staticmethod
+    def _finish_upload(batch: Array, copied: Any) -> Array:
+        cupy.cuda.get_current_stream().wait_event(copied)
+        return batch
+
+    def _batch_size(self, item_bytes: int) -> int:
+        free = cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
+        return max(int(free * FREE_MEMORY_SHARE) // item_bytes, 1)
+
+    def _run_batches(
+        self, work: Callable[[slice], Array], count: int, item_bytes: int
+    ) -> list[Array]:
+        plans = cupy.fft.config.get_plan_cache()  # Each thread has its own.
+        if plans.get_memsize() == -1:
+            plans.set_size(PLAN_CACHE_SIZE)
+            plans.set_memsize(max(PLAN_CACHE_BYTES, cupy.cuda.runtime.memGetInfo()[1] // 8))
+        size = batch_slices(count, self._batch_size(item_bytes))[0].stop
+        results: list[Array] = []
+        done = 0
+        while done < count or not results:
+            size = min(size, count - done)
+            try:
+                results.append(work(slice(done, done + size)))
+                done += size
+            except cupy.cuda.memory.OutOfMemoryError as error:
+                if size <= 1:
+                    message = "the GPU has too little free memory; free some or use --device cpu"
+                    raise DeviceError(message) from error
+                size //= 2
+                plans.clear()
+        return results

@@ -1,0 +1,57 @@
+"""Whether a GPU works, found out by running kernels on it."""
+
+import functools
+import importlib.util
+from dataclasses import dataclass
+from typing import Literal
+
+# CUDA's codes for a missing or stub driver, and for no device.
+_NO_GPU_CODES = {34, 35, 100}
+
+
+@dataclass(frozen=True)
+class GpuStatus:
+    """The GPU's state, with its name if it is ready and the cause if it is not."""
+
+    state: Literal["ready", "absent", "broken"]
+    detail: str
+
+
+@functools.cache
+def probe_gpu() -> GpuStatus:
+    """Probe the current GPU, once in a process. This creates a CUDA context."""
+    try:
+        return _run_kernels()
+    except Exception as error:  # Drivers and compilers fail in every way there is.
+        cause = " ".join(str(error).split())[:300]
+        return GpuStatus("broken", f"{type(error).__name__}: {cause}")
+
+
+def _run_kernels() -> GpuStatus:
+    if importlib.util.find_spec("cupy") is None:
+        return GpuStatus("absent", "CuPy is not installed; install the cuda12 or cuda13 extra")
+    import cupy
+
+    try:
+        count = cupy.cuda.runtime.getDeviceCount()
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        # Code 35 also means a driver that is too old, and that is worth telling.
+        if error.status not in _NO_GPU_CODES or (
+            error.status == 35 and cupy.cuda.runtime.driverGetVersion() > 0
+        ):
+            raise
+        count = 0
+    if count == 0:
+        return GpuStatus("absent", "no CUDA driver or device was found")
+
+    from gpuskin.backend.gpu import GpuBackend
+
+    index = cupy.cuda.Device().id
+    gpu = GpuBackend(index)
+    ramp = cupy.arange(4, dtype=cupy.float32).reshape(1, 2, 2)
+    moments = cupy.zeros((1, 1, 1, 5), cupy.float32)
+    gpu.kernels.tile_moments(ramp, 2, moments)
+    sums = 4 * moments[0, 0, 0, 0], gpu.fft.rfft2(ramp)[0, 0, 0].real, (ramp[0] @ ramp[0])[1, 0]
+    if [float(value) for value in sums] != [6, 6, 6]:
+        return GpuStatus("broken", "a test kernel gave a wrong result")
+    return GpuStatus("ready", cupy.cuda.runtime.getDeviceProperties(index)["name"].decode())

@@ -1,0 +1,84 @@
+"""The CPU's threads.
+
+Kernels, NumPy and SciPy release the GIL, so one pool runs whole batches side by side. Unlike
+Numba's own threading layers, it is safe to enter from several threads and after a fork.
+"""
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, TypeVar
+
+from gpuskin.errors import UsageError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+_PREFIX = "gpuskin-pool"
+
+
+def thread_count() -> int:
+    """Return ``GPUSKIN_THREADS``, or the number of cores that this process may use."""
+    setting = os.environ.get("GPUSKIN_THREADS")
+    if not setting:
+        if hasattr(os, "sched_getaffinity"):
+            return len(os.sched_getaffinity(0))
+        return os.cpu_count() or 1
+    if not setting.isdecimal() or int(setting) < 1:
+        raise UsageError(f"GPUSKIN_THREADS must be a positive whole number, not {setting!r}")
+    return int(setting)
+
+
+class _SerialBlas:
+    """Holds BLAS to one thread while anyone is inside; its spinning threads slow the pool."""
+
+    def __init__(self) -> None:
+        from threadpoolctl import ThreadpoolController
+
+        self._blas = ThreadpoolController().select(user_api="blas")
+        self._lock = threading.Lock()
+        self._inside = 0
+        self._limit: Any = None
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        with self._lock:
+            if self._inside == 0:
+                self._limit = self._blas.limit(limits=1)
+            self._inside += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._inside -= 1
+                if self._inside == 0:
+                    self._limit.restore_original_limits()
+
+
+# A forked child has another process id, and so never meets its parent's threads or locks.
+@functools.cache
+def _pool(process: int, threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, thread_name_prefix=_PREFIX)
+
+
+@functools.cache
+def _serial_blas(process: int) -> _SerialBlas:
+    return _SerialBlas()
+
+
+def serial_blas() -> AbstractContextManager[None]:
+    """Return a context in which BLAS runs on its caller's thread alone."""
+    return _serial_blas(os.getpid()).held()
+
+
+def thread_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """Return ``[work(item) for item in items]``, computed on all threads."""
+    items = list(items)
+    threads = thread_count()
+    nested = threading.current_thread().name.startswith(_PREFIX)
+    with serial_blas():
+        if nested or threads == 1 or len(items) < 2:
+            return [work(item) for item in items]
+        return list(_pool(os.getpid(), threads).map(work, items))

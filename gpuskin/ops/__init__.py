@@ -1,0 +1,20 @@
+"""Array operations, in pixels. Each runs on the device of its input and returns arrays there."""
+
+from gpuskin.ops.grey import to_uint8, white_level
+from gpuskin.ops.registration import Registration, register_pairs, register_stack, stack_shifts
+from gpuskin.ops.resample import apply_shifts
+from gpuskin.ops.texture import FEATURE_NAMES, TextureFeatures, glcm_features, texture_features
+
+__all__ = [
+    "FEATURE_NAMES",
+    "Registration",
+    "TextureFeatures",
+    "apply_shifts",
+    "glcm_features",
+    "register_pairs",
+    "register_stack",
+    "stack_shifts",
+    "texture_features",
+    "to_uint8",
+    "white_level",
+]

@@ -1,0 +1,97 @@
+"""From slices to each tile's features in depth: all the work that touches pixels."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuskin.backend import Array, Backend
+from gpuskin.errors import InputError, require_positive
+from gpuskin.ops import TextureFeatures, texture_features
+from gpuskin.ops.registration import StackRegistrar
+from gpuskin.ops.resample import resample
+
+# Every stack is brought to one pixel size, so that a feature means the same on any microscope.
+WORKING_PIXEL_UM = 1.25
+TILE_UM = 10.0
+FIELD_RANGE_UM = (50.0, 2000.0)
+# Reflectance and speckle multiply, so texture is measured on log(grey + DARK_GREY).
+DARK_GREY = 8.0
+CODES_PER_LOG = 255 / math.log1p(255 / DARK_GREY)
+
+
+@dataclass(frozen=True)
+class Profiles:
+    """Features of a registered stack, on tiles of `TILE_UM` in the first slice's frame.
+
+    Attributes
+    ----------
+    features : TextureFeatures, (z, rows, cols, features)
+    in_view : array of bool, (z, rows, cols)
+        False where the skin has moved out of the field.
+    z_step : float
+        µm.
+    """
+
+    features: TextureFeatures
+    in_view: Array
+    z_step: float
+
+    @property
+    def log_brightness(self) -> Array:
+        """Each tile's mean of ``log(1 + grey / DARK_GREY)``, ``(z, rows, cols)``."""
+        return self.features["moment_mean"] / CODES_PER_LOG
+
+
+class Profiler:
+    """Registers and featurises each slice once, in batches or one by one."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        shape: tuple[int, ...],
+        pixel_size: float,
+        z_step: float,
+        features: Sequence[str],
+    ) -> None:
+        require_positive(pixel_size=pixel_size, z_step=z_step)
+        height, width = (size * pixel_size for size in shape)
+        if not FIELD_RANGE_UM[0] <= min(height, width) <= max(height, width) <= FIELD_RANGE_UM[1]:
+            raise InputError(
+                f"the field is {height:g}×{width:g} µm, but must be {FIELD_RANGE_UM[0]:g} to "
+                f"{FIELD_RANGE_UM[1]:g} µm a side; check the pixel size"
+            )
+        self.registrar = StackRegistrar(shape)
+        self._backend, self._shape, self._names = backend, shape, tuple(features)
+        self._pixel_size, self._z_step = pixel_size, z_step
+        self._grid = (math.ceil(height / TILE_UM - 0.25), math.ceil(width / TILE_UM - 0.25))
+        self._values: list[Array] = []
+
+    def push(self, frames: Array) -> None:
+        """Add the next ``uint8 (n, y, x)`` slices, which are on the device."""
+        xp = self._backend.xp
+        tile = round(TILE_UM / WORKING_PIXEL_UM)
+        shape = (self._grid[0] * tile, self._grid[1] * tile)
+
+        def featurise(batch: Array, origins: Array) -> Array:
+            grey = resample(batch, WORKING_PIXEL_UM / self._pixel_size, shape, origins)
+            coded = xp.log(grey * (1 / DARK_GREY) + 1) * CODES_PER_LOG + 0.5
+            return texture_features(coded.astype(xp.uint8), tile, self._names).values
+
+        # Whole-pixel moves, since interpolation would smooth some slices more than others.
+        origins = self._backend.put(np.rint(self.registrar.push(frames)).astype(np.float32))
+        self._values.append(
+            self._backend.map_batches(featurise, frames, origins, item_bytes=48 * math.prod(shape))
+        )
+
+    def profiles(self) -> Profiles:
+        """Return the slices so far."""
+        self._values = [self._backend.xp.concatenate(self._values)]
+        inside = []
+        for axis, (tiles, size) in enumerate(zip(self._grid, self._shape, strict=True)):
+            centres = np.minimum((np.arange(tiles) + 0.5) * TILE_UM / self._pixel_size, size)
+            moved = centres + self.registrar.result.shifts[:, axis, None]
+            inside.append((moved >= 0) & (moved <= size))
+        in_view = self._backend.put(inside[0][:, :, None] & inside[1][:, None, :])
+        return Profiles(TextureFeatures(self._values[0], self._names), in_view, self._z_step)

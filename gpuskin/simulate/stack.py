@@ -1,0 +1,157 @@
+"""A reflectance confocal microscope that images simulated tissue."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from gpuskin.errors import UsageError, require_positive
+from gpuskin.simulate.tissue import SKIN_TYPES, Skin, grow_tissue, smooth_noise
+
+MEAN_GREY = 82.0
+ATTENUATION_UM = 75.0
+MAX_VOXELS = 400_000_000
+
+
+@dataclass(frozen=True)
+class Microscope:
+    """How the stack is taken.
+
+    Attributes
+    ----------
+    size : int
+        Width and height of a slice, px.
+    slices : int
+        Number of slices.
+    pixel_size, z_step : float
+        Spacing, µm.
+    start : float
+        Depth of the first slice below the skin's surface, µm; negative is above it.
+    haze : float
+        Blur and veiling light that grow with depth; 1 is usual.
+    laser_control : float
+        Share of the light lost with depth that the laser makes up, from 0 to 1.
+    motion : float
+        SD of the skin's movement from slice to slice, µm.
+    grain : float
+        SD of the multiplicative speckle.
+    """
+
+    size: int = 600
+    slices: int = 60
+    pixel_size: float = 0.5
+    z_step: float = 1.5
+    start: float = 20.0
+    haze: float = 1.0
+    laser_control: float = 0.8
+    motion: float = 1.0
+    grain: float = 0.15
+
+
+@dataclass(frozen=True)
+class SimulatedStack:
+    """A stack and its truth, in the first slice's frame.
+
+    Attributes
+    ----------
+    stack : ndarray of uint8, (z, y, x)
+    dej, surface : ndarray of float32, (y, x)
+        µm below the first slice. `dej` is NaN in wrinkles.
+    shifts : ndarray, (z, 2)
+        Pixels that the content has moved since the first slice.
+    pixel_size, z_step : float
+        µm.
+    """
+
+    stack: np.ndarray
+    dej: np.ndarray
+    surface: np.ndarray
+    shifts: np.ndarray
+    pixel_size: float
+    z_step: float
+
+
+def simulate_stack(
+    skin: Skin | str = "fair", microscope: Microscope | None = None, seed: int = 0
+) -> SimulatedStack:
+    """Simulate an RCM stack whose DEJ and motion are known.
+
+    Parameters
+    ----------
+    skin : Skin or {"fair", "dark"}
+    microscope : Microscope, optional
+    seed : int
+        The same seed and settings give the same stack.
+
+    Returns
+    -------
+    SimulatedStack
+    """
+    if isinstance(skin, str):
+        if skin not in SKIN_TYPES:
+            raise UsageError(f"skin must be one of {', '.join(SKIN_TYPES)}, not {skin!r}")
+        skin = SKIN_TYPES[skin]
+    scope = microscope or Microscope()
+    require_positive(
+        size=scope.size, slices=scope.slices, pixel_size=scope.pixel_size, z_step=scope.z_step
+    )
+    if scope.slices * (scope.size * max(scope.pixel_size, 1)) ** 2 > MAX_VOXELS:
+        raise UsageError(f"a simulated stack holds at most {MAX_VOXELS:,} voxels; ask for fewer")
+    rng = np.random.default_rng(seed)
+    moved = np.cumsum(rng.normal(0, scope.motion, (scope.slices, 2)), axis=0)
+    moved -= moved[0]
+    margin = int(np.abs(moved).max()) + 4
+    width = int(scope.size * scope.pixel_size) + 2 * margin
+    depths = scope.start + scope.z_step * np.arange(scope.slices)
+    tissue = grow_tissue(skin, (width, width), depths, rng)
+    shape = (scope.size, scope.size)
+
+    def view(plane: np.ndarray, shift: np.ndarray) -> np.ndarray:
+        for axis in (0, 1):
+            position = margin - shift[axis] + scope.pixel_size * np.arange(scope.size)
+            before = position.astype(int)
+            share = (position - before).astype(np.float32)[:, None]
+            plane = (plane[before] * (1 - share) + plane[before + 1] * share).T
+        return plane
+
+    fixed_pattern = _fixed_pattern(shape, scope.grain, rng)
+    stack = np.empty((scope.slices, *shape), np.uint8)
+    for index, depth in enumerate(np.maximum(depths, 0)):
+        image = view(_scatter(tissue.reflectance[index], depth, scope.haze), moved[index])
+        light = np.exp(-(1 - scope.laser_control) * (depth - max(scope.start, 0)) / ATTENUATION_UM)
+        image *= np.float32(1.2 * MEAN_GREY * light * rng.lognormal(0, 0.02)) * fixed_pattern
+        stack[index] = expose(image, scope.grain, rng)
+    dej = view(np.where(tissue.wrinkle, np.nan, tissue.dej), moved[0]) - scope.start
+    surface = view(tissue.surface, moved[0]) - scope.start
+    return SimulatedStack(
+        stack,
+        dej.astype(np.float32),
+        surface.astype(np.float32),
+        moved / scope.pixel_size,
+        scope.pixel_size,
+        scope.z_step,
+    )
+
+
+def expose(image: np.ndarray, grain: float, rng: np.random.Generator) -> np.ndarray:
+    """Turn light into 8-bit pixels, with speckle of relative SD `grain` and detector noise."""
+    speckle = rng.standard_normal((image.shape[0] + 1, image.shape[1] + 1), dtype=np.float32)
+    speckle = speckle[1:] + 0.4 * speckle[:-1]
+    speckle = (speckle[:, 1:] + 0.4 * speckle[:, :-1]) / 1.16
+    detector = 3 + 1.5 * rng.standard_normal(image.shape, dtype=np.float32)
+    return np.clip(np.rint(image * (1 + grain * speckle) + detector), 0, 255).astype(np.uint8)
+
+
+def _scatter(plane: np.ndarray, depth: float, haze: float) -> np.ndarray:
+    sharp = ndimage.gaussian_filter(plane, 0.5 + haze * depth / 130)
+    veil = min(haze * (0.08 + depth / 450), 0.75)
+    return (1 - veil) * sharp + veil * ndimage.uniform_filter(sharp, 21)
+
+
+def _fixed_pattern(shape: tuple[int, int], grain: float, rng: np.random.Generator) -> np.ndarray:
+    """Return the shading, dust and grain that stay with the optics while the skin moves."""
+    pattern = np.exp(0.08 * smooth_noise(rng, shape, shape[0] / 2))
+    pattern *= 1 + 0.2 * grain * rng.standard_normal(shape, dtype=np.float32)
+    dust = np.zeros(shape, np.float32)
+    dust[tuple(rng.integers(0, shape, (shape[0] // 60, 2)).T)] = 9.0
+    return pattern * (1 - ndimage.gaussian_filter(dust, 2.0))

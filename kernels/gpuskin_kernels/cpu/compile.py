@@ -1,0 +1,15 @@
+"""The one way that CPU kernels are compiled."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+from gpuskin_kernels.cache import compile_cached
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile `function` on first use, to run without the GIL."""
+    # Reordering lets sums vectorise; NaN and infinity keep their meaning.
+    reorder = {"reassoc", "contract", "nsz"}
+    return compile_cached(numba.njit, function, nogil=True, error_model="numpy", fastmath=reorder)

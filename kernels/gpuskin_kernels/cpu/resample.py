@@ -1,0 +1,50 @@
+"""Move and reduce images in one pass."""
+
+import numpy as np
+
+from gpuskin_kernels.cpu.compile import kernel
+
+
+@kernel
+def _footprints(
+    count: int, origin: float, scale: float, size: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return, for each output pixel, the input pixels under it and the share of each."""
+    span = np.float32(max(scale, 1.0))
+    taps = int(np.ceil(span)) + 1
+    index = np.empty((taps, count), np.uint32)
+    weight = np.empty((taps, count), np.float32)
+    for i in range(count):
+        start = origin + (i + 0.5) * scale - span / 2
+        for tap in range(taps):
+            pixel = int(np.floor(start)) + tap
+            weight[tap, i] = max(min(pixel + 1, start + span) - max(pixel, start), 0) / span
+            pixel %= 2 * size
+            index[tap, i] = min(pixel, 2 * size - 1 - pixel)
+    return index, weight
+
+
+@kernel
+def resample(images: np.ndarray, origins: np.ndarray, scale: float, out: np.ndarray) -> None:
+    """Fill ``float32 out (n, y, x)`` with means over squares of `scale` input pixels.
+
+    Image ``n`` is read from ``origins[n]`` (y, x), and mirrored past its edges. A square is at
+    least one pixel wide, which interpolates linearly.
+    """
+    line = np.empty(images.shape[2], np.float32)
+    for n in range(out.shape[0]):
+        rows, row_weights = _footprints(out.shape[1], origins[n, 0], scale, images.shape[1])
+        columns, weights = _footprints(out.shape[2], origins[n, 1], scale, images.shape[2])
+        taps = len(columns) - (weights[-1].max() == 0)
+        for y in range(out.shape[1]):
+            line.fill(0)
+            for tap in range(len(rows)):
+                source, share = images[n, rows[tap, y]], row_weights[tap, y]
+                if share > 0:
+                    for x in range(len(line)):
+                        line[x] += share * np.float32(source[x])
+            target = out[n, y]
+            target.fill(0)
+            for tap in range(taps):
+                for x in range(len(target)):
+                    target[x] += weights[tap, x] * line[columns[tap, x]]

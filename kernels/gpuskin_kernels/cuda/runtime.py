@@ -1,0 +1,53 @@
+"""The one module that imports Numba's CUDA target."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from numba import config, cuda
+
+from gpuskin_kernels.cache import compile_cached
+
+__all__ = ["THREADS", "block_sums", "cuda", "kernel", "launch"]
+
+# The simulator runs a Python thread for each of a block's threads.
+THREADS = 8 if config.ENABLE_CUDASIM else 128
+
+
+def kernel(function: Callable[..., None]) -> Any:
+    """Compile `function` for the GPU on first use, and keep the cubin on disk where possible."""
+    return compile_cached(cuda.jit, function)
+
+
+def launch(function: Any, blocks: int, *arguments: Any) -> None:
+    """Queue a kernel behind CuPy's work, without waiting for either."""
+    if blocks == 0:
+        return
+    if config.ENABLE_CUDASIM:
+        function[blocks, THREADS](*arguments)
+        return
+    import cupy
+
+    views = [
+        cuda.as_cuda_array(value, sync=False) if isinstance(value, cupy.ndarray) else value
+        for value in arguments
+    ]
+    pointer = cupy.cuda.get_current_stream().ptr
+    stream = cuda.external_stream(pointer) if pointer else 0
+    with cuda.gpus[cupy.cuda.Device().id], warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=".*Grid size")  # Small inputs are no fault.
+        function[blocks, THREADS, stream](*views)
+
+
+@cuda.jit(device=True)
+def block_sums(partial: Any, count: int) -> None:
+    """Sum the first `count` rows of shared ``partial (rows, THREADS)`` into its first column."""
+    thread = cuda.threadIdx.x
+    half = THREADS // 2
+    cuda.syncthreads()
+    while half > 0:
+        if thread < half:
+            for row in range(count):
+                partial[row, thread] += partial[row, thread + half]
+        cuda.syncthreads()
+        half //= 2
