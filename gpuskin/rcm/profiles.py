@@ -16,6 +16,7 @@ from gpuskin.ops.resample import resample
 WORKING_PIXEL_UM = 1.25
 TILE_UM = 10.0
 FIELD_RANGE_UM = (50.0, 2000.0)
+Z_STEP_RANGE_UM = (0.1, 15.0)
 # Reflectance and speckle multiply, so texture is measured on log(grey + DARK_GREY).
 DARK_GREY = 8.0
 CODES_PER_LOG = 255 / math.log1p(255 / DARK_GREY)
@@ -61,6 +62,11 @@ class Profiler:
             raise InputError(
                 f"the field is {height:g}×{width:g} µm, but must be {FIELD_RANGE_UM[0]:g} to "
                 f"{FIELD_RANGE_UM[1]:g} µm a side; check the pixel size"
+            )
+        if not Z_STEP_RANGE_UM[0] <= z_step <= Z_STEP_RANGE_UM[1]:
+            raise InputError(
+                f"the z step is {z_step:g} µm, but must be {Z_STEP_RANGE_UM[0]:g} to "
+                f"{Z_STEP_RANGE_UM[1]:g} µm"
             )
         self.registrar = StackRegistrar(shape)
         self._backend, self._shape, self._names = backend, shape, tuple(features)

@@ -1,7 +1,13 @@
 """Numbers that a kernel and its twin must share."""
 
+import numpy as np
+
 # Below this variance, in grey levels squared, skewness and kurtosis are rounding noise.
 FLAT_VARIANCE = 1e-4
 
 ORIENTATIONS = 6
+# Orientations repeat every half turn, so they add as vectors at twice their angle.
+DOUBLE_COSINES = np.cos(2 * np.pi * np.arange(ORIENTATIONS) / ORIENTATIONS).astype(np.float32)
+DOUBLE_SINES = np.sin(2 * np.pi * np.arange(ORIENTATIONS) / ORIENTATIONS).astype(np.float32)
+
 MAX_GLCM_LEVELS = 64

@@ -13,7 +13,7 @@ import scipy.fft
 from gpuskin.backend import Array, backend_of, device_constant
 from gpuskin.ops.resample import resample
 from gpuskin.ops.texture.tiles import Family, per_tile
-from gpuskin_kernels.constants import ORIENTATIONS
+from gpuskin_kernels.constants import DOUBLE_COSINES, DOUBLE_SINES, ORIENTATIONS
 
 WAVELENGTHS = (6, 10, 16, 26)
 LOG_FREQUENCY_SD = 0.33
@@ -70,8 +70,7 @@ def _folded_filters(rows: int, columns: int, tile: int, wavelength: int) -> tupl
 
 @device_constant
 def _double_angles() -> np.ndarray:
-    angles = 2 * np.pi * np.arange(ORIENTATIONS) / ORIENTATIONS
-    return np.exp(1j * angles).astype(np.complex64)
+    return DOUBLE_COSINES + 1j * DOUBLE_SINES
 
 
 def _summarise(means: Array) -> Array:

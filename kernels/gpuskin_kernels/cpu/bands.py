@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuskin_kernels.constants import ORIENTATIONS
+from gpuskin_kernels.constants import DOUBLE_COSINES, DOUBLE_SINES, ORIENTATIONS
 from gpuskin_kernels.cpu.compile import kernel
 
 
@@ -11,12 +11,12 @@ def band_statistics(responses: np.ndarray, samples: int, margin: int, out: np.nd
     """Fill ``out (n, rows, cols, 16)`` from ``complex64 responses (n, 6, y, x)``.
 
     A tile is `samples` wide, and `margin` samples lie before the first. The 16 means are each
-    orientation's energy, then its amplitude; how far the even response is above zero in every
-    orientation, and below; and the square and cube of its sum over orientations.
+    orientation's energy, then its amplitude; by how much the isotropic part of the even response
+    exceeds its oriented part, upwards and downwards; and the isotropic part's square and cube.
     """
     width = out.shape[2] * samples
     sums = np.empty((out.shape[3], width), np.float32)
-    lowest, highest = np.empty(width, np.float32), np.empty(width, np.float32)
+    cosine, sine = np.empty(width, np.float32), np.empty(width, np.float32)
     isotropic = np.empty(width, np.float32)
     bright, dark, square, cube = sums[-4], sums[-3], sums[-2], sums[-1]
     zero = np.float32(0)
@@ -24,8 +24,8 @@ def band_statistics(responses: np.ndarray, samples: int, margin: int, out: np.nd
         for row in range(out.shape[1]):
             sums.fill(0)
             for y in range(margin + row * samples, margin + (row + 1) * samples):
-                lowest.fill(np.inf)
-                highest.fill(-np.inf)
+                cosine.fill(0)
+                sine.fill(0)
                 isotropic.fill(0)
                 for angle in range(ORIENTATIONS):
                     line = responses[n, angle, y, margin:]
@@ -36,12 +36,14 @@ def band_statistics(responses: np.ndarray, samples: int, margin: int, out: np.nd
                         amplitude[x] += np.sqrt(power)
                     for x in range(width):
                         even = line[x].real
-                        lowest[x] = even if even < lowest[x] else lowest[x]
-                        highest[x] = even if even > highest[x] else highest[x]
+                        cosine[x] += even * DOUBLE_COSINES[angle]
+                        sine[x] += even * DOUBLE_SINES[angle]
                         isotropic[x] += even
                 for x in range(width):
-                    bright[x] += lowest[x] if lowest[x] > zero else zero
-                    dark[x] -= highest[x] if highest[x] < zero else zero
+                    oriented = np.sqrt(cosine[x] * cosine[x] + sine[x] * sine[x])
+                    bright[x] += max(isotropic[x] - oriented, zero)
+                    dark[x] += max(-isotropic[x] - oriented, zero)
+                for x in range(width):
                     square[x] += isotropic[x] * isotropic[x]
                     cube[x] += isotropic[x] * isotropic[x] * isotropic[x]
             for statistic in range(out.shape[3]):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuskin_kernels.constants import ORIENTATIONS
+from gpuskin_kernels.constants import DOUBLE_COSINES, DOUBLE_SINES, ORIENTATIONS
 from gpuskin_kernels.cuda.runtime import THREADS, cuda, kernel, launch
 
 
@@ -39,13 +39,15 @@ def band_statistics_kernel(responses: Any, samples: int, margin: int, out: Any) 
     bright = dark = square = cube = zero
     for y in range(top, top + samples):
         for x in range(left, left + samples):
-            lowest = highest = isotropic = responses[n, 0, y, x].real
-            for other in range(1, ORIENTATIONS):
+            isotropic = cosine = sine = zero
+            for other in range(ORIENTATIONS):
                 even = responses[n, other, y, x].real
-                lowest, highest = min(lowest, even), max(highest, even)
                 isotropic += even
-            bright += max(lowest, zero)
-            dark -= min(highest, zero)
+                cosine += even * DOUBLE_COSINES[other]
+                sine += even * DOUBLE_SINES[other]
+            oriented = np.float32(math.sqrt(cosine * cosine + sine * sine))
+            bright += max(isotropic - oriented, zero)
+            dark += max(-isotropic - oriented, zero)
             square += isotropic * isotropic
             cube += isotropic * isotropic * isotropic
     result[2 * ORIENTATIONS], result[2 * ORIENTATIONS + 1] = bright / area, dark / area

@@ -1,0 +1,42 @@
+"""Which slice a file is, from the numbers in its name."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+
+from gpuskin.errors import InputError
+
+
+def _readings(files: list[Path]) -> Iterator[list[float]]:
+    """Yield each number that all the names have: whole ones first, then depths such as 4.5."""
+    for pattern in (r"[0-9]+", r"[0-9]+(?:[.,][0-9]+)?"):
+        numbers = [re.findall(pattern, file.stem) for file in files]
+        common = min(map(len, numbers))
+        for position in (*range(-1, -common - 1, -1), *range(common)):
+            yield [float(found[position].replace(",", ".")) for found in numbers]
+
+
+def number_slices(files: list[Path]) -> dict[int, Path]:
+    """Give each numbered file its index in the stack, from 0. A gap in the numbers stays a gap.
+
+    Files with no number in their name, such as a thumbnail, are not slices.
+    """
+    files = [file for file in files if re.search("[0-9]", file.stem)]
+    if len(files) < 2:
+        return dict(enumerate(files))
+    options = []
+    for numbers in _readings(files):
+        if len(set(numbers)) == len(files):
+            step = min(after - before for before, after in pairwise(sorted(numbers)))
+            first = min(numbers)
+            options.append([round((number - first) / step) for number in numbers])
+    if not options:
+        numbers = max(_readings(files), key=lambda reading: len(set(reading)))
+        twice = Counter(numbers).most_common(1)[0][0]
+        same = [file for file, number in zip(files, numbers, strict=True) if number == twice]
+        raise InputError(
+            f"{same[0]} and {same[1].name} have the same slice number; keep one stack in a folder"
+        )
+    return dict(sorted(zip(min(options, key=max), files, strict=True)))
