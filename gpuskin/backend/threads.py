@@ -9,7 +9,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from gpuskin.errors import UsageError
@@ -31,32 +31,6 @@ def thread_count() -> int:
     return int(setting)
 
 
-class _SerialBlas:
-    """Holds BLAS to one thread while anyone is inside; its spinning threads slow the pool."""
-
-    def __init__(self) -> None:
-        from threadpoolctl import ThreadpoolController
-
-        self._blas = ThreadpoolController().select(user_api="blas")
-        self._lock = threading.Lock()
-        self._inside = 0
-        self._limit: Any = None
-
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        with self._lock:
-            if self._inside == 0:
-                self._limit = self._blas.limit(limits=1)
-            self._inside += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._inside -= 1
-                if self._inside == 0:
-                    self._limit.restore_original_limits()
-
-
 # A forked child has another process id, and so never meets its parent's threads or locks.
 @functools.cache
 def _pool(process: int, threads: int) -> ThreadPoolExecutor:
@@ -64,13 +38,25 @@ def _pool(process: int, threads: int) -> ThreadPoolExecutor:
 
 
 @functools.cache
-def _serial_blas(process: int) -> _SerialBlas:
-    return _SerialBlas()
+def _blas(process: int) -> tuple[Any, threading.Lock]:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas"), threading.Lock()
 
 
-def serial_blas() -> AbstractContextManager[None]:
-    """Return a context in which BLAS runs on its caller's thread alone."""
-    return _serial_blas(os.getpid()).held()
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Hold BLAS to one thread, since its spinning threads would slow the pool."""
+    blas, lock = _blas(os.getpid())
+    # The limit is the whole process's, so only the first to come sets it and undoes it.
+    if not lock.acquire(blocking=False):
+        yield
+        return
+    try:
+        with blas.limit(limits=1):
+            yield
+    finally:
+        lock.release()
 
 
 def thread_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

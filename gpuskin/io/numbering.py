@@ -10,8 +10,8 @@ from gpuskin.errors import InputError
 
 
 def _readings(files: list[Path]) -> Iterator[list[float]]:
-    """Yield each number that all the names have: whole ones first, then depths such as 4.5."""
-    for pattern in (r"[0-9]+", r"[0-9]+(?:[.,][0-9]+)?"):
+    """Yield each number that all the names have: read as depths such as 4.5, then as whole."""
+    for pattern in (r"[0-9]+(?:[.,][0-9]+)?", r"[0-9]+"):
         numbers = [re.findall(pattern, file.stem) for file in files]
         common = min(map(len, numbers))
         for position in (*range(-1, -common - 1, -1), *range(common)):

@@ -80,7 +80,9 @@ def write_map(path: Path, image: np.ndarray, pixel_size: float) -> None:
     """Write a ``(y, x)`` image as a TIFF whose pixel size (µm) Fiji and tifffile read."""
     with whole_file(path) as partial:
         resolution = (1 / pixel_size, 1 / pixel_size)
-        tifffile.imwrite(partial, image, imagej=True, resolution=resolution, metadata={"unit": "um"})
+        tifffile.imwrite(
+            partial, image, imagej=True, resolution=resolution, metadata={"unit": "um"}
+        )
 
 
 def write_volume(

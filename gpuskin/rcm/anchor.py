@@ -1,4 +1,4 @@
-"""Reading the mean profile across a fitted surface: is it a junction, and exactly where?
+"""The mean profile across a fitted surface tells whether it is a junction, and exactly where.
 
 Aligning the columns fixes the surface's shape but not its level: it could as well follow the top
 of the basal layer. Averaged over all columns, though, the profile is almost free of noise.

@@ -61,7 +61,7 @@ def measure_cues(profiles: Profiles, usable: Array) -> Cues:
         weight * features[f"gabor_{wavelength}_anisotropy"]
         for wavelength, weight in ((6, 0.7), (10, 1.0), (16, 0.3))
     )
-    spots = sum(
+    spots: Array = sum(
         features[f"gabor_{wavelength}_bright_blobs"] - features[f"gabor_{wavelength}_dark_blobs"]
         for wavelength in (10, 16)
     )

@@ -24,6 +24,8 @@ MIN_SLICES = 4
 END_MARGIN_UM = 2.0
 # Where dark spots under the surface are this strong, they are nuclei and it is not the junction.
 NUCLEI_SPOTS = 0.12
+# A smaller patch is as likely a wrinkle's wall or a hair as the tip of a papilla.
+MIN_COVERAGE = 0.035
 TOLERANCE_UM = 4.0
 TOO_FEW_SLICES = f"a junction cannot be found in fewer than {MIN_SLICES} slices"
 
@@ -98,10 +100,11 @@ def fit_junction(profiles: Profiles, skin: str = "auto") -> TileSurface:
         xp.stack([values.reshape(grid.tiles).astype(xp.float32) for values in maps])
     )
     shallow, deep = depth < END_MARGIN_UM, depth > grid.bottom - END_MARGIN_UM
-    known = ~(shallow | deep) & (wrinkle == 0) & (spots > -NUCLEI_SPOTS)
+    nucleated = ndimage.binary_opening(spots < -NUCLEI_SPOTS, np.ones((3, 3)))
+    known = ~(shallow | deep | nucleated) & (wrinkle == 0)
     known = ndimage.binary_opening(known, np.ones((2, 2)))  # A papilla is wider than a tile.
     reason = TOO_FEW_SLICES if len(cues.usable) < MIN_SLICES else profile.objection
-    if reason is None and not known.any():
+    if reason is None and known.mean() < MIN_COVERAGE:
         reason = NO_EPIDERMIS if shallow.sum() > deep.sum() else NO_DERMIS
     if reason is not None:
         known[:] = False

@@ -11,6 +11,7 @@ VOID_SHARE = 0.33
 # No laser setting shows skin darker than this, in grey levels.
 DARKEST_SKIN = 7.0
 CORNEUM_UM = 15.0
+HORNY_FACTOR = 1.5
 WRINKLE_DEPTH_UM = 10.0
 WIDEST_WRINKLE_UM = 130.0
 # A wrinkle's walls look like fibres to filters within this distance.
@@ -64,7 +65,6 @@ def find_masks(profiles: Profiles) -> Masks:
     depths = xp.arange(slices)[:, None, None] * profiles.z_step
     usable = profiles.in_view & (depths >= living) & ~spoilt[:, None, None]
     wrinkle = ndimage.binary_dilation(furrow)
-    # A black first slice is no surface: a surface is followed by the bright horny layer.
     surface = _surface(grey, first, profiles.z_step)
     return Masks(usable, wrinkle, xp.where(wrinkle, xp.nan, surface))
 
@@ -88,4 +88,8 @@ def _surface(grey: Array, first: Array, z_step: float) -> Array:
     )
     depth = (after[0] - (high - peak / 2) / xp.maximum(high - low, 1e-3)) * z_step
     seen = (first > 0) & (first < len(grey)) & (low < peak / 2)
+    # Black slices at the top of a stack end at one depth everywhere, and with no horny layer.
+    level = (first == xp.median(first)).mean() > 0.98
+    beneath = (index > first + CORNEUM_UM / z_step) & (index <= first + 2 * CORNEUM_UM / z_step)
+    seen &= ~level | (peak.sum() > HORNY_FACTOR * (grey * beneath).max(axis=0).sum())
     return xp.where(seen, depth, xp.nan).astype(xp.float32)

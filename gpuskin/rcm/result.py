@@ -11,8 +11,6 @@ from gpuskin.ops import Registration
 from gpuskin.rcm.junction import TileSurface
 from gpuskin.rcm.profiles import TILE_UM
 
-# The transition zone reaches this many SDs of the belief to each side: 90% of it.
-ZONE_SDS = 1.645
 Measures = dict[str, float | None]
 
 
@@ -86,7 +84,8 @@ class DEJResult:
         known = enlarge(tiles.known) > 0.5
         bottom = (len(registration.shifts) - 1) * z_step
         dej = np.where(known, np.clip(enlarge(tiles.depth, 3), 0, bottom), np.nan)
-        zone = enlarge(ZONE_SDS * np.hypot(tiles.spread, z_step / 4))
+        # The transition zone reaches one SD of the belief to each side.
+        zone = enlarge(np.hypot(tiles.spread, z_step / 4))
         seen = enlarge(np.isfinite(tiles.surface))
         surface = enlarge(np.nan_to_num(tiles.surface)) / np.where(seen > 0.5, seen, np.nan)
         return cls(

@@ -135,7 +135,9 @@ def simulate_stack(
 
 def expose(image: np.ndarray, grain: float, rng: np.random.Generator) -> np.ndarray:
     """Turn light into 8-bit pixels, with speckle of relative SD `grain` and detector noise."""
-    speckle = rng.standard_normal((image.shape[0] + 1, image.shape[1] + 1), dtype=np.float32)
+    speckle: np.ndarray = rng.standard_normal(
+        (image.shape[0] + 1, image.shape[1] + 1), dtype=np.float32
+    )
     speckle = speckle[1:] + 0.4 * speckle[:-1]
     speckle = (speckle[:, 1:] + 0.4 * speckle[:, :-1]) / 1.16
     detector = 3 + 1.5 * rng.standard_normal(image.shape, dtype=np.float32)

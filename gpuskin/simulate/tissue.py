@@ -219,5 +219,7 @@ def _fibres(
         np.add.at(lines, tuple(voxel[inside].T), weight[inside].astype(np.float32))
         axial = np.hypot(width, AXIAL_BLUR_UM) / step
         gain = brightness * np.sqrt(2 * np.pi) * width * np.sqrt(2 * np.pi) * axial
-        total += np.float32(gain) * ndimage.gaussian_filter(lines, (axial, width, width), truncate=3)
+        total += np.float32(gain) * ndimage.gaussian_filter(
+            lines, (axial, width, width), truncate=3
+        )
     return total

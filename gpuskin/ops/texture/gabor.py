@@ -23,6 +23,7 @@ CUTOFF = 2.5
 # The widest side of any filter's patch, as a multiple of its centre frequency.
 PATCH_WIDTH = 2.0
 MIN_SAMPLES = 3
+MAX_SAMPLE_GAP = 8
 # Pixels beyond a tile that its features depend on, to within a few per cent.
 REACH = 2 * max(WAVELENGTHS)
 # Far below the energy of 8-bit rounding; it keeps a flat tile's ratios finite.
@@ -38,7 +39,7 @@ def _gain(fy: np.ndarray, fx: np.ndarray, wavelength: int, angle: float) -> np.n
 
 
 def _samples(tile: int, wavelength: int) -> int:
-    needed = max(math.ceil(tile * PATCH_WIDTH / wavelength), MIN_SAMPLES)
+    needed = max(math.ceil(tile * max(PATCH_WIDTH / wavelength, 1 / MAX_SAMPLE_GAP)), MIN_SAMPLES)
     return int(scipy.fft.next_fast_len(needed, real=True))
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gpuskin_kernels.cpu.compile import kernel
 from gpuskin_kernels.constants import FLAT_VARIANCE
+from gpuskin_kernels.cpu.compile import kernel
 
 
 @kernel

@@ -10,7 +10,7 @@ def _footprints(
     count: int, origin: float, scale: float, size: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return, for each output pixel, the input pixels under it and the share of each."""
-    span = np.float32(max(scale, 1.0))
+    span = max(scale, 1.0)
     taps = int(np.ceil(span)) + 1
     index = np.empty((taps, count), np.uint32)
     weight = np.empty((taps, count), np.float32)

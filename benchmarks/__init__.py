@@ -1,0 +1,1 @@
+"""Speed beside peers, and accuracy. ``python -m benchmarks --help`` lists the options."""

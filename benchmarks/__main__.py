@@ -1,0 +1,62 @@
+"""Run suites, and write their figures as JSON, Markdown tables and a plot."""
+
+import argparse
+import dataclasses
+import datetime
+import importlib
+import json
+import pkgutil
+import platform
+from importlib import metadata
+from pathlib import Path
+
+from benchmarks import page, suites
+from benchmarks.harness import ROOT
+from gpuskin.backend import probe_gpu, thread_count
+from gpuskin.io.output import plain, write_json, write_text
+from gpuskin.jobs.doctor import library_versions
+
+PEERS = ("opencv-python-headless", "pywavelets")
+
+
+def machine():
+    processors = Path("/proc/cpuinfo")
+    name = platform.processor()
+    if processors.exists() and "model name" in (text := processors.read_text()):
+        name = text.split("model name")[1].splitlines()[0].strip("\t: ")
+    versions = {name: version for name, version in library_versions().items() if version}
+    return {
+        "date": datetime.date.today().isoformat(),
+        "cpu": name,
+        "threads": thread_count(),
+        "gpu": probe_gpu().detail if probe_gpu().state == "ready" else None,
+        "python": platform.python_version(),
+        "versions": versions | {name: metadata.version(name) for name in PEERS},
+    }
+
+
+def main():
+    names = [module.name for module in pkgutil.iter_modules(suites.__path__)]
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("suites", nargs="*", help=f"of {', '.join(names)}; default: all")
+    parser.add_argument("-o", "--out", type=Path, default=ROOT / "out/benchmarks")
+    options = parser.parse_args()
+    if unknown := set(options.suites) - set(names):
+        parser.error(f"no such suite: {', '.join(unknown)}")
+    stored = options.out / "benchmarks.json"
+    for name in options.suites or names:
+        suite = importlib.import_module(f"benchmarks.suites.{name}")
+        tables = []
+        for table in suite.run():
+            tables.append(plain(dataclasses.asdict(table)))
+            print(page.table_text(tables[-1]), flush=True)
+        results = json.loads(stored.read_text()) if stored.exists() else {}
+        results[name] = {"order": suite.ORDER, "machine": machine(), "tables": tables}
+        results = dict(sorted(results.items(), key=lambda item: item[1]["order"]))
+        write_json(stored, results)
+        write_text(options.out / "benchmarks.md", page.page_text(results))
+        page.plot_ratios(results, options.out / "benchmarks.svg")
+
+
+if __name__ == "__main__":
+    main()

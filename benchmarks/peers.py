@@ -1,0 +1,64 @@
+"""The RCM work as a researcher would write it with the usual libraries."""
+
+import itertools
+
+import cv2
+import numpy as np
+import pywt
+import scipy.fft
+import scipy.stats
+
+from tests.support import oracles
+
+TILE = 50
+
+
+def _tiles(image):
+    rows, columns = image.shape[0] // TILE, image.shape[1] // TILE
+    return image.reshape(rows, TILE, columns, TILE).swapaxes(1, 2)
+
+
+def phase_correlate(stack):
+    window = cv2.createHanningWindow(stack.shape[:0:-1], cv2.CV_32F)
+    frames = (image.astype(np.float32) for image in stack)
+    steps = [
+        cv2.phaseCorrelate(a.copy(), b.copy(), window)[0] for a, b in itertools.pairwise(frames)
+    ]
+    return np.cumsum([(0, 0), *steps], axis=0)[:, ::-1]
+
+
+def glcm(stack):
+    return np.array([oracles.each_tile(image, TILE, oracles.glcm) for image in stack])
+
+
+def log_gabor(stack):
+    """Tile energies of 24 filters, each transformed back at full size on all cores."""
+    fy, fx = np.meshgrid(*map(scipy.fft.fftfreq, stack.shape[1:]), indexing="ij")
+    bank = [
+        oracles.log_gabor_gain(fy, fx, wavelength, degrees).astype(np.float32)
+        for wavelength in (6, 10, 16, 26)
+        for degrees in range(0, 180, 30)
+    ]
+    energies = []
+    for image in stack:
+        spectrum = scipy.fft.fft2(image.astype(np.float32), workers=-1)
+        responses = (scipy.fft.ifft2(spectrum * gain, workers=-1) for gain in bank)
+        energies.append([_tiles(np.abs(r) ** 2).mean(axis=(2, 3)) for r in responses])
+    return np.moveaxis(energies, 1, -1)
+
+
+def wavelet(stack):
+    def variances(image):
+        levels = pywt.wavedec2(_tiles(image.astype(np.float32)), "db2", "periodization", level=3)
+        return [detail.var(axis=(2, 3)) for details in levels[:0:-1] for detail in details]
+
+    return np.moveaxis([variances(image) for image in stack], 1, -1)
+
+
+def moments(stack):
+    def four(image):
+        values = _tiles(image.astype(np.float32)).reshape(len(image) // TILE, -1, TILE * TILE)
+        shape = scipy.stats.skew(values, axis=2), scipy.stats.kurtosis(values, axis=2)
+        return [values.mean(axis=2), values.var(axis=2), *shape]
+
+    return np.moveaxis([four(image) for image in stack], 1, -1)

@@ -1,0 +1,69 @@
+"""Turning templates, figures and arrays into one HTML file that works offline."""
+
+import base64
+import functools
+import io
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from PIL import Image
+
+if TYPE_CHECKING:
+    import jinja2
+    from matplotlib.figure import Figure
+
+
+@functools.cache
+def _templates() -> "jinja2.Environment":
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("gpuskin.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals["plotly_js"] = _plotly_js
+    return environment
+
+
+def _plotly_js() -> str:
+    from plotly.offline import get_plotlyjs
+
+    return get_plotlyjs()
+
+
+def render(template: str, **content: Any) -> str:
+    """Fill a template. Every string is escaped, so that users' text stays text."""
+    return _templates().get_template(template).render(**content)
+
+
+def new_figure(width: float, height: float) -> "Figure":
+    """Return an empty figure, sized in inches, that touches none of pyplot's global state."""
+    from matplotlib.figure import Figure
+
+    return Figure((width, height), dpi=110, layout="constrained")
+
+
+def _data_uri(content: io.BytesIO, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
+
+
+def figure_uri(figure: "Figure") -> str:
+    """Return `figure` as a PNG for an ``<img src>``."""
+    content = io.BytesIO()
+    figure.savefig(content, format="png", pil_kwargs={"compress_level": 3})
+    return _data_uri(content, "png")
+
+
+def image_uri(pixels: np.ndarray) -> str:
+    """Return a ``uint8`` grey or RGB image as a JPEG for an ``<img src>``."""
+    content = io.BytesIO()
+    Image.fromarray(pixels).save(content, "JPEG", quality=80)
+    return _data_uri(content, "jpeg")
+
+
+def script_array(values: np.ndarray, decimals: int = 1) -> list[Any]:
+    """Return `values` as nested lists for a page's script, with None for NaN."""
+    return np.where(np.isfinite(values), values.astype(float).round(decimals), None).tolist()  # type: ignore[call-overload]

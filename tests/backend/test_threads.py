@@ -1,0 +1,24 @@
+import multiprocessing
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from gpuskin import ops
+
+
+def test_ops_can_be_called_from_many_threads(dark):
+    expected = ops.texture_features(dark.stack[:4]).values
+    with ThreadPoolExecutor(4) as pool:
+        for found in pool.map(ops.texture_features, [dark.stack[:4]] * 8):
+            np.testing.assert_allclose(found.values, expected, 1e-4, 1e-4)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_ops_can_be_called_in_a_worker_forked_after_use(dark):
+    expected = ops.glcm_features(dark.stack)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        found = pool.apply_async(ops.glcm_features, [dark.stack]).get(timeout=120)
+    np.testing.assert_array_equal(found, expected)

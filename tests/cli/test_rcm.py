@@ -1,0 +1,122 @@
+import json
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+
+from gpuskin.backend import probe_gpu
+from gpuskin.io.stacks import read_stack
+from tests.support.cli import gpuskin, summary_of
+
+SPACING = ("--pixel-size", 1, "--z-step", 2)
+
+
+@pytest.fixture
+def export(tmp_path, dark):
+    folder = tmp_path / "VivaStack #1"
+    folder.mkdir()
+    for index, pixels in enumerate(dark.stack):
+        Image.fromarray(pixels).save(folder / f"v{index:07d}.bmp")
+    return folder
+
+
+def test_dej_writes_the_documented_files(export, dark, tmp_path):
+    out = tmp_path / "out"
+    run = gpuskin("rcm", "dej", export, *SPACING, "-o", out, "--no-report")
+    assert run.status == 0, run.err
+    assert "skin: dark" in run.out
+    assert not (out / "report.html").exists()
+    dej = tifffile.imread(out / "dej.tif")
+    assert dej.dtype == np.float32
+    assert np.nanmean(np.abs(dej - dark.dej)) < 2
+    assert not (tifffile.imread(out / "epidermis.tif") > tifffile.imread(out / "dermis.tif")).any()
+    labels = read_stack(out / "labels.ome.tif")
+    assert (labels.pixels.shape, labels.spacing.z) == (dark.stack.shape, 2)
+    shifts = np.genfromtxt(out / "shifts.csv", delimiter=",", names=True)
+    assert shifts.dtype.names == ("slice", "dy", "dx", "score")
+    np.testing.assert_allclose(shifts["dx"], dark.shifts[:, 1], atol=2)
+    summary = summary_of(out)
+    assert (summary["device"], summary["skin"], summary["z_step_um"]) == ("cpu", "dark", 2)
+    assert summary["dej_mean_um"] == pytest.approx(dark.dej.mean(), abs=1.5)
+    assert summary["mosaic_depth_um"] == pytest.approx(np.median(dark.dej), abs=2)
+
+
+@pytest.mark.parametrize("command", ["dej", "register"])
+def test_commands_run_on_the_gpu_and_say_so(cupy, export, tmp_path, command):
+    options = ("--device", "gpu", "--no-report", "-o", tmp_path / "out")
+    assert gpuskin("rcm", command, export, *SPACING, *options).status == 0
+    summary = summary_of(tmp_path / "out")
+    assert summary["device"] == "gpu"
+    assert "cupy" in summary["libraries"][command]
+
+
+def test_register_keeps_the_bit_depth_and_needs_no_spacing(tmp_path, dark):
+    tifffile.imwrite(tmp_path / "deep.tif", dark.stack * np.uint16(257))
+    assert gpuskin("rcm", "register", tmp_path / "deep.tif", "-o", tmp_path).status == 0
+    assert read_stack(tmp_path / "registered.ome.tif").pixels.max() > 60_000
+    again = ("-o", tmp_path / "again", "--no-report")
+    assert gpuskin("rcm", "register", tmp_path / "registered.ome.tif", *again).status == 0
+    assert summary_of(tmp_path / "again")["max_shift_px"] < 1 < summary_of(tmp_path)["max_shift_px"]
+
+
+def test_a_simulated_stack_carries_its_spacing_to_dej(tmp_path):
+    size = ("--size", 200, "--slices", 30, "--pixel-size", 1, "--z-step", 3)
+    assert gpuskin("rcm", "simulate", "--skin", "dark", *size, "-o", tmp_path).status == 0
+    out = tmp_path / "out"
+    assert gpuskin("rcm", "dej", tmp_path / "stack.ome.tif", "-o", out, "--no-report").status == 0
+    error = tifffile.imread(out / "dej.tif") - tifffile.imread(tmp_path / "true-dej.tif")
+    assert np.nanmean(np.abs(error)) < 3
+
+
+def test_demo_scores_itself(tmp_path):
+    run = gpuskin("demo", "-o", tmp_path, "--no-report")
+    assert "mean_error_um" in run.out
+    assert summary_of(tmp_path)["mean_error_um"] < 3
+
+
+@pytest.mark.parametrize(
+    ("options", "status", "cause"),
+    [
+        ((), 1, "VivaStack #1: states no spacing; give --pixel-size and --z-step"),
+        (("--pixel-size", 500, "--z-step", 2), 1, "VivaStack #1: the field is"),
+    ],
+)
+def test_a_bad_input_gets_one_line_and_no_output(export, tmp_path, options, status, cause):
+    run = gpuskin("rcm", "dej", export, *options, "-o", tmp_path / "out")
+    assert (run.status, run.out, run.err.count("\n")) == (status, "", 1)
+    assert cause in run.err
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("option", [("--z-step", 0), ("--pixel-size", "nan"), ("--skin", "olive")])
+def test_wrong_usage_exits_with_2(export, tmp_path, option):
+    assert gpuskin("rcm", "dej", export, *option, "-o", tmp_path / "out").status == 2
+
+
+def test_debug_shows_the_traceback(tmp_path):
+    with pytest.raises(ValueError, match="no such file"):
+        gpuskin("rcm", "dej", tmp_path / "nothing", "-o", tmp_path / "out", "--debug")
+
+
+def test_inputs_are_never_written_to(export, tmp_path, dark):
+    assert gpuskin("rcm", "dej", export, *SPACING, "-o", export).status == 2
+    stack = tmp_path / "registered.ome.tif"
+    tifffile.imwrite(stack, dark.stack)
+    assert gpuskin("rcm", "register", stack, "-o", tmp_path).status == 2
+    np.testing.assert_array_equal(tifffile.imread(stack), dark.stack)
+
+
+def test_asking_for_a_gpu_that_is_not_there_is_an_error(export, tmp_path):
+    found = json.loads(gpuskin("doctor", "--json").out)
+    assert found["libraries"]["numpy"] == np.__version__
+    run = gpuskin("rcm", "dej", export, *SPACING, "--device", "gpu", "-o", tmp_path / "out")
+    assert run.status == (0 if probe_gpu().state == "ready" else 1)
+    assert run.status == 0 or found["gpu"]["detail"] in run.err
+
+
+def test_a_real_confocal_stack_is_read_and_registered(data, tmp_path):
+    stack = data / "rcm/real-confocal-nuclei.tif"
+    assert gpuskin("rcm", "register", stack, "-o", tmp_path, "--no-report").status == 0
+    assert summary_of(tmp_path)["shape"] == [60, 256, 256]
+    assert summary_of(tmp_path)["max_shift_px"] < 10

@@ -1,0 +1,40 @@
+import contextlib
+import importlib.util
+import shutil
+
+from tests.support.needs import need
+
+FLAGS = [
+    "--enable-unsafe-swiftshader",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+
+@contextlib.contextmanager
+def open_browser():
+    chromium = shutil.which("chromium")
+    need(chromium and importlib.util.find_spec("playwright"), "Playwright, and chromium on PATH")
+    from playwright.sync_api import sync_playwright
+
+    problems = []
+
+    def note_request(request):
+        if not request.url.startswith(("file:", "data:", "blob:")):
+            problems.append(f"fetched {request.url}")
+
+    def open_page(path):
+        page = context.new_page()
+        page.on("pageerror", problems.append)
+        page.on("dialog", lambda dialog: problems.append(dialog.message) or dialog.dismiss())
+        page.on("request", note_request)
+        page.goto(path.as_uri())
+        return page
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=FLAGS)
+        context = browser.new_context(offline=True, viewport={"width": 1250, "height": 900})
+        yield open_page
+        browser.close()
+    assert not problems

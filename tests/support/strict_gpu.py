@@ -1,0 +1,195 @@
+"""A stand-in for CuPy, on which the real GPU branch of every method runs.
+
+Arithmetic is NumPy's and SciPy's. Where the real libraries are installed, which needs no driver,
+each call is bound to the real function's signature. A CUDA kernel's launch runs its CPU twin;
+tests/kernels proves the twins equal.
+"""
+
+import contextlib
+import functools
+import importlib
+import importlib.machinery
+import importlib.util
+import sys
+import types
+import warnings
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import gpuskin_kernels
+import gpuskin_kernels.cpu
+from gpuskin.backend import choice, probe
+from tests.support import strict_array
+from tests.support.strict_array import DeviceArray, OutOfMemoryError, bind, call, traffic, upload
+
+# Each GPU module, and the CPU module that computes for it.
+MIRRORS = {
+    "cupy": "numpy",
+    "cupy.linalg": "numpy.linalg",
+    "cupy.fft": "numpy.fft",
+    "cupyx.scipy.fft": "scipy.fft",
+    "cupyx.scipy.ndimage": "scipy.ndimage",
+}
+# Unlike NumPy's, these take no list in place of an array.
+SEQUENCE_TAKERS = {"stack", "concatenate", "hstack", "vstack", "column_stack"}
+
+
+@functools.cache
+def real_module(name):
+    """The real library's module, or None if it is not installed."""
+    if importlib.util.find_spec(name.partition(".")[0]) is None:
+        return None
+    with warnings.catch_warnings(action="ignore"):
+        return importlib.import_module(name)
+
+
+def package(name, **attributes):
+    module = types.ModuleType(name)
+    module.__spec__ = importlib.machinery.ModuleSpec(name, None, is_package=True)
+    module.__path__ = []
+    vars(module).update(attributes)
+    return module
+
+
+def mirror(name, host_name):
+    real, host = real_module(name), importlib.import_module(host_name)
+
+    def lookup(attribute):
+        if attribute.startswith("_"):
+            raise AttributeError(attribute)
+        real_value = real and getattr(real, attribute)
+        value = getattr(host, attribute)
+        if isinstance(value, type) or not callable(value):
+            return value
+
+        def function(*args, **kwargs):
+            bind(real_value, args, kwargs)
+            if args and isinstance(args[0], list) and attribute not in SEQUENCE_TAKERS:
+                raise TypeError(f"{name}.{attribute} takes an array, not a list")
+            return call(attribute, value, args, kwargs)
+
+        return function
+
+    return package(name, __getattr__=lookup)
+
+
+class Stream(contextlib.nullcontext):
+    ptr = id = 0
+
+    def __init__(self, *args, **kwargs):
+        super().__init__(self)
+
+    def record(self):
+        return object()
+
+    def wait_event(self, event):
+        pass
+
+    def synchronize(self):
+        traffic.synchronisations += 1
+
+
+class PlanCache:
+    def __init__(self):
+        self.size, self.memsize = 16, -1
+
+    def get_memsize(self):
+        return self.memsize
+
+    def set_memsize(self, memsize):
+        self.memsize = memsize
+
+    def set_size(self, size):
+        self.size = size
+
+    def clear(self):
+        pass
+
+
+def checked(path, **members):
+    """A namespace whose every member also exists at `path` in the real CuPy."""
+    if real := real_module("cupy"):
+        owner = functools.reduce(getattr, path.split(".")[1:], real)
+        for name in members:
+            getattr(owner, name)
+    return SimpleNamespace(**members)
+
+
+def as_device(values, dtype=None):
+    if isinstance(values, DeviceArray):
+        return values if dtype is None else values.astype(dtype, copy=False)
+    return upload(values, dtype)
+
+
+def launcher(twin):
+    def launch(*arguments):
+        traffic.launches += 1
+        twin(*strict_array.unwrap(arguments))
+
+    return launch
+
+
+def build_modules():
+    modules = {name: mirror(name, host) for name, host in MIRRORS.items()}
+    cupy, plans = modules["cupy"], PlanCache()
+    strict_array.real_array_type = getattr(real_module("cupy"), "ndarray", None)
+    runtime = checked(
+        "cupy.cuda.runtime",
+        getDeviceCount=lambda: 1,
+        driverGetVersion=lambda: 13000,
+        getDeviceProperties=lambda index: {"name": b"Stand-in"},
+        memGetInfo=lambda: (traffic.free_memory, 8 << 30),
+        CUDARuntimeError=type("CUDARuntimeError", (RuntimeError,), {}),
+    )
+    cuda = checked(
+        "cupy.cuda",
+        Device=Stream,
+        Stream=Stream,
+        get_current_stream=Stream,
+        runtime=runtime,
+        memory=checked("cupy.cuda.memory", OutOfMemoryError=OutOfMemoryError),
+    )
+    own = checked(
+        "cupy",
+        ndarray=DeviceArray,
+        asarray=as_device,
+        asnumpy=DeviceArray.get,
+        cuda=cuda,
+        get_default_memory_pool=lambda: checked("cupy.cuda.MemoryPool", free_bytes=lambda: 0),
+    )
+    vars(cupy).update(vars(own))
+    modules["cupy.fft"].config = checked("cupy.fft.config", get_plan_cache=lambda: plans)
+    modules["cupyx"] = package("cupyx", empty_pinned=np.empty)
+    for name in list(modules):
+        while "." in name:
+            parent, _, child = name.rpartition(".")
+            setattr(modules.setdefault(parent, package(parent)), child, modules[name])
+            name = parent
+    cpu = gpuskin_kernels.cpu
+    launches = {name: launcher(getattr(cpu, name)) for name in cpu.__all__}
+    modules["gpuskin_kernels.cuda"] = package("gpuskin_kernels.cuda", **launches)
+    return modules
+
+
+def _forget_devices():
+    sys.modules.pop("gpuskin.backend.gpu", None)
+    choice._backend.cache_clear()
+    choice._report_once.cache_clear()
+    probe.probe_gpu.cache_clear()
+
+
+@contextlib.contextmanager
+def installed():
+    modules = build_modules()
+    with pytest.MonkeyPatch.context() as patch:
+        for name, module in modules.items():
+            patch.setitem(sys.modules, name, module)
+        patch.setattr(gpuskin_kernels, "cuda", modules["gpuskin_kernels.cuda"], raising=False)
+        _forget_devices()
+        traffic.__init__()
+        try:
+            yield traffic
+        finally:
+            _forget_devices()
