@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from gpuskin import __version__
-from gpuskin.cli import rcm
+from gpuskin.cli import lesion, lesion_models, mosaic, rcm, rcm_labelled, rcm_live
 from gpuskin.cli.options import Device, NoReport, OnDevice, Out, show
 
 app = typer.Typer(
@@ -18,7 +18,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+rcm.app.add_typer(rcm_live.app)
+rcm.app.add_typer(rcm_labelled.app)
+lesion.app.add_typer(lesion_models.app)
 app.add_typer(rcm.app, name="rcm")
+app.add_typer(mosaic.app, name="mosaic")
+app.add_typer(lesion.app, name="lesion")
 
 
 def _print_version(asked: bool) -> None:

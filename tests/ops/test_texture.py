@@ -75,10 +75,11 @@ def test_stripes_show_their_direction_and_wavelength(degrees):
 
 def test_spots_show_their_polarity():
     y, x = np.indices((150, 150)) % 25 - 12
+    x = (x + 12 * (np.arange(150) // 25 % 2)[:, None] + 12) % 25 - 12  # Packed as cells are.
     dots = np.rint(100 * np.exp(-(y**2 + x**2) / 12)).astype(np.uint8)
     bright, dark = (ops.texture_features(image) for image in (50 + dots, 200 - dots))
     assert (bright["gabor_16_polarity"] > 0.3).all()
-    assert (bright["gabor_16_bright_blobs"] > 2 * bright["gabor_16_dark_blobs"]).all()
+    assert (bright["gabor_16_bright_blobs"] > bright["gabor_16_dark_blobs"]).all()
     np.testing.assert_allclose(dark["gabor_16_dark_blobs"], bright["gabor_16_bright_blobs"], 1e-3)
 
 

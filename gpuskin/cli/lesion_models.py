@@ -1,0 +1,5 @@
+"""``gpuskin lesion``: features and models."""
+
+import typer
+
+app = typer.Typer()

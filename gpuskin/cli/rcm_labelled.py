@@ -1,0 +1,5 @@
+"""``gpuskin rcm``: the commands that take labelled stacks."""
+
+import typer
+
+app = typer.Typer()

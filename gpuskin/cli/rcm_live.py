@@ -1,0 +1,5 @@
+"""``gpuskin rcm live``."""
+
+import typer
+
+app = typer.Typer()
