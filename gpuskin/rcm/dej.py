@@ -18,7 +18,7 @@ def locate_dej(
 ) -> DEJResult:
     """Find the dermal-epidermal junction in a reflectance confocal stack.
 
-    The method needs no training: it calibrates itself on `stack`. See docs/methods.md.
+    The method needs no training: it calibrates itself on `stack`. See docs/methods/dej.md.
 
     Parameters
     ----------
