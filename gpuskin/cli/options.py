@@ -34,6 +34,16 @@ OnDevice = Annotated[
 NoReport = Annotated[bool, typer.Option("--no-report", help="Do not write report.html.")]
 PixelSize = Annotated[float | None, length_option("Pixel size in µm; overrides the file's.")]
 ZStep = Annotated[float | None, length_option("Step between slices in µm; overrides the file's.")]
+Paths = Annotated[
+    list[Path], typer.Argument(metavar="PATH...", help="Inputs, or folders that hold them.")
+]
+Workers = Annotated[
+    int | None,
+    typer.Option(min=1, metavar="N", help="Spread the inputs over N processes on this machine."),
+]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Spread the inputs over this Dask cluster.")
+]
 
 
 def show(summary: dict[str, Any], out: Path, *keys: str) -> None:
@@ -43,3 +53,12 @@ def show(summary: dict[str, Any], out: Path, *keys: str) -> None:
             typer.echo(f"{key}: {value:.4g}" if isinstance(value, float) else f"{key}: {value}")
     report = out / "report.html"
     typer.echo(f"Wrote {report if report.exists() else out} ({summary['seconds']:.1f} s)", err=True)
+
+
+def show_study(summary: dict[str, Any], out: Path, *keys: str) -> None:
+    """Print how many inputs succeeded, then as `show` does. Exit with 1 if any failed."""
+    show(
+        summary, out, "succeeded", "failed", *(["skipped"] if summary.get("skipped") else []), *keys
+    )
+    if summary.get("failed"):
+        raise typer.Exit(1)
