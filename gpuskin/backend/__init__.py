@@ -1,4 +1,20 @@
-"""Finding a device, moving arrays, and choosing the library for an array."""
+"""Finding a device, moving arrays, and choosing the library for an array.
+
+`backend_of` gives an array's ``xp``, ``fft``, ``ndimage`` and ``kernels``. `run_skimage` runs a
+scikit-image function where the array is: through cuCIM on a GPU that has it, and else on the CPU,
+with the result put back. `libraries_used` tells a job which libraries `run_skimage`, `ops.kmeans`
+and `ops.hdbscan` chose, for its summary.
+
+>>> import numpy as np
+>>> with libraries_used() as used:
+...     lab = run_skimage("color.rgb2lab", np.ones((2, 2, 3), np.float32))
+>>> used
+['scikit-image']
+
+On a GPU that reads ``['cucim']``, or ``['scikit-image (on the CPU)']``. In tests, the ``cupy``
+fixture's stand-in has cuCIM and cuML, and ``tests.support.strict_gpu.remove_rapids()`` takes both
+away for the rest of a test.
+"""
 
 from gpuskin.backend.base import Array, Backend
 from gpuskin.backend.choice import (
@@ -9,6 +25,7 @@ from gpuskin.backend.choice import (
     follows_array,
     to_host,
 )
+from gpuskin.backend.libraries import libraries_used, note_library, rapids, run_skimage
 from gpuskin.backend.probe import GpuStatus, probe_gpu
 from gpuskin.backend.threads import thread_count, thread_map
 
@@ -21,7 +38,11 @@ __all__ = [
     "backend_of",
     "device_constant",
     "follows_array",
+    "libraries_used",
+    "note_library",
     "probe_gpu",
+    "rapids",
+    "run_skimage",
     "thread_count",
     "thread_map",
     "to_host",

@@ -23,8 +23,12 @@ def probe_gpu() -> GpuStatus:
     try:
         return _run_kernels()
     except Exception as error:  # Drivers and compilers fail in every way there is.
-        cause = " ".join(str(error).split())[:300]
-        return GpuStatus("broken", f"{type(error).__name__}: {cause}")
+        return GpuStatus("broken", one_line(error))
+
+
+def one_line(error: Exception) -> str:
+    """Describe a library's error in one line."""
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
 
 
 def _run_kernels() -> GpuStatus:

@@ -4,6 +4,7 @@ Kernels, NumPy and SciPy release the GIL, so one pool runs whole batches side by
 Numba's own threading layers, it is safe to enter from several threads and after a fork.
 """
 
+import contextvars
 import functools
 import os
 import threading
@@ -67,4 +68,6 @@ def thread_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Re
     with serial_blas():
         if nested or threads == 1 or len(items) < 2:
             return [work(item) for item in items]
-        return list(_pool(os.getpid(), threads).map(work, items))
+        context = contextvars.copy_context()
+        pool = _pool(os.getpid(), threads)
+        return list(pool.map(lambda item: context.copy().run(work, item), items))

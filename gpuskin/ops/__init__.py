@@ -1,5 +1,6 @@
 """Array operations, in pixels. Each runs on the device of its input and returns arrays there."""
 
+from gpuskin.ops.clustering import ClusterTree, hdbscan, hdbscan_tree, kmeans
 from gpuskin.ops.grey import to_uint8, white_level
 from gpuskin.ops.registration import Registration, register_pairs, register_stack, stack_shifts
 from gpuskin.ops.resample import apply_shifts
@@ -7,10 +8,14 @@ from gpuskin.ops.texture import FEATURE_NAMES, TextureFeatures, glcm_features, t
 
 __all__ = [
     "FEATURE_NAMES",
+    "ClusterTree",
     "Registration",
     "TextureFeatures",
     "apply_shifts",
     "glcm_features",
+    "hdbscan",
+    "hdbscan_tree",
+    "kmeans",
     "register_pairs",
     "register_stack",
     "stack_shifts",

@@ -49,6 +49,13 @@ def resample_cases():
     yield (images, 0 * origins, 2.5), doubled.reshape(2, 3, 5, 6, 5).mean(axis=(2, 4))
 
 
+def nearest_centre_cases():
+    points = np.random.default_rng(2).normal(size=(261, 3)).astype("f4")
+    centres = points[[5, 9, 5, 260]]
+    squares = ((points[:, None] - centres) ** 2).sum(axis=2)
+    yield (points, centres), np.column_stack([squares.argmin(axis=1), squares.min(axis=1)])
+
+
 def check(kernels, name, put=np.asarray, get=np.asarray):
     for arguments, expected in globals()[f"{name}_cases"]():
         out = put(np.full(np.shape(expected), np.nan, np.float32))

@@ -72,3 +72,20 @@ def rings(tile):
     width = max(1 / 48, 1 / size)
     weights = (np.clip(1 - abs(radius - k / 48) / width, 0, 1) * (radius > 0) for k in range(1, 25))
     return [np.log10(np.average(power, weights=weight) + 1e-3) for weight in weights]
+
+
+def spanning_tree(points, min_samples):
+    """Prim's tree under mutual reachability: the two ends of each edge, and its length."""
+    from scipy.spatial.distance import cdist
+
+    distances = cdist(points, points)
+    cores = np.sort(distances, axis=1)[:, min_samples - 1]
+    reach = np.maximum(distances, np.maximum.outer(cores, cores))
+    inside, source, edges = np.arange(len(points)) == 0, np.zeros(len(points), int), []
+    for _ in range(len(points) - 1):
+        lengths = np.where(inside, np.inf, reach[source, np.arange(len(points))])
+        new = lengths.argmin()
+        edges.append((source[new], new, lengths[new]))
+        inside[new] = True
+        source[reach[new] < lengths] = new
+    return tuple(map(np.array, zip(*edges, strict=True)))

@@ -40,6 +40,8 @@ def wrap(value):
         if value.dtype.kind not in "buifc":
             raise TypeError(f"CuPy has no arrays of {value.dtype}")
         return DeviceArray(np.asarray(value))
+    if isinstance(value, dict):
+        return {key: wrap(item) for key, item in value.items()}
     if isinstance(value, tuple | list):
         return [*map(wrap, value)] if isinstance(value, list) else (*map(wrap, value),)
     return value

@@ -20,9 +20,10 @@ import pytest
 
 import gpuskin_kernels
 import gpuskin_kernels.cpu
-from gpuskin.backend import choice, probe
+from gpuskin.backend import choice, libraries, probe
 from tests.support import strict_array
 from tests.support.strict_array import DeviceArray, OutOfMemoryError, bind, call, traffic, upload
+from tests.support.strict_cuml import HDBSCAN, KMeans
 
 # Each GPU module, and the CPU module that computes for it.
 MIRRORS = {
@@ -31,6 +32,10 @@ MIRRORS = {
     "cupy.fft": "numpy.fft",
     "cupyx.scipy.fft": "scipy.fft",
     "cupyx.scipy.ndimage": "scipy.ndimage",
+    **{
+        f"cucim.skimage.{name}": f"skimage.{name}"
+        for name in ("color", "filters", "measure", "morphology", "segmentation", "transform")
+    },
 }
 # Unlike NumPy's, these take no list in place of an array.
 SEQUENCE_TAKERS = {"stack", "concatenate", "hstack", "vstack", "column_stack"}
@@ -54,13 +59,13 @@ def package(name, **attributes):
 
 
 def mirror(name, host_name):
-    real, host = real_module(name), importlib.import_module(host_name)
+    real = real_module(name)
 
     def lookup(attribute):
         if attribute.startswith("_"):
             raise AttributeError(attribute)
         real_value = real and getattr(real, attribute)
-        value = getattr(host, attribute)
+        value = getattr(importlib.import_module(host_name), attribute)
         if isinstance(value, type) or not callable(value):
             return value
 
@@ -162,6 +167,7 @@ def build_modules():
     vars(cupy).update(vars(own))
     modules["cupy.fft"].config = checked("cupy.fft.config", get_plan_cache=lambda: plans)
     modules["cupyx"] = package("cupyx", empty_pinned=np.empty)
+    modules["cuml.cluster"] = package("cuml.cluster", KMeans=KMeans, HDBSCAN=HDBSCAN)
     for name in list(modules):
         while "." in name:
             parent, _, child = name.rpartition(".")
@@ -178,6 +184,14 @@ def _forget_devices():
     choice._backend.cache_clear()
     choice._report_once.cache_clear()
     probe.probe_gpu.cache_clear()
+    libraries.rapids.cache_clear()
+
+
+def remove_rapids():
+    """Leave the stand-in with only CuPy, until it is uninstalled. A real GPU keeps what it has."""
+    if getattr(sys.modules.get("cupy"), "ndarray", None) is DeviceArray:
+        sys.modules.update(cucim=None, cuml=None)
+        libraries.rapids.cache_clear()
 
 
 @contextlib.contextmanager

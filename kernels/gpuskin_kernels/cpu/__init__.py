@@ -1,8 +1,9 @@
 """CPU kernels. Each is serial and releases the GIL, so callers spread batches over threads."""
 
 from gpuskin_kernels.cpu.bands import band_statistics
+from gpuskin_kernels.cpu.centres import nearest_centre
 from gpuskin_kernels.cpu.glcm import glcm
 from gpuskin_kernels.cpu.moments import tile_moments
 from gpuskin_kernels.cpu.resample import resample
 
-__all__ = ["band_statistics", "glcm", "resample", "tile_moments"]
+__all__ = ["band_statistics", "glcm", "nearest_centre", "resample", "tile_moments"]

@@ -13,3 +13,8 @@ def kernel(function: Callable[..., Any]) -> Any:
     # Reordering lets sums vectorise; NaN and infinity keep their meaning.
     reorder = {"reassoc", "contract", "nsz"}
     return compile_cached(numba.njit, function, nogil=True, error_model="numpy", fastmath=reorder)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """Compile `function` into each kernel that calls it, under that kernel's options."""
+    return numba.njit(inline="always")(function)

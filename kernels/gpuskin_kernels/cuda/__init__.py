@@ -1,8 +1,9 @@
 """CUDA kernels, launched on CuPy's current stream. Importing this package imports `numba.cuda`."""
 
 from gpuskin_kernels.cuda.bands import band_statistics
+from gpuskin_kernels.cuda.centres import nearest_centre
 from gpuskin_kernels.cuda.glcm import glcm
 from gpuskin_kernels.cuda.moments import tile_moments
 from gpuskin_kernels.cuda.resample import resample
 
-__all__ = ["band_statistics", "glcm", "resample", "tile_moments"]
+__all__ = ["band_statistics", "glcm", "nearest_centre", "resample", "tile_moments"]

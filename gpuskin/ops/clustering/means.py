@@ -1,0 +1,159 @@
+"""k-means, fitted on a weighted sample.
+
+Every route draws the same sample and the same k-means++ seeds, so only Lloyd's iterations differ
+between libraries.
+"""
+
+import operator
+import warnings
+
+import numpy as np
+
+from gpuskin.backend import Array, backend_of, follows_array, note_library, rapids, to_host
+from gpuskin.errors import InputError, UsageError
+from gpuskin.ops.clustering.points import as_points
+
+MIN_SAMPLE = 16_384
+SAMPLE_PER_CENTRE = 800
+MIN_SEED_SAMPLE = 2048
+SEED_SAMPLE_PER_CENTRE = 100
+# Candidates for each seed. More than the usual few seldom leave two seeds in one clump.
+SEED_TRIALS = 24
+MAX_ITERATIONS = 200
+# Of the centres' squared movement in a step, relative to the mean variance.
+TOLERANCE = 1e-4
+# A GPU is asked whether it has converged only this often, since that waits for it.
+CHECK_EVERY = 10
+
+
+@follows_array
+def kmeans(points: Array, k: int, seed: int = 0) -> tuple[Array, Array]:
+    """Split `points` into `k` clusters of least squared distance to their centres.
+
+    Parameters
+    ----------
+    points : array, (n, d)
+    k : int
+        From 1 to ``n``.
+    seed : int
+
+    Returns
+    -------
+    labels : array of int32, (n,)
+        Each point's nearest centre. Cluster 0 is the largest, and equal sizes go by their
+        centres. With fewer than `k` distinct points, the last clusters are empty.
+    centres : array, (k, d)
+        ``float32`` if `points` is, and else ``float64``.
+
+    Examples
+    --------
+    >>> labels, centres = kmeans(np.array([[9.0], [0.0], [1.0], [2.0]]), 2)
+    >>> labels.tolist(), centres.tolist()
+    ([1, 0, 0, 0], [[1.0], [9.0]])
+    """
+    points = as_points(points)
+    if operator.index(k) < 1 or operator.index(seed) < 0:
+        raise UsageError(f"k must be at least 1 and the seed at least 0, not {k} and {seed}")
+    if k > len(points):
+        raise InputError(f"{len(points)} points cannot form {k} clusters; ask for fewer")
+    backend = backend_of(points)
+    xp, random = backend.xp, np.random.default_rng(seed)
+    origin: Array = 0
+    if points.dtype != "float32":
+        origin = points[0].astype(xp.float64)  # A large offset would use up float32's digits.
+        points = points - origin
+    points = xp.ascontiguousarray(points, dtype=xp.float32)
+
+    sample, weights = _sample(points, max(MIN_SAMPLE, SAMPLE_PER_CENTRE * k), random)
+    mean = sample.mean(axis=0)
+    sample = sample - mean
+    centres = _fit(sample, weights, backend.put(_seeds(sample, weights, k, random))) + mean
+    labels = _nearest(points, centres)[:, 0].astype(xp.int32)
+
+    sizes = to_host(xp.bincount(labels, minlength=k))
+    order = np.lexsort((*to_host(centres).T[::-1], -sizes))
+    ranks = backend.put(np.argsort(order).astype(np.int32))
+    return xp.take(ranks, labels), centres[backend.put(order)] + origin
+
+
+def _nearest(points: Array, centres: Array) -> Array:
+    """Return each point's nearest centre and its squared distance, ``(n, 2)``."""
+    backend = backend_of(points)
+    centres = backend.xp.ascontiguousarray(centres, dtype=backend.xp.float32)
+
+    def work(batch: Array) -> Array:
+        out = backend.xp.empty((len(batch), 2), backend.xp.float32)
+        backend.kernels.nearest_centre(batch, centres, out)
+        return out
+
+    return backend.map_batches(work, points, item_bytes=8)
+
+
+def _sample(points: Array, size: int, random: np.random.Generator) -> tuple[Array, Array]:
+    """Draw points, with weights that undo the bias of the draw.
+
+    Half of the chance goes by squared distance from the middle, so that a small, far group, which
+    an even draw would miss, still gets its centre.
+    """
+    backend = backend_of(points)
+    xp = backend.xp
+    if len(points) <= size:
+        return points, xp.ones(len(points), xp.float32)
+    middle = points[:: len(points) // MIN_SEED_SAMPLE].mean(axis=0, keepdims=True)
+    chances = _nearest(points, middle)[:, 1].astype(xp.float64)
+    chances += chances.mean() + 1e-300
+    ends = xp.cumsum(chances)
+    draws = backend.put((np.arange(size) + random.random(size)) / size) * ends[-1]
+    chosen = xp.minimum(xp.searchsorted(ends, draws), len(points) - 1)
+    return points[chosen], (ends[-1] / len(points) / chances[chosen]).astype(xp.float32)
+
+
+def _seeds(sample: Array, weights: Array, k: int, random: np.random.Generator) -> np.ndarray:
+    from sklearn.cluster import kmeans_plusplus
+
+    size = max(MIN_SEED_SAMPLE, SEED_SAMPLE_PER_CENTRE * k)
+    chosen = backend_of(sample).put(random.permutation(len(sample))[:size])
+    seeds, _ = kmeans_plusplus(
+        to_host(sample[chosen]).astype(np.float64),
+        k,
+        sample_weight=to_host(weights[chosen]),
+        random_state=int(random.integers(2**31)),
+        n_local_trials=SEED_TRIALS,
+    )
+    return seeds.astype(np.float32)
+
+
+def _fit(sample: Array, weights: Array, seeds: Array) -> Array:
+    settings = {"n_clusters": len(seeds), "init": seeds, "n_init": 1, "max_iter": MAX_ITERATIONS}
+    if backend_of(sample).device == "cpu":
+        from sklearn.cluster import KMeans
+
+        note_library("scikit-learn", sample)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Number of distinct clusters")
+            model = KMeans(**settings, tol=TOLERANCE).fit(sample, sample_weight=weights)
+        return model.cluster_centers_
+    # Unlike scikit-learn's, the tolerance on a GPU is absolute, so the spread is made 1.
+    xp = backend_of(sample).xp
+    spread = xp.sqrt(xp.maximum(sample.var(axis=0).mean(), 1e-30))
+    sample, settings["init"] = sample / spread, seeds / spread
+    if cuml := rapids("cuml.cluster"):
+        note_library("cuml", sample)
+        model = cuml.KMeans(**settings, tol=TOLERANCE, random_state=0, output_type="cupy")
+        return model.fit(sample, sample_weight=weights).cluster_centers_ * spread
+    note_library("cupy", sample)
+    return _lloyd(sample, weights, settings["init"]) * spread
+
+
+def _lloyd(sample: Array, weights: Array, centres: Array) -> Array:
+    xp = backend_of(sample).xp
+    clusters = xp.arange(len(centres), dtype=xp.float32)[:, None]
+    for iteration in range(1, MAX_ITERATIONS + 1):
+        # A matrix product, since atomic sums would differ from run to run.
+        shares = (_nearest(sample, centres)[:, 0] == clusters) * weights
+        mass = shares.sum(axis=1, keepdims=True)
+        previous = centres
+        centres = xp.where(mass > 0, shares @ sample / xp.maximum(mass, 1e-30), previous)
+        if iteration % CHECK_EVERY == 0 and xp.square(centres - previous).sum() <= TOLERANCE:
+            break
+    return centres
