@@ -12,6 +12,7 @@ from scipy import ndimage
 from gpuskin.backend import Array, backend_of, to_host
 from gpuskin.rcm.cues import FIBRE_MARGIN, ISOTROPIC, Cues
 from gpuskin.rcm.depths import CANDIDATE_STEP_UM, DepthGrid
+from gpuskin.rcm.model import BAND_UM
 
 # Basal cells this much brighter than their surroundings, in `Cues.spots`, are pigmented.
 DARK_SPOTS = 0.08
@@ -35,11 +36,14 @@ class JunctionProfile:
     fibres: np.ndarray
     spots: np.ndarray
     brightness: np.ndarray
+    odds: np.ndarray
 
     @classmethod
-    def across(cls, belief: Array, cues: Cues, grid: DepthGrid) -> "JunctionProfile":
-        """Average the cues about a junction held with `belief` ``(candidates, tiles)``."""
-        volumes = 1, cues.fibres, cues.spots, cues.brightness
+    def across(
+        cls, belief: Array, cues: Cues, grid: DepthGrid, odds: Array = 0
+    ) -> "JunctionProfile":
+        """Average the cues, and any `odds`, about a junction held with `belief` ``(candidates, tiles)``."""
+        volumes = 1, cues.fibres, cues.spots, cues.brightness, odds
         rows = [grid.offsets, *(grid.totals(belief, cues.usable * values) for values in volumes)]
         offsets, voxels, *totals = to_host(backend_of(belief).xp.stack(rows))
         seen = voxels >= min(MIN_VOXELS, voxels.max())
@@ -72,6 +76,13 @@ class JunctionProfile:
         onset = near[0] + before.mean() * (near[-1] - near[0])
         darkening, fall = self._edge(-self.brightness)
         return float(np.average([onset, darkening], weights=[rise**2 + 1e-12, fall**2]))
+
+    @property
+    def learnt_edge(self) -> tuple[float, float]:
+        """The offset at which a model's odds of dermis rise most steeply, and their whole rise."""
+        edge, _ = self._edge(self.odds)
+        above = self._mean(self.odds, edge - BAND_UM, edge)
+        return edge, self._mean(self.odds, edge, edge + BAND_UM) - above
 
     @property
     def objection(self) -> str | None:

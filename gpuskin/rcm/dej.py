@@ -1,11 +1,10 @@
 """Locating the dermal-epidermal junction in a whole stack."""
 
 from gpuskin.backend import Array, backend_for
-from gpuskin.ops import to_uint8, white_level
 from gpuskin.ops.grey import as_images
-from gpuskin.rcm.cues import FEATURES
 from gpuskin.rcm.junction import check_skin, fit_junction
-from gpuskin.rcm.profiles import Profiler
+from gpuskin.rcm.model import DEJModel, features_for
+from gpuskin.rcm.profiles import profile_stack
 from gpuskin.rcm.result import DEJResult
 
 
@@ -15,6 +14,7 @@ def locate_dej(
     z_step: float,
     device: str = "auto",
     skin: str = "auto",
+    model: DEJModel | None = None,
 ) -> DEJResult:
     """Find the dermal-epidermal junction in a reflectance confocal stack.
 
@@ -30,6 +30,8 @@ def locate_dej(
     device : {"auto", "cpu", "gpu"}
     skin : {"auto", "dark", "fair"}
         Dark skin has a bright basal layer, which is used as a further cue.
+    model : DEJModel, optional
+        From `train_model`.
 
     Returns
     -------
@@ -47,13 +49,10 @@ def locate_dej(
     check_skin(skin)
     stack = as_images(stack, 3)
     backend = backend_for(device, stack)
-    white = white_level(stack)
     with backend.active():
-        profiler = Profiler(backend, stack.shape[1:], pixel_size, z_step, FEATURES)
-        for frames in backend.stream(stack, profiler.registrar.item_bytes):
-            profiler.push(to_uint8(frames, white))
-        tiles = fit_junction(profiler.profiles(), skin)
-        registration = profiler.registrar.result
+        features = features_for(model)
+        profiles, registration = profile_stack(stack, pixel_size, z_step, backend, features)
+        tiles = fit_junction(profiles, skin, model)
         return DEJResult.from_tiles(
             tiles, registration, stack.shape[1:], pixel_size, z_step, backend.device
         )

@@ -8,10 +8,11 @@ from scipy import ndimage
 from gpuskin.backend import backend_of, to_host
 from gpuskin.errors import UsageError
 from gpuskin.rcm.anchor import NO_DERMIS, NO_EPIDERMIS, JunctionProfile
-from gpuskin.rcm.cues import FEATURES, basal_evidence, measure_cues, spots_under, texture_evidence
+from gpuskin.rcm.cues import basal_evidence, measure_cues, spots_under, texture_evidence
 from gpuskin.rcm.depths import DepthGrid
 from gpuskin.rcm.layers import LayerModel, normalised
 from gpuskin.rcm.masks import find_masks
+from gpuskin.rcm.model import DEJModel, features_for, model_evidence
 from gpuskin.rcm.profiles import Profiles
 from gpuskin.rcm.smoothing import polish, propagate
 
@@ -27,6 +28,9 @@ NUCLEI_SPOTS = 0.12
 # A smaller patch is as likely a wrinkle's wall or a hair as the tip of a papilla.
 MIN_COVERAGE = 0.035
 TOLERANCE_UM = 4.0
+# The least of its training stacks' contrast that a model must find again.
+MODEL_SHARE = 0.6
+UNLIKE_TRAINING = "the texture changes nowhere as it did at the junctions that the model learnt"
 TOO_FEW_SLICES = f"a junction cannot be found in fewer than {MIN_SLICES} slices"
 
 
@@ -68,7 +72,19 @@ def check_skin(skin: str) -> None:
         raise UsageError(f"skin must be one of {', '.join(SKINS)}, not {skin!r}")
 
 
-def fit_junction(profiles: Profiles, skin: str = "auto") -> TileSurface:
+def _judge(profile: JunctionProfile, model: DEJModel | None) -> tuple[float, str | None]:
+    """Return how far below the fitted surface the junction lies, and any reason that it is none."""
+    if model is None:
+        return profile.junction, profile.objection
+    edge, rise = profile.learnt_edge
+    if model.checked_by_cues:
+        return edge + model.level_um, profile.objection
+    return edge + model.level_um, None if rise > MODEL_SHARE * model.contrast else UNLIKE_TRAINING
+
+
+def fit_junction(
+    profiles: Profiles, skin: str = "auto", model: DEJModel | None = None
+) -> TileSurface:
     """Fit the junction to all slices so far."""
     backend = backend_of(profiles.in_view)
     xp = backend.xp
@@ -84,18 +100,23 @@ def fit_junction(profiles: Profiles, skin: str = "auto") -> TileSurface:
     if skin == "dark":
         seed += basal_evidence(cues, grid)
         belief = propagate(seed, grid)
-    layers = LayerModel(normalised(profiles.features, FEATURES), cues.usable, grid)
+    odds = 0
+    if model is not None:
+        odds = model.discriminant(profiles, belief, cues, grid)
+        seed += model_evidence(odds, cues, grid)
+        belief = propagate(seed, grid)
+    layers = LayerModel(normalised(profiles.features, features_for(model)), cues.usable, grid)
     for _ in range(ROUNDS):
         evidence = layers.evidence(belief) + CUE_SHARE * seed
         belief = propagate(evidence, grid)
-    profile = JunctionProfile.across(belief, cues, grid)
+    level, reason = _judge(JunctionProfile.across(belief, cues, grid, odds), model)
 
     depth = polish(grid.candidates @ belief, evidence, grid)
     error = xp.abs(grid.candidates[:, None] - depth)
     spread = xp.sqrt((belief * error**2).sum(axis=0))
     confidence = (belief * xp.clip((TOLERANCE_UM - error) / 2 + 0.5, 0, 1)).sum(axis=0)
     spots = spots_under(belief, cues, grid)
-    maps = depth + profile.junction, spread, confidence, spots, masks.wrinkle, masks.surface
+    maps = depth + level, spread, confidence, spots, masks.wrinkle, masks.surface
     depth, spread, confidence, spots, wrinkle, surface = to_host(
         xp.stack([values.reshape(grid.tiles).astype(xp.float32) for values in maps])
     )
@@ -103,8 +124,9 @@ def fit_junction(profiles: Profiles, skin: str = "auto") -> TileSurface:
     nucleated = ndimage.binary_opening(spots < -NUCLEI_SPOTS, np.ones((3, 3)))
     known = ~(shallow | deep | nucleated) & (wrinkle == 0)
     known = ndimage.binary_opening(known, np.ones((2, 2)))  # A papilla is wider than a tile.
-    reason = TOO_FEW_SLICES if len(cues.usable) < MIN_SLICES else profile.objection
-    if reason is None and known.mean() < MIN_COVERAGE:
+    if len(cues.usable) < MIN_SLICES:
+        reason = TOO_FEW_SLICES
+    elif reason is None and known.mean() < MIN_COVERAGE:
         reason = NO_EPIDERMIS if shallow.sum() > deep.sum() else NO_DERMIS
     if reason is not None:
         known[:] = False

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from gpuskin.backend import Array, backend_of
-from gpuskin.rcm.profiles import DARK_GREY, TILE_UM, Profiles
+from gpuskin.rcm.profiles import DARK_GREY, Profiles
 
 # Immersion fluid reflects less than this share of what skin does.
 VOID_SHARE = 0.33
@@ -52,7 +52,7 @@ def find_masks(profiles: Profiles) -> Masks:
     lit = grey > xp.maximum(VOID_SHARE * skin_grey, DARKEST_SKIN)
     first = xp.where(lit.any(axis=0), lit.argmax(axis=0), slices)
     top = (first * profiles.z_step).astype(xp.float32)
-    width = 2 * round(WIDEST_WRINKLE_UM / TILE_UM / 2) + 1
+    width = 2 * round(WIDEST_WRINKLE_UM / profiles.tile / 2) + 1
     level = xp.minimum(
         ndimage.grey_opening(top, size=(width, width), mode="nearest"),
         xp.median(top) + CORNEUM_UM,
@@ -60,7 +60,7 @@ def find_masks(profiles: Profiles) -> Masks:
     furrow = top > level + max(WRINKLE_DEPTH_UM, 1.5 * profiles.z_step)
 
     living = xp.where(first > 0, top + CORNEUM_UM, 0)
-    width = 2 * round(WALL_REACH_UM / TILE_UM) + 1
+    width = 2 * round(WALL_REACH_UM / profiles.tile) + 1
     living = xp.maximum(living, ndimage.maximum_filter(living * furrow, size=width))
     depths = xp.arange(slices)[:, None, None] * profiles.z_step
     usable = profiles.in_view & (depths >= living) & ~spoilt[:, None, None]

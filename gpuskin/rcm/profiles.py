@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpuskin.backend import Array, Backend
+from gpuskin.backend import Array, Backend, backend_of
 from gpuskin.errors import InputError, require_positive
-from gpuskin.ops import TextureFeatures, texture_features
+from gpuskin.ops import Registration, TextureFeatures, texture_features, to_uint8, white_level
 from gpuskin.ops.registration import StackRegistrar
 from gpuskin.ops.resample import resample
 
@@ -24,20 +24,21 @@ CODES_PER_LOG = 255 / math.log1p(255 / DARK_GREY)
 
 @dataclass(frozen=True)
 class Profiles:
-    """Features of a registered stack, on tiles of `TILE_UM` in the first slice's frame.
+    """Features of a registered stack, on tiles in the first slice's frame.
 
     Attributes
     ----------
     features : TextureFeatures, (z, rows, cols, features)
     in_view : array of bool, (z, rows, cols)
         False where the skin has moved out of the field.
-    z_step : float
+    z_step, tile : float
         µm.
     """
 
     features: TextureFeatures
     in_view: Array
     z_step: float
+    tile: float = TILE_UM
 
     @property
     def log_brightness(self) -> Array:
@@ -72,11 +73,11 @@ class Profiler:
         self._backend, self._shape, self._names = backend, shape, tuple(features)
         self._pixel_size, self._z_step = pixel_size, z_step
         self._grid = (math.ceil(height / TILE_UM - 0.25), math.ceil(width / TILE_UM - 0.25))
-        self._values: list[Array] = []
+        self.batches: list[Profiles] = []
 
-    def push(self, frames: Array) -> None:
-        """Add the next ``uint8 (n, y, x)`` slices, which are on the device."""
-        xp = self._backend.xp
+    def push(self, frames: Array) -> Profiles:
+        """Add the next ``uint8 (n, y, x)`` slices, which are on the device, and return theirs."""
+        backend, xp = self._backend, self._backend.xp
         tile = round(TILE_UM / WORKING_PIXEL_UM)
         shape = (self._grid[0] * tile, self._grid[1] * tile)
 
@@ -85,19 +86,38 @@ class Profiler:
             coded = xp.log(grey * (1 / DARK_GREY) + 1) * CODES_PER_LOG + 0.5
             return texture_features(coded.astype(xp.uint8), tile, self._names).values
 
+        shifts = self.registrar.push(frames)
         # Whole-pixel moves, since interpolation would smooth some slices more than others.
-        origins = self._backend.put(np.rint(self.registrar.push(frames)).astype(np.float32))
-        self._values.append(
-            self._backend.map_batches(featurise, frames, origins, item_bytes=48 * math.prod(shape))
-        )
+        origins = backend.put(np.rint(shifts).astype(np.float32))
+        values = backend.map_batches(featurise, frames, origins, item_bytes=48 * math.prod(shape))
+        features = TextureFeatures(values, self._names)
+        self.batches.append(Profiles(features, backend.put(self._in_view(shifts)), self._z_step))
+        return self.batches[-1]
 
-    def profiles(self) -> Profiles:
-        """Return the slices so far."""
-        self._values = [self._backend.xp.concatenate(self._values)]
+    def _in_view(self, shifts: np.ndarray) -> np.ndarray:
         inside = []
         for axis, (tiles, size) in enumerate(zip(self._grid, self._shape, strict=True)):
-            centres = np.minimum((np.arange(tiles) + 0.5) * TILE_UM / self._pixel_size, size)
-            moved = centres + self.registrar.result.shifts[:, axis, None]
+            centres = np.minimum((np.arange(tiles) + 0.5) * TILE_UM / self._pixel_size, size - 1)
+            moved = centres + shifts[:, axis, None]
             inside.append((moved >= 0) & (moved <= size))
-        in_view = self._backend.put(inside[0][:, :, None] & inside[1][:, None, :])
-        return Profiles(TextureFeatures(self._values[0], self._names), in_view, self._z_step)
+        return inside[0][:, :, None] & inside[1][:, None, :]
+
+
+def joined(batches: Sequence[Profiles]) -> Profiles:
+    """Return consecutive `batches` as one."""
+    first = batches[0]
+    xp = backend_of(first.in_view).xp
+    values = xp.concatenate([batch.features.values for batch in batches])
+    in_view = xp.concatenate([batch.in_view for batch in batches])
+    return replace(first, features=replace(first.features, values=values), in_view=in_view)
+
+
+def profile_stack(
+    stack: Array, pixel_size: float, z_step: float, backend: Backend, features: Sequence[str]
+) -> tuple[Profiles, Registration]:
+    """Register and featurise a whole ``(z, y, x)`` stack, a batch at a time."""
+    white = white_level(stack)
+    profiler = Profiler(backend, stack.shape[1:], pixel_size, z_step, features)
+    for frames in backend.stream(stack, profiler.registrar.item_bytes):
+        profiler.push(to_uint8(frames, white))
+    return joined(profiler.batches), profiler.registrar.result

@@ -112,20 +112,27 @@ class DEJResult:
     @property
     def labels(self) -> np.ndarray:
         """The `Layer` of each voxel, ``uint8 (z, y, x)``. Above the skin it is unknown."""
-        labels = np.empty((len(self.shifts), *self.dej.shape), np.uint8)
-        top = np.where(np.isfinite(self.dej), np.nan_to_num(self.surface), np.inf)
-        for index, plane in enumerate(labels):
-            depth = index * self.z_step
-            plane[:] = depth >= self.epidermis
-            plane += depth > self.dermis
-            plane += 1
-            plane *= depth >= top
-        return labels
+        depths = np.arange(len(self.shifts)) * self.z_step
+        return label_volume(self.epidermis, self.dermis, depths, np.nan_to_num(self.surface))
 
     @property
     def measures(self) -> Measures:
         """The `surface_measures` of this junction."""
         return surface_measures(self.dej, self.pixel_size, self.surface)
+
+
+def label_volume(
+    epidermis: np.ndarray, dermis: np.ndarray, depths: np.ndarray, surface: np.ndarray | float = 0
+) -> np.ndarray:
+    """Return the `Layer` of each voxel at `depths`, given ``(y, x)`` boundaries; all in µm."""
+    labels = np.empty((len(depths), *epidermis.shape), np.uint8)
+    top = np.where(np.isfinite(epidermis), surface, np.inf)
+    for depth, plane in zip(depths.tolist(), labels, strict=True):
+        plane[:] = depth >= epidermis
+        plane += depth >= dermis
+        plane += 1
+        plane *= depth >= top
+    return labels
 
 
 def surface_measures(

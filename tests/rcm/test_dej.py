@@ -8,7 +8,7 @@ from gpuskin.backend import backend_for
 from gpuskin.errors import InputError, UsageError
 from gpuskin.io.stacks import read_stack
 from gpuskin.rcm import cues
-from gpuskin.rcm.profiles import Profiler
+from gpuskin.rcm.profiles import profile_stack
 from gpuskin.simulate import Skin
 from tests.support.scans import answered, mean_error, small_scan
 
@@ -118,9 +118,7 @@ def test_errors_are_larger_where_confidence_is_lower(fair):
 
 def test_the_isotropic_level_is_that_of_white_noise():
     noise = np.random.default_rng(0).normal(100, 15, (8, 400, 400)).astype(np.uint8)
-    profiler = Profiler(backend_for("cpu"), (400, 400), 1.25, 2.0, cues.FEATURES)
-    profiler.push(noise)
-    profiles = profiler.profiles()
+    profiles, _ = profile_stack(noise, 1.25, 2.0, backend_for("cpu"), cues.FEATURES)
     fibres = cues.measure_cues(profiles, profiles.in_view).fibres
     assert fibres.mean() == pytest.approx(cues.ISOTROPIC, abs=0.01)
 

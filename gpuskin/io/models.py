@@ -1,0 +1,35 @@
+"""Models on disk: JSON with a kind and a format version."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from gpuskin import __version__
+from gpuskin.errors import InputError
+from gpuskin.io.images import check_size, reading
+from gpuskin.io.output import write_json
+
+MODEL_FORMAT = 1
+MAX_MODEL_BYTES = 200_000_000
+
+
+def write_model(path: Path, kind: str, content: dict[str, Any]) -> None:
+    """Write `content` as a model of `kind`, such as ``"dej"``."""
+    header = {"kind": kind, "format_version": MODEL_FORMAT, "version": __version__}
+    write_json(path, header | content)
+
+
+def read_model(path: str | Path, kind: str) -> dict[str, Any]:
+    """Return what `write_model` wrote to `path`, if it is a model of `kind`."""
+    path = Path(path)
+    with reading(path):
+        check_size(path, (path.stat().st_size,), MAX_MODEL_BYTES, "bytes")
+        content = json.loads(path.read_bytes())
+    if not isinstance(content, dict) or not {"kind", "format_version"} <= content.keys():
+        raise InputError(f"{path}: is not a gpuskin model; give the model.json that train wrote")
+    if content["kind"] != kind:
+        raise InputError(f"{path}: is a {content['kind']} model, but a {kind} model is needed")
+    if content["format_version"] != MODEL_FORMAT:
+        found = content["format_version"]
+        raise InputError(f"{path}: has format version {found}, not {MODEL_FORMAT}; update gpuskin")
+    return content

@@ -1,0 +1,214 @@
+"""The junction while the stack is still being taken."""
+
+import functools
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from gpuskin.backend import Array, backend_for, to_host
+from gpuskin.errors import InputError, require_positive
+from gpuskin.ops import Registration, TextureFeatures, to_uint8, white_level
+from gpuskin.ops.grey import as_images
+from gpuskin.rcm.junction import check_skin, fit_junction
+from gpuskin.rcm.model import DEJModel, features_for
+from gpuskin.rcm.profiles import FIELD_RANGE_UM, Profiler, Profiles, joined
+from gpuskin.rcm.result import DEJResult
+
+# The running estimate pools features to about this many tiles a side, and this step in depth.
+QUICK_TILES = 22
+QUICK_Z_STEP_UM = 3.0
+# The stack is deep enough when this share of the field has shown this much dermis.
+ENOUGH_SHARE, ENOUGH_DERMIS_UM = 0.95, 7.0
+
+
+@dataclass(frozen=True)
+class LiveEstimate:
+    """What is known after one more slice.
+
+    Attributes
+    ----------
+    slice : int
+        Its index, from 0.
+    depth_um : float
+        Its depth.
+    dermis_fraction : float
+        The share of the field, wrinkles aside, that is dermis at that depth.
+    dej_mean_um, mosaic_depth_um : float or None
+        The mean and median depth of the junction, where it has been reached.
+    latency_ms : float
+        The time that `LiveDEJ.push` took.
+    deep_enough : bool
+        Nearly the whole field is in dermis, so acquisition can stop. Once true, it stays so.
+    preview : ndarray, (rows, cols)
+        The coarse surface that these figures come from, µm; NaN where unknown.
+    """
+
+    slice: int
+    depth_um: float
+    dermis_fraction: float
+    dej_mean_um: float | None
+    mosaic_depth_um: float | None
+    latency_ms: float
+    deep_enough: bool
+    preview: np.ndarray = field(repr=False)
+    _full_fit: Callable[[], DEJResult] = field(repr=False)
+
+    @functools.cached_property
+    def result(self) -> DEJResult:
+        """What `locate_dej` gives for the slices up to this one. It is fitted on first use."""
+        return self._full_fit()
+
+    @property
+    def dej(self) -> np.ndarray:
+        """The junction of `result`, ``(y, x)`` in µm."""
+        return self.result.dej
+
+
+class LiveDEJ:
+    """Locates the junction slice by slice, from the top down.
+
+    Creating one warms the kernels. Each slice is registered and featurised once.
+
+    Parameters
+    ----------
+    pixel_size, z_step : float
+        Spacing, µm.
+    device, skin, model
+        As for `locate_dej`.
+
+    Attributes
+    ----------
+    frames : list of ndarray
+        The slices so far, as they were pushed.
+
+    Examples
+    --------
+    >>> from gpuskin.simulate import Microscope, simulate_stack
+    >>> scan = simulate_stack("dark", Microscope(size=200, slices=32, pixel_size=1, z_step=3))
+    >>> live = LiveDEJ(pixel_size=1, z_step=3)
+    >>> estimate = next(e for e in map(live.push, scan.stack) if e.deep_enough)
+    >>> estimate.dej.shape
+    (200, 200)
+    """
+
+    def __init__(
+        self,
+        pixel_size: float,
+        z_step: float,
+        device: str = "auto",
+        skin: str = "auto",
+        model: DEJModel | None = None,
+    ) -> None:
+        check_skin(skin)
+        require_positive(pixel_size=pixel_size, z_step=z_step)
+        self._pixel_size, self._z_step, self._skin, self._model = pixel_size, z_step, skin, model
+        self._backend = backend_for(device)
+        self.reset()
+        # Unrelated noise also takes registration down its rarer paths.
+        side = min(max(math.ceil(2 * FIELD_RANGE_UM[0] / pixel_size), 32), 1024)
+        for frame in np.random.default_rng(0).integers(0, 256, (4, side, side), np.uint8):
+            self.push(frame)
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget all slices, to start on another stack."""
+        self.frames: list[np.ndarray] = []
+        self._white, self._deep_enough = 0, False
+
+    def push(self, frame: Array) -> LiveEstimate:
+        """Take the next ``(y, x)`` slice, and return the estimate with it."""
+        started = time.perf_counter()
+        frame = np.array(to_host(as_images(frame, 2)))
+        if self.frames and frame.shape != self.frames[0].shape:
+            raise InputError(f"a slice of {frame.shape} follows ones of {self.frames[0].shape}")
+        with self._backend.active():
+            # A black first slice hides the bit depth. Starting again keeps the offline result.
+            if (white := white_level(frame)) > self._white:
+                self._start(frame.shape, white)
+            self._add(frame)
+            self.frames.append(frame)
+            preview, in_dermis, settled = self._quick_fit()
+        self._deep_enough |= settled >= ENOUGH_SHARE
+        depths = preview[np.isfinite(preview)]
+        full_fit = functools.partial(
+            self._full_fit, list(self._profiler.batches), self._profiler.registrar.result, frame
+        )
+        return LiveEstimate(
+            slice=len(self.frames) - 1,
+            depth_um=(len(self.frames) - 1) * self._z_step,
+            dermis_fraction=in_dermis,
+            dej_mean_um=float(depths.mean()) if depths.size else None,
+            mosaic_depth_um=float(np.median(depths)) if depths.size else None,
+            latency_ms=1000 * (time.perf_counter() - started),
+            deep_enough=self._deep_enough,
+            preview=preview,
+            _full_fit=full_fit,
+        )
+
+    def _start(self, shape: tuple[int, ...], white: int) -> None:
+        features = features_for(self._model)
+        self._profiler = Profiler(self._backend, shape, self._pixel_size, self._z_step, features)
+        self._white = white
+        self._pooled: list[Profiles] = []
+        for frame in self.frames:
+            self._add(frame)
+
+    def _add(self, frame: np.ndarray) -> None:
+        pixels = self._backend.put(to_uint8(frame[None], self._white))
+        self._pooled.append(_pool_tiles(self._profiler.push(pixels)))
+
+    def _quick_fit(self) -> tuple[np.ndarray, float, float]:
+        """Return a coarse surface, and the shares of the field in dermis and well into it."""
+        # Slices are grouped from the newest, which must always count.
+        group = min(max(int(QUICK_Z_STEP_UM / self._z_step + 0.2), 1), len(self.frames))
+        skipped = len(self.frames) % group
+        profiles = _pool_slices(joined(self._pooled[skipped:]), group)
+        tiles = fit_junction(profiles, self._skin, self._model)
+        depth = tiles.depth + (skipped + (group - 1) / 2) * self._z_step
+        under = (len(self.frames) - 1) * self._z_step - depth[~tiles.wrinkle]
+        if tiles.reason:
+            return np.full_like(depth, np.nan), 0.0, 0.0
+        shares = (float(np.mean(under > margin)) for margin in (0, ENOUGH_DERMIS_UM))
+        return np.where(tiles.known, depth, np.nan), next(shares), next(shares)
+
+    def _full_fit(
+        self, batches: list[Profiles], registration: Registration, frame: np.ndarray
+    ) -> DEJResult:
+        with self._backend.active():
+            tiles = fit_junction(joined(batches), self._skin, self._model)
+            spacing = self._pixel_size, self._z_step
+            return DEJResult.from_tiles(
+                tiles, registration, frame.shape, *spacing, self._backend.device
+            )
+
+
+def _pool_tiles(profiles: Profiles) -> Profiles:
+    """Average squares of tiles, so that the cost of a fit does not grow with the field."""
+    count, rows, columns = profiles.in_view.shape
+    size = max(round(math.sqrt(rows * columns) / QUICK_TILES), 1)
+    size = min(size, rows // 2, columns // 2)
+    rows, columns = rows // size, columns // size
+
+    def blocks(values: Array) -> Array:
+        whole = values[:, : rows * size, : columns * size]
+        return whole.reshape(count, rows, size, columns, size, *values.shape[3:])
+
+    values = blocks(profiles.features.values).mean(axis=(2, 4))
+    features = TextureFeatures(values, profiles.features.names)
+    in_view = blocks(profiles.in_view).all(axis=(2, 4))
+    return Profiles(features, in_view, profiles.z_step, profiles.tile * size)
+
+
+def _pool_slices(profiles: Profiles, group: int) -> Profiles:
+    values, in_view = profiles.features.values, profiles.in_view
+    return replace(
+        profiles,
+        features=replace(
+            profiles.features, values=values.reshape(-1, group, *values.shape[1:]).mean(axis=1)
+        ),
+        in_view=in_view.reshape(-1, group, *in_view.shape[1:]).all(axis=1),
+        z_step=profiles.z_step * group,
+    )
