@@ -1,12 +1,16 @@
-"""Which slice a file is, from the numbers in its name."""
+"""Which slice a file is, from the numbers in its name or the depth that it states."""
 
 import re
+import statistics
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 
 from gpuskin.errors import InputError
+
+# Stages and rounding leave a stated depth this far from its even place, in steps.
+DEPTH_TOLERANCE = 0.35
 
 
 def _readings(files: list[Path]) -> Iterator[list[float]]:
@@ -40,3 +44,24 @@ def number_slices(files: list[Path]) -> dict[int, Path]:
             f"{same[0]} and {same[1].name} have the same slice number; keep one stack in a folder"
         )
     return dict(sorted(zip(min(options, key=max), files, strict=True)))
+
+
+def number_depths(path: Path, depths: Sequence[float]) -> tuple[list[int], float]:
+    """Return the index in the stack `path` of each of `depths` (µm), and the step between them."""
+    ordered = sorted(depths)
+    steps = [after - before for before, after in pairwise(ordered)]
+    if min(steps) == 0:
+        twice = ordered[steps.index(0)]
+        raise InputError(f"{path}: has two slices at {twice:g} µm; keep one stack in a folder")
+    usual = statistics.median_low(steps)
+    step = (ordered[-1] - ordered[0]) / sum(round(one / usual) for one in steps)
+    places = [(depth - ordered[0]) / step for depth in depths]
+    indices = [round(place) for place in places]
+    if len(set(indices)) < len(depths) or any(
+        abs(place - round(place)) > DEPTH_TOLERANCE for place in places
+    ):
+        raise InputError(
+            f"{path}: its slices are {min(steps):.3g} to {max(steps):.3g} µm apart; "
+            "export a stack with one step"
+        )
+    return indices, round(step, 6)

@@ -1,7 +1,7 @@
-"""Reading an RCM stack from a folder of slices or from one multi-page TIFF."""
+"""Reading an RCM stack from a folder of slices or from one multi-page TIFF or DICOM file."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +9,7 @@ import tifffile
 
 from gpuskin.backend import thread_map
 from gpuskin.errors import InputError, require_positive
+from gpuskin.io import dicom
 from gpuskin.io.images import (
     MAX_SLICE_PIXELS,
     TIFF_SUFFIXES,
@@ -20,7 +21,7 @@ from gpuskin.io.images import (
     tiff_pixels,
     to_grey,
 )
-from gpuskin.io.numbering import number_slices
+from gpuskin.io.numbering import number_depths, number_slices
 from gpuskin.io.spacing import Spacing, tiff_spacing
 
 MAX_SLICES = 1000
@@ -39,12 +40,15 @@ class Stack:
     spacing : Spacing
     missing : tuple of int
         Slices that the numbering skips. They are black in `pixels`.
+    start : float or None
+        The first slice's depth below the skin's surface, µm, if the file says.
     """
 
     path: Path
     pixels: np.ndarray
     spacing: Spacing
     missing: tuple[int, ...] = ()
+    start: float | None = None
 
 
 def pixel_size_of(path: Path, spacing: Spacing, given: float | None) -> float:
@@ -74,7 +78,7 @@ def spacing_of(
 
 
 def read_stack(path: str | Path, fill_gaps: bool = False) -> Stack:
-    """Read a folder of numbered slices, or a multi-page, ImageJ or OME TIFF.
+    """Read a folder of slices, a multi-page, ImageJ or OME TIFF, or a multi-frame DICOM file.
 
     Parameters
     ----------
@@ -91,13 +95,28 @@ def read_stack(path: str | Path, fill_gaps: bool = False) -> Stack:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
     if path.is_dir():
-        files = image_files(path)
-        if len(files) != 1 or files[0].suffix.lower() not in TIFF_SUFFIXES:
+        files = stack_files(path)
+        if len(files) > 1 and dicom.is_dicom(files[0]):
+            return _read_dicom_folder(path, files, fill_gaps)
+        if len(files) != 1 or not can_hold_stack(files[0]):
             return _read_folder(path, number_slices(files), fill_gaps)
         path = files[0]
-    if path.suffix.lower() not in TIFF_SUFFIXES:
-        raise InputError(f"{path}: is not a stack; give a folder of slices or a multi-page TIFF")
-    return _read_tiff(path)
+    if not can_hold_stack(path):
+        raise InputError(
+            f"{path}: is not a stack; give a folder of slices, or a multi-page TIFF or DICOM file"
+        )
+    return _read_dicom(path, fill_gaps) if dicom.is_dicom(path) else _read_tiff(path)
+
+
+def stack_files(folder: Path) -> list[Path]:
+    """List the files that may be slices of the stack in `folder`: DICOM, or else plain images."""
+    dicoms, images = dicom.dicom_files(folder), image_files(folder)
+    return dicoms if len(dicoms) > 1 or not images else images
+
+
+def can_hold_stack(file: Path) -> bool:
+    """Tell whether `file` is of a format that can hold a whole stack."""
+    return file.suffix.lower() in TIFF_SUFFIXES or dicom.is_dicom(file)
 
 
 def _check_stack_size(path: Path, slices: int, height: int, width: int) -> None:
@@ -108,17 +127,23 @@ def _check_stack_size(path: Path, slices: int, height: int, width: int) -> None:
 
 def file_spacing(file: Path) -> Spacing:
     """Return what one image file states about its spacing."""
+    if dicom.is_dicom(file):
+        return dicom.read_header(file).spacing
     if file.suffix.lower() not in TIFF_SUFFIXES:
         return Spacing()
     with reading(file), tifffile.TiffFile(file) as tiff:
         return tiff_spacing(tiff)
 
 
+def _decode_slice(file: Path) -> np.ndarray:
+    return dicom.read_slice(file) if dicom.is_dicom(file) else decode_image(file)
+
+
 class SliceReader:
     """Reads the files of one stack, each of which must be like the first."""
 
     def __init__(self, first: Path) -> None:
-        self._name, pixels = first.name, decode_image(first)
+        self._name, pixels = first.name, _decode_slice(first)
         self._form = self._describe(pixels)
         self._rows = rows_without_footer(pixels)
         self.first = to_grey(pixels[: self._rows], first)
@@ -129,7 +154,7 @@ class SliceReader:
 
     def read(self, file: Path) -> np.ndarray:
         """Return the grey ``(y, x)`` slice in `file`."""
-        pixels = decode_image(file)
+        pixels = _decode_slice(file)
         if (form := self._describe(pixels)) != self._form:
             raise InputError(
                 f"{file}: is {form}, but {self._name} is {self._form}; keep one stack in a folder"
@@ -147,7 +172,9 @@ def gap_error(before: Path, after: Path) -> InputError:
 
 def _read_folder(folder: Path, slices: dict[int, Path], fill_gaps: bool) -> Stack:
     if len(slices) < 2:
-        found = "only one numbered image" if slices else "no numbered BMP, PNG, JPEG or TIFF images"
+        found = (
+            "only one numbered image" if slices else "no numbered BMP, PNG, TIFF or DICOM images"
+        )
         raise InputError(f"{folder}: holds {found}; give the folder that holds the slices")
     count = max(slices) + 1
     if count > len(slices) and not fill_gaps:
@@ -191,3 +218,55 @@ def _read_tiff(path: Path) -> Stack:
     if frames.ndim == 4:
         frames = np.stack([to_grey(frame, path) for frame in frames])
     return Stack(path, np.ascontiguousarray(frames), spacing)
+
+
+def _confocal_header(file: Path) -> dicom.Header:
+    header = dicom.read_header(file)
+    if header.sop_class == dicom.CONFOCAL_TILED:
+        raise InputError(f"{file}: is a mosaic, not a stack; see `gpuskin mosaic texture`")
+    return header
+
+
+def _read_dicom_folder(folder: Path, files: list[Path], fill_gaps: bool) -> Stack:
+    check_size(folder, (len(files),), MAX_SLICES, "slices")
+    headers = [_confocal_header(file) for file in files]
+    if 1 < (series := len({header.series for header in headers})) < len(files):
+        raise InputError(f"{folder}: holds {series} DICOM series; keep one stack in a folder")
+    depths = [header.depths[0] for header in headers if header.depths]
+    instances = [header.instance for header in headers if header.instance is not None]
+    step = start = None
+    if len(depths) == len(files) and len(set(depths)) > 1:
+        (indices, step), start = number_depths(folder, depths), min(depths)
+        slices = dict(zip(indices, files, strict=True))
+    elif len(set(instances)) == len(files):
+        first = min(instances)
+        slices = {number - first: file for number, file in zip(instances, files, strict=True)}
+    else:
+        slices = number_slices(files)
+    stack = _read_folder(folder, slices, fill_gaps)
+    return replace(stack, spacing=replace(stack.spacing, z=step or stack.spacing.z), start=start)
+
+
+def _read_dicom(path: Path, fill_gaps: bool) -> Stack:
+    header = _confocal_header(path)
+    frames, height, width = header.shape
+    if frames < 2:
+        raise InputError(f"{path}: is a single image; give the folder that holds all the slices")
+    indices, step, start = list(range(frames)), header.spacing.z, None
+    if header.depths and len(set(header.depths)) > 1:
+        (indices, step), start = number_depths(path, header.depths), min(header.depths)
+    count = max(indices) + 1
+    _check_stack_size(path, count, height, width)
+    missing = tuple(sorted(set(range(count)) - set(indices)))
+    if missing and not fill_gaps:
+        raise InputError(
+            f"{path}: has no frame at the depth of slice {missing[0]}; "
+            "export it again, or leave its place empty with --fill-gaps"
+        )
+    pixels = None
+    for frame, index in zip(dicom.grey_frames(path), indices, strict=True):
+        if pixels is None:
+            pixels = np.zeros((count, rows_without_footer(frame), width), frame.dtype)
+        pixels[index] = frame[: pixels.shape[1]]
+    assert pixels is not None
+    return Stack(path, pixels, replace(header.spacing, z=step), missing, start)
