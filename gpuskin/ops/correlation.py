@@ -4,6 +4,9 @@ Phase correlation gives every frequency one vote, so grain and dust that stay wi
 outvote the skin. Here only the band that holds cells and fibres counts, at its own strength.
 """
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 import scipy.fft
 
@@ -14,12 +17,17 @@ from gpuskin.ops.resample import resample
 MIN_SIDE = 24
 # Frames at least this wide are halved first: the band lies far below their Nyquist frequency.
 HALVE_FROM = 400
-SMOOTHING_SD = 1.2
+# After smoothing, every second sample holds the band. Smaller frames are cheap as they are.
+THIN_FROM = 128
 # In mean absolute values. It keeps one wrinkle's edge from outvoting all the cells.
 CLIP = 1.5
 TAPER = 0.125
 MIN_OVERLAP = 0.08
 BYTES_PER_PIXEL = 16
+# The band-pass filter's width, less one.
+BORDER = 8
+# The correlation is evaluated this far around the highest sample.
+PATCH_REACH = 2
 
 
 class Correlator:
@@ -38,31 +46,34 @@ class Correlator:
             raise InputError(f"images under {MIN_SIDE} px a side cannot be registered")
         self._binning = 2 if min(shape) >= HALVE_FROM else 1
         self._binned = (shape[0] // self._binning, shape[1] // self._binning)
+        self._band = (self._binned[0] - BORDER, self._binned[1] - BORDER)
+        # The padded search is the one for weak matches, whose peaks must not fall between samples.
+        self._stride = 2 if min(self._binned) >= THIN_FROM and not padded else 1
         self._padded = padded
-        self.item_bytes = BYTES_PER_PIXEL * self._binned[0] * self._binned[1] * (4 if padded else 1)
+        self.item_bytes = (
+            BYTES_PER_PIXEL * math.prod(self._band) * (4 if padded else 1) // self._stride
+        )
 
-    def _tables(self, array: Array) -> tuple[Array, ...]:
-        return _tables(backend_of(array), self._binned[0] - 8, self._binned[1] - 8, self._padded)
+    def _tables(self, array: Array) -> "Tables":
+        return Tables(*_tables(backend_of(array), *self._band, self._stride, self._padded))
 
     def spectra(self, frames: Array) -> Array:
         """Return the filtered spectra, of unit energy, of ``(n, y, x)`` frames."""
         backend = backend_of(frames)
-        xp = backend.xp
-        window, low_pass, overlap, _ = self._tables(frames)
+        xp, tables = backend.xp, self._tables(frames)
         source = frames if frames.dtype == "uint8" else frames.astype(xp.float32)
-        fine = _sum_of_nine(resample(source, self._binning, self._binned), 1)
-        band = 9 * fine[:, 3:-3, 3:-3] - _sum_of_nine(fine, 3)
-        limit = CLIP * xp.abs(band).mean(axis=(1, 2), keepdims=True)
+        binned = resample(source, self._binning, self._binned)
+        band = xp.empty((len(frames), *self._band), xp.float32)
+        backend.kernels.band_pass(binned, band)
+        limits = CLIP * xp.abs(band[:, :: self._stride]).mean(axis=(1, 2))
+        smooth = xp.empty((len(frames), *tables.level.shape), xp.float32)
+        backend.kernels.clip_and_smooth(band, limits, tables.window, self._stride, smooth)
+        smooth -= smooth.sum(axis=(1, 2), keepdims=True) * tables.level
         # A flat frame leaves only rounding noise, which must not be scaled up to look like skin.
-        textured = limit > 1e-5 * xp.abs(fine[:, :1, :1])
-        band = xp.minimum(xp.maximum(band, -limit), limit)
-        band -= band.mean(axis=(1, 2), keepdims=True)
-        band *= window
-        spectra = xp.ascontiguousarray(backend.fft.rfft2(band, s=overlap.shape))
-        spectra *= low_pass
-        energy = 2 * xp.square(spectra.view(xp.float32)).sum(axis=(1, 2), keepdims=True)
-        spectra *= textured * xp.sqrt(overlap.size / xp.maximum(energy, 1e-20))
-        return spectra
+        textured = limits > 1e-4 * xp.abs(binned[:, 0, 0])
+        energy = xp.square(smooth).sum(axis=(1, 2))
+        smooth *= (textured / xp.sqrt(xp.maximum(energy, 1e-20)))[:, None, None]
+        return xp.ascontiguousarray(backend.fft.rfft2(smooth, s=tables.evidence.shape))
 
     def peaks(self, reference: Array, moving: Array) -> Array:
         """Correlate pairs of `spectra`.
@@ -74,64 +85,109 @@ class Correlator:
             peak's height over the highest that chance would give, so above 1 for a true match.
         """
         backend = backend_of(moving)
-        xp = backend.xp
-        _, _, overlap, evidence = self._tables(moving)
-        height, width = overlap.shape
-        surface = backend.fft.irfft2(moving * reference.conj(), s=overlap.shape, overwrite_x=True)
-        noise = xp.sqrt(xp.square(surface).sum(axis=(1, 2)) / overlap.sum())
-        best = (surface * evidence).reshape(len(surface), -1).argmax(axis=1)
-        pair, y, x = xp.arange(len(surface)), best // width, best % width
+        xp, tables = backend.xp, self._tables(moving)
+        height, width = tables.overlap.shape
+        count, samples = len(moving), tables.evidence.shape
+        cross = moving * reference.conj()
+        surface = backend.fft.irfft2(cross, s=samples)
+        noise = xp.sqrt(xp.square(surface).sum(axis=(1, 2)) / tables.total_overlap)
+        surface *= tables.evidence
+        best = surface.reshape(count, -1).argmax(axis=1)
+        evidence = xp.take(tables.evidence, best)
 
-        def at(dy: int, dx: int) -> Array:
-            row, column = (y + dy) % height, (x + dx) % width
-            return surface[pair, row, column] / overlap[row, column]
-
-        # A quadric through the 3×3 peak: a ridge that runs aslant needs the cross term.
-        top, north, south, west, east = at(0, 0), at(-1, 0), at(1, 0), at(0, -1), at(0, 1)
-        slope_y, slope_x = (south - north) / 2, (east - west) / 2
-        bend_y, bend_x = 2 * top - north - south, 2 * top - west - east
-        twist = (at(1, 1) + at(-1, -1) - at(1, -1) - at(-1, 1)) / 4
-        determinant = xp.maximum(bend_y * bend_x - twist * twist, 1e-20)
-        dy = xp.clip((bend_x * slope_y + twist * slope_x) / determinant, -1.5, 1.5)
-        dx = xp.clip((bend_y * slope_x + twist * slope_y) / determinant, -1.5, 1.5)
-        columns = [
+        # Around that sample, the inverse transform at every pixel is two small matrix products.
+        near = xp.arange(-PATCH_REACH, PATCH_REACH + 1)
+        rows = (best // samples[1] * self._stride)[:, None, None] + near[:, None]
+        columns = (best % samples[1] * self._stride)[:, None, None] + near
+        down = xp.take(tables.turns_y, rows * tables.waves_y % height)
+        across = xp.take(tables.turns_x, columns * tables.waves_x % width) * tables.multiplicity
+        patch = (down @ cross @ across).real
+        top_index = patch[:, 1:-1, 1:-1].reshape(count, -1).argmax(axis=1)
+        pair, side = xp.arange(count), 2 * PATCH_REACH - 1
+        row, column = top_index // side + 1, top_index % side + 1
+        significance = patch[pair, row, column] * evidence / xp.maximum(noise, 1e-20)
+        y, x = rows[pair, row, 0], columns[pair, 0, column]
+        patch = patch / tables.overlap[rows % height, columns % width]
+        around = xp.arange(-1, 2)
+        peak = patch[
+            pair[:, None, None],
+            row[:, None, None] + around[:, None],
+            column[:, None, None] + around,
+        ]
+        dy, dx, score = _summit(peak)
+        found = [
             ((y + height // 2) % height - height // 2 + dy) * self._binning,
             ((x + width // 2) % width - width // 2 + dx) * self._binning,
-            xp.clip(top + (slope_y * dy + slope_x * dx) / 2, 0, 1),
-            surface[pair, y, x] * evidence[y, x] / xp.maximum(noise, 1e-20),
+            xp.clip(score, 0, 1),
+            significance,
         ]
-        return xp.stack([column.astype(xp.float32) for column in columns], axis=1)
+        return xp.stack([values.astype(xp.float32) for values in found], axis=1)
 
 
-def _sum_of_nine(images: Array, gap: int) -> Array:
-    """Sum each 3×3 pattern of pixels `gap` apart; the result is ``2 * gap`` smaller."""
-    rows = images[:, : -2 * gap] + images[:, gap:-gap]
-    rows += images[:, 2 * gap :]
-    total = rows[:, :, : -2 * gap] + rows[:, :, gap:-gap]
-    total += rows[:, :, 2 * gap :]
-    return total
+def _summit(peak: Array) -> tuple[Array, Array, Array]:
+    """Return the offset (dy, dx) and height of the top of a quadric through ``peak (n, 3, 3)``."""
+    xp = backend_of(peak).xp
+    top, north, south = peak[:, 1, 1], peak[:, 0, 1], peak[:, 2, 1]
+    west, east = peak[:, 1, 0], peak[:, 1, 2]
+    slope_y, slope_x = (south - north) / 2, (east - west) / 2
+    bend_y, bend_x = 2 * top - north - south, 2 * top - west - east
+    # A ridge that runs aslant needs the cross term.
+    twist = (peak[:, 2, 2] + peak[:, 0, 0] - peak[:, 2, 0] - peak[:, 0, 2]) / 4
+    determinant = xp.maximum(bend_y * bend_x - twist * twist, 1e-20)
+    dy = xp.clip((bend_x * slope_y + twist * slope_x) / determinant, -1.5, 1.5)
+    dx = xp.clip((bend_y * slope_x + twist * slope_y) / determinant, -1.5, 1.5)
+    return dy, dx, top + (slope_y * dy + slope_x * dx) / 2
+
+
+class Tables(NamedTuple):
+    """What a `Correlator` computes once. A sample is one pixel in each stride."""
+
+    window: Array
+    level: Array  # The window at each sample, with a sum of 1.
+    overlap: Array  # The share of the windows in common, at each shift.
+    total_overlap: Array
+    evidence: Array  # The weight of a correlation at each sampled shift.
+    waves_y: Array  # Cycles over the frame, for each row and column of a spectrum.
+    waves_x: Array
+    turns_y: Array  # The roots of unity.
+    turns_x: Array
+    multiplicity: Array  # The weight of a column of a half spectrum, in the inverse transform.
 
 
 @device_constant
-def _tables(height: int, width: int, padded: bool) -> tuple[np.ndarray, ...]:
-    """Return the window, the low-pass gains, and each shift's overlap and weight of evidence."""
-    windows, overlaps, lags = [], [], []
+def _tables(height: int, width: int, stride: int, padded: bool) -> Tables:
+    windows, overlaps, lags, turns = [], [], [], []
     for size in (height, width):
-        length = scipy.fft.next_fast_len(size * (2 if padded else 1), real=True)
+        samples = scipy.fft.next_fast_len(-(-size // stride) * (2 if padded else 1), real=True)
+        length = samples * stride
         edge = np.minimum(np.arange(size) + 0.5, size - 0.5 - np.arange(size)) / (TAPER * size)
         window = np.sin(np.minimum(edge, 1) * np.pi / 2) ** 2
         shared = np.fft.irfft(np.abs(np.fft.rfft(window, length)) ** 2, length)
         windows.append(window)
         overlaps.append(shared / shared[0])
-        lags.append(np.fft.fftfreq(length, 1 / length))
-    overlap = np.outer(*overlaps)
-    frequency = np.hypot(np.fft.fftfreq(len(lags[0]))[:, None], np.fft.rfftfreq(len(lags[1])))
-    low_pass = np.exp(-2 * (np.pi * SMOOTHING_SD * frequency) ** 2)
+        lags.append(np.rint(np.fft.fftfreq(samples) * samples).astype(np.int64))
+        turns.append(np.exp(2j * np.pi * np.arange(length) / length).astype(np.complex64))
+    window, overlap = np.outer(*windows), np.outer(*overlaps)
+    floored = np.maximum(overlap, MIN_OVERLAP / 2)
+    sampled = np.s_[::stride, ::stride]
     # The further out a peak lies, the more places chance had to put one.
-    distance = np.hypot(lags[0][:, None], lags[1])
+    distance = stride * np.hypot(lags[0][:, None], lags[1])
     chance = np.sqrt(14 + 4 * np.log1p((distance / 4) ** 2))
     # So can one patch of skin in an empty frame, which noise of even spread does not allow for.
     chance *= 1 + np.minimum(distance / min(height, width), 0.5)
-    floored = np.maximum(overlap, MIN_OVERLAP / 2)
-    evidence = (overlap > MIN_OVERLAP) / (chance * np.sqrt(floored))
-    return tuple(t.astype(np.float32) for t in (np.outer(*windows), low_pass, floored, evidence))
+    evidence = (overlap[sampled] > MIN_OVERLAP) / (chance * np.sqrt(floored[sampled]))
+    waves_x = np.arange(len(lags[1]) // 2 + 1)[:, None]
+    return Tables(
+        window=window.astype(np.float32),
+        level=(window[sampled] / window[sampled].sum()).astype(np.float32, order="C"),
+        overlap=floored.astype(np.float32),
+        total_overlap=floored[sampled].sum(keepdims=True)[0].astype(np.float32),
+        evidence=evidence.astype(np.float32),
+        waves_y=lags[0],
+        waves_x=waves_x,
+        turns_y=turns[0],
+        turns_x=turns[1],
+        multiplicity=(np.where(2 * waves_x % len(lags[1]), 2, 1) / evidence.size).astype(
+            np.float32
+        ),
+    )

@@ -11,3 +11,8 @@ DOUBLE_COSINES = np.cos(2 * np.pi * np.arange(ORIENTATIONS) / ORIENTATIONS).asty
 DOUBLE_SINES = np.sin(2 * np.pi * np.arange(ORIENTATIONS) / ORIENTATIONS).astype(np.float32)
 
 MAX_GLCM_LEVELS = 64
+
+# A Gaussian of SD 1.2 px, which leaves little that every second sample does not hold.
+SMOOTHING_REACH = 3
+_gaussian = np.exp(-((np.arange(-SMOOTHING_REACH, SMOOTHING_REACH + 1) / 1.2) ** 2) / 2)
+SMOOTHING = (_gaussian / _gaussian.sum()).astype(np.float32)

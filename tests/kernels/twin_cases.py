@@ -44,6 +44,11 @@ def resample_cases():
         for image, origin in zip(images, origins, strict=True)
     ]
     yield (images, origins, 1.0), moved
+    whole = np.float32([[-3, -2], [1, 4]])
+    padded = np.pad(images, ((0, 0), (9, 9), (9, 9)), "symmetric")
+    crops = np.array([padded[0, 6:16, 7:27], padded[1, 10:20, 13:33]])
+    yield (images.astype("f4"), whole, 1.0), crops
+    yield (images, whole, 2.0), crops.reshape(2, 5, 2, 10, 2).mean(axis=(2, 4))
     # Squares of 2.5 px are blocks of 5×5 in an image of twice the size.
     doubled = images.repeat(2, 1).repeat(2, 2)[:, :15, :30]
     yield (images, 0 * origins, 2.5), doubled.reshape(2, 3, 5, 6, 5).mean(axis=(2, 4))
@@ -54,6 +59,21 @@ def nearest_centre_cases():
     centres = points[[5, 9, 5, 260]]
     squares = ((points[:, None] - centres) ** 2).sum(axis=2)
     yield (points, centres), np.column_stack([squares.argmin(axis=1), squares.min(axis=1)])
+
+
+def band_pass_cases():
+    images = ragged_images(9).astype("f4") / 256
+    inner, outer = (ndimage.uniform_filter(images, (1, side, side), float) for side in (3, 9))
+    yield (images,), 81 * (inner - outer)[:, 4:-4, 4:-4]
+
+
+def clip_and_smooth_cases():
+    images = np.random.default_rng(3).normal(size=(3, 9, 12)).astype("f4")
+    window, images, limits = np.abs(images[0]), images[1:], np.float32([0.5, 9])
+    clipped = np.clip(images, -limits[:, None, None], limits[:, None, None]) * window
+    smooth = ndimage.gaussian_filter(clipped, 1.2, mode="constant", radius=3, axes=(1, 2))
+    for stride in (1, 2):
+        yield (images, limits, window, stride), smooth[:, ::stride, ::stride]
 
 
 def check(kernels, name, put=np.asarray, get=np.asarray):

@@ -2,8 +2,17 @@
 
 from gpuskin_kernels.cpu.bands import band_statistics
 from gpuskin_kernels.cpu.centres import nearest_centre
+from gpuskin_kernels.cpu.filters import band_pass, clip_and_smooth
 from gpuskin_kernels.cpu.glcm import glcm
 from gpuskin_kernels.cpu.moments import tile_moments
 from gpuskin_kernels.cpu.resample import resample
 
-__all__ = ["band_statistics", "glcm", "nearest_centre", "resample", "tile_moments"]
+__all__ = [
+    "band_pass",
+    "band_statistics",
+    "clip_and_smooth",
+    "glcm",
+    "nearest_centre",
+    "resample",
+    "tile_moments",
+]

@@ -36,6 +36,12 @@ def resample(images: np.ndarray, origins: np.ndarray, scale: float, out: np.ndar
         rows, row_weights = _footprints(out.shape[1], origins[n, 0], scale, images.shape[1])
         columns, weights = _footprints(out.shape[2], origins[n, 1], scale, images.shape[2])
         taps = len(columns) - (weights[-1].max() == 0)
+        # At a scale of 1 or 2, pixels away from the edges all have one footprint, and need no gather.
+        step, left = int(scale), int(np.floor(origins[n, 1]))
+        start = stop = 0
+        if scale == 1 or scale == 2:
+            start = min(max(-(left // step), 0), out.shape[2])
+            stop = max(min((len(line) - 1 - left) // step, out.shape[2]), start)
         for y in range(out.shape[1]):
             line.fill(0)
             for tap in range(len(rows)):
@@ -46,5 +52,17 @@ def resample(images: np.ndarray, origins: np.ndarray, scale: float, out: np.ndar
             target = out[n, y]
             target.fill(0)
             for tap in range(taps):
-                for x in range(len(target)):
+                for x in range(start):
                     target[x] += weights[tap, x] * line[columns[tap, x]]
+                for x in range(np.uint64(stop), np.uint64(len(target))):
+                    target[x] += weights[tap, x] * line[columns[tap, x]]
+            if stop > start:
+                inside, middle = line[left + start * step :], target[start:stop]
+                first, second, last = weights[0, start], weights[1, start], weights[-1, start]
+                if step == 1:
+                    for x in range(len(middle)):
+                        middle[x] = first * inside[x] + second * inside[x + 1]
+                else:
+                    for x in range(len(middle)):
+                        pair = first * inside[2 * x] + second * inside[2 * x + 1]
+                        middle[x] = pair + last * inside[2 * x + 2]

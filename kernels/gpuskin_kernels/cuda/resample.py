@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuskin_kernels.cuda.runtime import THREADS, cuda, kernel, launch
+from gpuskin_kernels.cuda.runtime import THREADS, cuda, kernel, launch, own_pixel
 
 
 @cuda.jit(device=True)
@@ -23,9 +23,7 @@ def _overlap(pixel: int, start: Any, span: Any) -> Any:
 @kernel
 def resample_kernel(images: Any, origins: Any, scale: Any, out: Any) -> None:
     """Compute one output pixel in each thread."""
-    index = cuda.grid(1)
-    x, index = index % out.shape[2], index // out.shape[2]
-    y, n = index % out.shape[1], index // out.shape[1]
+    n, y, x = own_pixel(out)
     if n >= out.shape[0]:
         return
     half, span = np.float32(0.5), max(scale, np.float32(1))

@@ -8,7 +8,7 @@ from numba import config, cuda
 
 from gpuskin_kernels.cache import compile_cached
 
-__all__ = ["THREADS", "block_sums", "cuda", "kernel", "launch"]
+__all__ = ["THREADS", "block_sums", "cuda", "kernel", "launch", "own_pixel"]
 
 # The simulator runs a Python thread for each of a block's threads.
 THREADS = 8 if config.ENABLE_CUDASIM else 128
@@ -28,15 +28,25 @@ def launch(function: Any, blocks: int, *arguments: Any) -> None:
         return
     import cupy
 
-    views = [
-        cuda.as_cuda_array(value, sync=False) if isinstance(value, cupy.ndarray) else value
-        for value in arguments
-    ]
     pointer = cupy.cuda.get_current_stream().ptr
-    stream = cuda.external_stream(pointer) if pointer else 0
+    # A new thread has no context yet, and Numba would take the first GPU's.
     with cuda.gpus[cupy.cuda.Device().id], warnings.catch_warnings():
         warnings.filterwarnings("ignore", message=".*Grid size")  # Small inputs are no fault.
-        function[blocks, THREADS, stream](*views)
+        # Given CuPy's own arrays, some versions of Numba wait for their stream.
+        views = [
+            cuda.as_cuda_array(value, sync=False) if isinstance(value, cupy.ndarray) else value
+            for value in arguments
+        ]
+        function[blocks, THREADS, cuda.external_stream(pointer) if pointer else 0](*views)
+
+
+@cuda.jit(device=True)
+def own_pixel(out: Any) -> tuple[int, int, int]:
+    """Return this thread's place in ``out (n, y, x)``. The last block's ``n`` may lie past it."""
+    index = cuda.grid(1)
+    line = index // out.shape[2]
+    n = line // out.shape[1]
+    return n, line - n * out.shape[1], index - line * out.shape[2]
 
 
 @cuda.jit(device=True)
