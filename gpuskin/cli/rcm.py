@@ -11,10 +11,14 @@ from gpuskin.cli.options import (
     NoReport,
     OnDevice,
     Out,
+    Paths,
     PixelSize,
+    Scheduler,
+    Workers,
     ZStep,
     length_option,
     show,
+    show_study,
 )
 
 app = typer.Typer(help="Reflectance confocal stacks.", no_args_is_help=True)
@@ -46,8 +50,11 @@ class SimulatedSkin(StrEnum):
     fair = "fair"
 
 
-StackPath = Annotated[Path, typer.Argument(help="A folder of slices, or a multi-page TIFF.")]
+StackPath = Annotated[
+    Path, typer.Argument(help="A folder of slices, or a multi-page TIFF or DICOM file.")
+]
 SkinType = Annotated[Skin, typer.Option(help="auto looks for a bright basal layer.")]
+Model = Annotated[Path | None, typer.Option(metavar="FILE", help="A model.json from rcm train.")]
 FillGaps = Annotated[
     bool, typer.Option("--fill-gaps", help="Leave a missing slice's place empty, and go on.")
 ]
@@ -55,37 +62,47 @@ FillGaps = Annotated[
 
 @app.command()
 def dej(
-    path: StackPath,
+    paths: Paths,
     out: Out,
     pixel_size: PixelSize = None,
     z_step: ZStep = None,
     skin: SkinType = Skin.auto,
+    model: Model = None,
     fill_gaps: FillGaps = False,
     device: OnDevice = Device.auto,
     no_report: NoReport = False,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Locate the dermal-epidermal junction."""
     from gpuskin.jobs.rcm import DEJSettings, dej_job
+    from gpuskin.jobs.study import Spread
 
-    settings = DEJSettings(pixel_size, z_step, fill_gaps, device.value, not no_report, skin.value)
-    show(dej_job(path, out, settings), out, *DEJ_FIGURES)
+    settings = DEJSettings(
+        pixel_size, z_step, fill_gaps, device.value, not no_report, skin.value, model
+    )
+    show_study(dej_job(paths, out, settings, Spread(workers, scheduler)), out, *DEJ_FIGURES)
 
 
 @app.command()
 def register(
-    path: StackPath,
+    paths: Paths,
     out: Out,
     pixel_size: PixelSize = None,
     z_step: ZStep = None,
     fill_gaps: FillGaps = False,
     device: OnDevice = Device.auto,
     no_report: NoReport = False,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Undo the skin's movement between slices."""
     from gpuskin.jobs.rcm import StackSettings, register_job
+    from gpuskin.jobs.study import Spread
 
     settings = StackSettings(pixel_size, z_step, fill_gaps, device.value, not no_report)
-    show(register_job(path, out, settings), out, "max_shift_px", "median_score", "device")
+    summary = register_job(paths, out, settings, Spread(workers, scheduler))
+    show_study(summary, out, "max_shift_px", "median_score", "device")
 
 
 @app.command()

@@ -1,6 +1,7 @@
 """Writing results, so that each file appears whole or not at all."""
 
 import csv
+import errno
 import json
 import math
 import uuid
@@ -27,9 +28,18 @@ def whole_file(path: Path) -> Iterator[Path]:
         partial.replace(path)
     except OSError as error:
         cause = error.strerror or error
-        raise OutputError(f"{path}: cannot be written ({cause}); choose another -o") from error
+        full = error.errno in (None, errno.ENOSPC, errno.EDQUOT)  # NumPy's short write has none.
+        way_out = "free some space, or choose another -o" if full else "choose another -o"
+        raise OutputError(f"{path}: cannot be written ({cause}); {way_out}") from error
     finally:
         with suppress(OSError):
+            partial.unlink()
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Remove what a process that was killed while writing has left in `folder`."""
+    with suppress(OSError):
+        for partial in folder.glob(f".{'[0-9a-f]' * 12}{PARTIAL_SUFFIX}"):
             partial.unlink()
 
 

@@ -1,6 +1,6 @@
 """What passes between a command, the runner of a study and its workers."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,12 @@ class Item:
         Its other input files, by role.
     written : list of Path
         Its outputs. A later run redoes the item if one of them has gone or changed.
+    problem : str or None
+        Why it cannot be run, if that is known beforehand.
+    digest : str
+        Of the state of its input files, before they were read.
+    replaceable : frozenset of Path
+        The outputs of an earlier run, which nobody has changed since.
     """
 
     path: Path
@@ -31,12 +37,22 @@ class Item:
     out: Path
     companions: Mapping[str, Path] = field(default_factory=dict)
     written: list[Path] = field(default_factory=list, compare=False)
+    problem: str | None = None
+    digest: str = ""
+    replaceable: frozenset[Path] = frozenset()
 
     def output(self, ending: str) -> Path:
         """Return where to write the output whose name ends in `ending`, such as ``_mask.png``."""
         path = self.out.with_name(self.out.name + ending)
         if path.resolve() in {given.resolve() for given in (self.path, *self.companions.values())}:
             raise UsageError(f"{path}: is an input, and would be overwritten; choose another -o")
+        # An expert's mask often lies beside its photograph, under the very name that ours gets.
+        if (
+            path not in self.replaceable
+            and path.exists()
+            and path.parent.samefile(self.path.parent)
+        ):
+            raise UsageError(f"{path}: lies among the inputs, and would be lost; choose another -o")
         self.written.append(path)
         return path
 
@@ -71,7 +87,6 @@ class Result:
     libraries: Mapping[str, str] = field(default_factory=dict)
     device: str | None = None
     seconds: Mapping[str, float] = field(default_factory=dict)
-    warnings: tuple[str, ...] = ()
     skipped: bool = False
 
     @property
@@ -88,15 +103,24 @@ class Inputs:
     ----------
     noun : str
         In the plural, for messages.
-    search : callable
-        Given a folder and the output folder, yields the inputs in the first, at any depth.
+    forms : str
+        What counts as one, for the message when none is found.
+    in_folder : callable
+        Lists the inputs directly in a folder.
+    sift : callable
+        Given all that were found in a tree, leaves out those that are results or masks.
     read_ahead : int
         How many may wait in memory while one is computed.
+    batch : int
+        The most that a worker is given at once: a few seconds' work.
     """
 
     noun: str
-    search: Callable[[Path, Path], Iterator[Path]]
+    forms: str
+    in_folder: Callable[[Path], list[Path]]
+    sift: Callable[[list[Path]], list[Path]]
     read_ahead: int
+    batch: int
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,11 @@ from typing import Any
 from gpuskin import __version__
 from gpuskin.backend import backend_for
 from gpuskin.errors import InputError, OutputError, UsageError
-from gpuskin.io.output import plain, write_json, write_text
+from gpuskin.io.output import plain, remove_partial_files, write_json, write_text
 
 SUMMARY_FORMAT = 1
-SUMMARY, REPORT = "summary.json", "report.html"
+SUMMARY, REPORT, RESULTS = "summary.json", "report.html", "results.csv"
+FILE_LIBRARIES = "tifffile, pillow, imagecodecs, pydicom"
 Summary = dict[str, Any]
 log = logging.getLogger("gpuskin")
 
@@ -31,18 +32,32 @@ class Run:
         With the fields ``device`` and ``report``.
     inputs : sequence of Path
         Files and folders that must not be written to.
+    device : str, optional
+        This process's device, where ``settings.device`` is meant for workers elsewhere.
+
+    Attributes
+    ----------
+    written : list of Path
+        The outputs so far.
     """
 
-    def __init__(self, command: str, out: Path, settings: Any, inputs: Sequence[Path] = ()) -> None:
+    def __init__(
+        self,
+        command: str,
+        out: Path,
+        settings: Any,
+        inputs: Sequence[Path] = (),
+        device: str | None = None,
+    ) -> None:
         self._started = time.perf_counter()
         self.out, self.settings = out, settings
-        self.backend = backend_for(settings.device)
+        self.backend = backend_for(device or settings.device)
         self._inputs = {path.resolve() for path in inputs}
         if out.resolve() in self._inputs:
             raise UsageError(f"{out}: is an input, and inputs are never changed; choose another -o")
         if out.exists() and not out.is_dir():
             raise OutputError(f"{out}: is a file, but -o names a folder")
-        self._writing = False
+        self.written: list[Path] = []
         self.summary: Summary = {
             "format_version": SUMMARY_FORMAT,
             "version": __version__,
@@ -62,18 +77,25 @@ class Run:
         yield
         self.summary["stage_seconds"][name] = round(time.perf_counter() - started, 3)
 
+    def add_stage(self, name: str, libraries: str, seconds: float) -> None:
+        """Count a stage that ran before this run began, such as reading ahead."""
+        self._started -= seconds
+        self.summary["libraries"][name] = libraries
+        self.summary["stage_seconds"][name] = round(seconds, 3)
+
     def path(self, name: str) -> Path:
         """Return where to write the output `name`. An earlier result stops counting as whole."""
         path = self.out / name
         if path.resolve() in self._inputs:
             raise UsageError(f"{path}: is an input, and would be overwritten; choose another -o")
-        if not self._writing:
-            self._writing = True
+        if not self.written:
+            remove_partial_files(self.out)
             for stale in (self.out / SUMMARY, self.out / REPORT):
                 try:
                     stale.unlink(missing_ok=True)
                 except OSError as error:
                     raise OutputError(f"{stale}: {error.strerror}; choose another -o") from error
+        self.written.append(path)
         return path
 
     def finish(self, figures: Summary, report: Callable[[Summary], str]) -> Summary:

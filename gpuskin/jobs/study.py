@@ -30,17 +30,22 @@ and in ``cli/``::
 `Path` of a file, such as a model, counts as an input of every item.
 """
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from gpuskin.errors import GpuskinError
-from gpuskin.io.output import write_csv
+from gpuskin.io.output import remove_partial_files, write_csv, write_text
 from gpuskin.jobs.finding import PHOTOS, STACKS, find_items
 from gpuskin.jobs.items import Item, Job, Outcome, Result, Spread
-from gpuskin.jobs.processing import process
-from gpuskin.jobs.run import Run, Summary, log
+from gpuskin.jobs.processing import Task
+from gpuskin.jobs.progress import tracked
+from gpuskin.jobs.records import RECORDS, Records, inputs_digest, settings_digest
+from gpuskin.jobs.run import REPORT, RESULTS, Run, Summary, log
+from gpuskin.report.study import Entry, index_report
 
 __all__ = [
     "PHOTOS",
@@ -53,7 +58,6 @@ __all__ = [
     "Study",
     "run_study",
 ]
-RESULTS = "results.csv"
 Companions = Callable[[Item], Mapping[str, Path | None]]
 
 
@@ -84,7 +88,15 @@ class Study:
             "failed": len(self.results) - len(self.succeeded),
             "skipped": sum(result.skipped for result in self.results),
         }
-        return self.run.finish(counts | (figures or {}), report or (lambda summary: ""))
+        return self.run.finish(counts | (figures or {}), report or self._index)
+
+    def _index(self, summary: Summary) -> str:
+        entries = []
+        for result in self.results:
+            outputs = sorted(result.item.written, key=lambda path: path.name != REPORT)
+            link = outputs[0].relative_to(self.run.out).as_posix() if outputs else None
+            entries.append(Entry(result.item.name, link, result.error, result.figures))
+        return index_report(entries, summary)
 
 
 def run_study(
@@ -94,6 +106,7 @@ def run_study(
     settings: Any,
     spread: Spread | None = None,
     companions: Companions | None = None,
+    items: Sequence[Item] | None = None,
 ) -> Study:
     """Run `job` on each input in `paths` that has no complete, current result in `out`.
 
@@ -109,18 +122,88 @@ def run_study(
     companions : callable, optional
         Gives an item's other input files by role, such as its mask; None stands for no file. It is
         called in this process. If it raises a `GpuskinError`, that item fails.
+    items : sequence of Item, optional
+        What `find_items` gives for `paths`, if the caller has looked already.
     """
-    run = Run(job.command, out, settings, paths)
-    results = []
-    for item in find_items(job.inputs, paths, out):
-        try:
-            found = companions(item) if companions else {}
-        except GpuskinError as error:
-            result = Result(item, error=str(error))
+    spread = spread or Spread()
+    run = Run(job.command, out, settings, paths, device="cpu" if spread.scheduler else None)
+    task = Task(job, settings, Records(out, job.command, settings_digest(settings)))
+    items = _prepared(items or find_items(job.inputs, paths, out), companions)
+    known = {
+        item.name: Result(item, item.problem) if item.problem else task.records.recall(item)
+        for item in items
+    }
+    results = {name: result for name, result in known.items() if result}
+    pending = [item for item in items if item.name not in results]
+    if skipped := sum(result.skipped for result in results.values()):
+        log.info("%d of %d %s are complete already", skipped, len(items), job.inputs.noun)
+    for result in results.values():
+        _log_failure(result)
+
+    if pending:
+        _begin(run)
+        if spread == Spread():
+            fresh = task.process(pending)
         else:
-            item = replace(item, companions={role: path for role, path in found.items() if path})
-            result = process(job, item, settings)
-        if result.error:
-            log.error("%s", result.error)
-        results.append(result)
-    return Study(run, results)
+            from gpuskin.jobs.cluster import process_on_cluster
+
+            fresh = process_on_cluster(task, pending, spread)
+        with closing(fresh), closing(tracked(fresh, len(pending))) as shown:
+            for result in shown:
+                _log_failure(result)
+                results[result.item.name] = result
+    places = {folder for item in pending for folder in (item.out, item.out.parent)}
+    for folder in (out / RECORDS, *places):
+        remove_partial_files(folder)
+    study = Study(run, [results[item.name] for item in items])
+    _summarise(run, study.succeeded)
+    return study
+
+
+def _prepared(items: Sequence[Item], companions: Companions | None) -> list[Item]:
+    """Give each item its companions and digest. Leave out any that is another's companion."""
+    prepared = []
+    for item in items:
+        try:
+            if item.problem is None:
+                found = companions(item) if companions else {}
+                item = replace(item, companions={role: one for role, one in found.items() if one})
+                item = replace(item, digest=inputs_digest(item))
+        except GpuskinError as error:
+            item = replace(item, problem=str(error))
+        prepared.append(item)
+    pairs = {
+        (item.path.resolve(), path.resolve())
+        for item in prepared
+        for path in item.companions.values()
+    }
+    serving = {second for first, second in pairs if (second, first) not in pairs}
+    return [item for item in prepared if not serving or item.path.resolve() not in serving]
+
+
+def _begin(run: Run) -> None:
+    """Withdraw the tables of an earlier run, and learn now whether the output can be written."""
+    with suppress(OSError):
+        run.path(RESULTS).unlink()
+    note = "What gpuskin has finished here. Delete this folder to redo it all.\n"
+    write_text(run.out / RECORDS / "README", note)
+
+
+def _log_failure(result: Result) -> None:
+    if result.error:
+        log.error("%s", result.error)
+
+
+def _summarise(run: Run, results: Sequence[Result]) -> None:
+    """Note what ran the items, and add up the time that this run's own spent in each stage."""
+    if devices := Counter(result.device for result in results):
+        run.summary["device"] = devices.most_common(1)[0][0]
+    ran: dict[str, set[str]] = {}
+    seconds = run.summary["stage_seconds"]
+    for result in results:
+        for stage, libraries in result.libraries.items():
+            ran.setdefault(stage, set()).add(libraries)
+        for stage, spent in result.seconds.items():
+            seconds[stage] = seconds.get(stage, 0) + (0 if result.skipped else spent)
+    run.summary["stage_seconds"] = {stage: round(spent, 3) for stage, spent in seconds.items()}
+    run.summary["libraries"] |= {stage: "; ".join(sorted(names)) for stage, names in ran.items()}

@@ -1,0 +1,133 @@
+import logging
+import os
+import socket
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+import pytest
+from distributed import LocalCluster
+from hypothesis import given
+from hypothesis import strategies as st
+
+import gpuskin
+from gpuskin.jobs import cluster, study
+from gpuskin.jobs.study import Spread
+from tests.support.cli import gpuskin as command
+from tests.support.cli import summary_of
+from tests.support.studies import copy_study, make_tree, redone, rows_of
+
+FILES = {f"{index % 3}/{index}.jpg": f"text {index}" for index in range(40)}
+
+
+def listening():
+    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    sockets = [one for process in processes for one in process.net_connections()]
+    return {one.laddr for one in sockets if one.status == psutil.CONN_LISTEN}
+
+
+def test_local_workers_share_the_cores_on_loopback_and_outlive_a_death(
+    tmp_path, monkeypatch, caplog
+):
+    mishaps = {"0/die.jpg": "die", "1/once.jpg": "die once", "2/odd.jpg": "odd"}
+    tree, out = make_tree(tmp_path / "in", FILES | mishaps), tmp_path / "out"
+    monkeypatch.setenv("GPUSKIN_THREADS", "4")
+    environment, before, opened, start = dict(os.environ), listening(), set(), cluster._connected
+
+    @contextmanager
+    def watched(*arguments):
+        with start(*arguments) as client:
+            opened.update(listening() - before)
+            yield client
+
+    monkeypatch.setattr(cluster, "_connected", watched)
+    done = copy_study([tree], out, Spread(workers=2))
+    assert len(opened) >= 5
+    assert {address.ip for address in opened} == {"127.0.0.1"}
+    assert listening() <= before
+    assert dict(os.environ) == environment
+    (failed,) = (result for result in done.results if result.error)
+    assert "die.jpg: each worker that took it died" in failed.error
+    assert {result.extras["threads"] for result in done.succeeded} == {"2"}
+    assert os.getpid() not in {result.extras["process"] for result in done.succeeded}
+    assert "2/odd.jpg: is odd" in caplog.messages
+    assert summary_of(out)["skipped"] == 0
+    assert (out / "1/once_copy.txt").read_text() == "die once!"
+    assert len(list(out.glob("[012]/*"))) == len(FILES) + 2
+
+
+@pytest.fixture(scope="module")
+def scheduler():
+    """The address of a cluster whose worker has another working folder than the tests."""
+    environment = dict(os.environ)
+    private = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(
+        n_workers=1, threads_per_worker=2, silence_logs=logging.ERROR, **private
+    ) as c:
+        for name in os.environ.keys() - environment.keys():
+            del os.environ[name]
+        yield c.scheduler_address
+
+
+def test_a_cluster_gives_what_this_process_does(scheduler, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tree = make_tree(Path("in"), FILES)
+    copy_study([tree], Path("here"))
+    there = copy_study([tree], Path("there"), Spread(scheduler=scheduler))
+    assert os.getpid() not in {result.extras["process"] for result in there.results}
+    assert rows_of(Path("there")) == rows_of(Path("here"))
+    assert 'href="1/4_copy.txt"' in Path("there/report.html").read_text(encoding="utf-8")
+    assert redone(copy_study([tree], Path("there"))) == []
+
+
+def test_stacks_run_on_a_cluster(scheduler, tmp_path, monkeypatch, dark):
+    import tifffile
+
+    monkeypatch.chdir(tmp_path)
+    for name in ("a.tif", "b.tif"):
+        tifffile.imwrite(name, dark.stack[10:15])
+    options = ("--scheduler", scheduler, "--no-report")
+    assert command("rcm", "register", "a.tif", "-o", "one", *options).status == 0
+    assert command("rcm", "register", "a.tif", "b.tif", "-o", "two", *options).status == 0
+    assert Path("one/shifts.csv").read_text() == Path("two/b/shifts.csv").read_text()
+    refused = command("rcm", "dej", "a.tif", "-o", "dej", *options)
+    assert (refused.status, refused.err.count("\n")) == (1, 1)
+    assert "a.tif: states no spacing" in refused.err
+
+
+def test_a_worker_of_another_version_is_refused(scheduler, tmp_path, monkeypatch):
+    monkeypatch.setattr(gpuskin, "__version__", "99")
+    with pytest.raises(cluster.ClusterError, match="but this is 99"):
+        copy_study([make_tree(tmp_path, FILES)], tmp_path / "out", Spread(scheduler=scheduler))
+
+
+def test_a_scheduler_that_does_not_answer_gets_one_line(tmp_path, monkeypatch):
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.3)
+    arguments = ("rcm", "dej", make_tree(tmp_path, ["a.tif"]) / "a.tif", "-o", tmp_path / "out")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
+        run = command(*arguments, "--scheduler", address)
+        assert command(*arguments, "--scheduler", address, "--workers", 2).status == 2
+    assert (run.status, run.err.count("\n")) == (1, 1)
+    assert f"{address}: no Dask scheduler answers" in run.err
+    assert command(*arguments, "--scheduler", "tcp://127.0.0.1:port").status == 2
+
+
+def test_each_worker_gets_a_gpu_and_its_share_of_the_cores(stand_in, monkeypatch):
+    import cupy
+
+    monkeypatch.setattr(cupy.cuda.runtime, "getDeviceCount", lambda: 2)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,7")
+    monkeypatch.setenv("GPUSKIN_THREADS", "8")
+    shares = cluster.worker_environments(3, "gpu")
+    assert [one["CUDA_VISIBLE_DEVICES"] for one in shares] == ["5", "7", "5"]
+    assert [one["GPUSKIN_THREADS"] for one in shares] == ["3", "3", "2"]
+    assert "CUDA_VISIBLE_DEVICES" not in cluster.worker_environments(1, "cpu")[0]
+
+
+@given(st.integers(1, 3000), st.integers(1, 64))
+def test_batches_hold_each_item_once_and_end_small(count, workers):
+    parts = list(cluster.batches(range(count), workers, study.PHOTOS.batch))
+    assert [item for part in parts for item in part] == list(range(count))
+    assert all(len(part) == 1 for part in parts[-workers:])
