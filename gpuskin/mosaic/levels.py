@@ -1,0 +1,179 @@
+"""Shading and gains, estimated from the tiles themselves. All sums here are of logarithms."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.polynomial.legendre import legvander
+from scipy import ndimage, sparse
+from scipy.sparse.linalg import spsolve
+
+from gpuskin.backend import thread_map, to_host
+from gpuskin.mosaic.matching import Matcher, facing
+from gpuskin.mosaic.positions import differences
+from gpuskin.mosaic.seams import Seams
+from gpuskin.ops.resample import resample
+
+NODES = 33
+DEGREE = 6
+PATCHES_ALONG, PATCHES_ACROSS = 12, 3
+# Abutted tiles are compared over this share of a tile to each side of the seam.
+ABUTTED_BAND = 0.006
+GAIN_SD, SHADING_SD = 0.2, 0.2
+ROUNDS = 5
+# What is left at a seam is evened out over this share of a tile.
+FADE = 0.25
+# Patches darker than this share of the usual level are mostly the detector's offset.
+DARK = 0.1
+_TERMS = np.array([(y, x) for y in range(DEGREE + 1) for x in range(DEGREE + 1 - y)][1:])
+
+
+@dataclass(frozen=True)
+class Levels:
+    """How bright each tile was recorded.
+
+    Attributes
+    ----------
+    gains : ndarray, (n,)
+    shading : ndarray, (33, 33)
+        The share of light at evenly spaced points from a tile's corner to corner.
+    corrections : ndarray, (n, 33, 33)
+        The factor that undoes both at those points, and evens out what is left at the seams.
+    """
+
+    gains: np.ndarray
+    shading: np.ndarray
+    corrections: np.ndarray
+
+    @classmethod
+    def unchanged(cls, count: int) -> "Levels":
+        """Return levels that leave `count` tiles as they are."""
+        return cls(np.ones(count), np.ones((NODES, NODES)), np.ones((count, NODES, NODES)))
+
+
+@dataclass(frozen=True)
+class _Patches:
+    """Patches seen by two tiles: the seam, both means, and both places ``(k, 2, yx)``, 0 to 1."""
+
+    seams: np.ndarray
+    means: np.ndarray
+    places: np.ndarray
+
+
+def _basis(places: np.ndarray) -> np.ndarray:
+    """Return each smooth term of the shading at ``(..., yx)`` places."""
+    down, across = (legvander(2 * places[..., axis] - 1, DEGREE) for axis in (0, 1))
+    return down[..., _TERMS[:, 0]] * across[..., _TERMS[:, 1]]
+
+
+def _lattice(down: np.ndarray, across: np.ndarray) -> np.ndarray:
+    return np.stack(np.meshgrid(down, across, indexing="ij"), axis=-1)
+
+
+def estimate_levels(
+    matcher: Matcher, seams: Seams, corners: np.ndarray, used: np.ndarray
+) -> Levels:
+    """Fit one shading and a gain for each tile, given the tiles' whole-pixel `corners`.
+
+    Two sources are weighed by their own errors: what all tiles have in common, and the ratio of
+    two tiles where they show the same skin.
+    """
+    count = len(corners)
+    if (~matcher.blank).sum() < 2:
+        return Levels.unchanged(count)
+    common, common_error, usual = _common_shading(matcher)
+    registered = np.isin(seams.axes, seams.axes[used])
+    compared = ~matcher.blank[seams.pairs].any(axis=1) & (used | ~registered)
+    patches = _shared_patches(matcher.tiles, seams, corners, np.flatnonzero(compared), DARK * usual)
+    ratios = np.log(patches.means[:, 1] / patches.means[:, 0])
+    terms = _basis(patches.places[:, 1]) - _basis(patches.places[:, 0])
+    links = differences(seams.pairs[patches.seams], count)
+    weights, allowed = np.full(len(ratios), 0.05**-2), np.full(len(_TERMS), SHADING_SD**2)
+    for _ in range(ROUNDS):
+        weighted = links.T @ sparse.diags_array(weights)
+        own = (terms.T * weights) @ terms + np.diag(1 / allowed + common_error**-2)
+        mixed = sparse.csr_array(weighted @ terms)
+        normal = sparse.block_array(
+            [[weighted @ links + sparse.eye_array(count) / GAIN_SD**2, mixed], [mixed.T, own]]
+        )
+        target = [weighted @ ratios, terms.T @ (weights * ratios) + common / common_error**2]
+        gains, shape = np.split(spsolve(normal.tocsc(), np.concatenate(target)), [count])
+        left = ratios - links @ gains - terms @ shape
+        noise = max(1.5 * np.median(np.abs(left)), 0.002) if len(left) else 1
+        # Neighbouring patches err together, so each counts for a quarter.
+        weights = 0.25 / (noise**2 + (left / 3) ** 2)
+        # A term that the data barely support shrinks to nothing, so clean tiles stay clean.
+        allowed = shape**2 + 1e-10
+    nodes = np.linspace(0, 1, NODES)
+    shading = _basis(_lattice(nodes, nodes)) @ shape
+    recorded = gains[:, None, None] + shading
+    _even_out(recorded, seams, patches, np.clip(left, -0.3, 0.3), used)
+    return Levels(np.exp(gains), np.exp(shading), np.exp(-recorded))
+
+
+def _common_shading(matcher: Matcher) -> tuple[np.ndarray, np.ndarray, float]:
+    """Return the median of the tiles' own smooth terms, its error, and the usual grey level."""
+    thumbnails = matcher.thumbnails
+    cell = max(min(thumbnails.shape[1:]) / 24, 1)
+    rows, columns = (int(size / cell) for size in thumbnails.shape[1:])
+    cells = to_host(resample(thumbnails, cell, (rows, columns)))[~matcher.blank].astype(float)
+    usual = float(np.percentile(cells, 75)) or float(cells.max())
+    centres = [
+        (np.arange(n) + 0.5) * cell / size
+        for n, size in zip((rows, columns), thumbnails.shape[1:], strict=True)
+    ]
+    basis = _basis(_lattice(*centres)).reshape(rows * columns, -1)
+    logs = np.log(np.maximum(cells, DARK * usual)).reshape(len(cells), -1)
+    fits = np.linalg.lstsq(np.column_stack([basis, np.ones(len(basis))]), logs.T)[0][:-1]
+    common = np.median(fits, axis=1)
+    spread = 1.5 * np.median(np.abs(fits - common[:, None]), axis=1)
+    # A few tiles can agree on one term by chance, but not on all.
+    spread = np.maximum(spread, np.median(spread))
+    return common, np.maximum(1.25 * spread / np.sqrt(len(cells) - 1), 1e-4), usual
+
+
+def _shared_patches(
+    tiles: np.ndarray, seams: Seams, corners: np.ndarray, chosen: np.ndarray, dark: float
+) -> _Patches:
+    def measure(seam: int) -> tuple[np.ndarray, ...]:
+        axis, (first, second) = seams.axes[seam], seams.pairs[seam]
+        view, turn = facing(tiles, axis), -1 if axis else 1
+        size = np.array(view.shape[1:])
+        offset = (corners[second] - corners[first])[::turn]
+        offset[0] = min(offset[0], size[0] - max(round(ABUTTED_BAND * size[0]), 1))
+        shared = np.maximum(size - np.abs(offset), 0)
+        counts = np.array([np.clip(shared[0] * 30 // size[0], 1, PATCHES_ACROSS), PATCHES_ALONG])
+        patch = shared // counts
+        if patch.min() == 0:
+            return np.empty(0, int), np.empty((0, 2)), np.empty((0, 2, 2))
+        centres = _lattice(*(np.arange(n) + 0.5 for n in counts)).reshape(-1, 2) * patch
+        means, places = [], []
+        for tile, corner in ((first, np.maximum(offset, 0)), (second, np.maximum(-offset, 0))):
+            (top, left), (bottom, right) = corner, corner + counts * patch
+            pixels = view[tile, top:bottom, left:right].reshape(counts[0], patch[0], -1)
+            lines = pixels.mean(axis=1, dtype=np.float32)
+            means.append(lines.reshape(-1, patch[1]).mean(axis=1))
+            places.append(((corner + centres) / size)[:, ::turn])
+        lit = np.minimum(*means) > dark
+        return np.full(lit.sum(), seam), np.stack(means, 1)[lit], np.stack(places, 1)[lit]
+
+    parts = [
+        (np.empty(0, int), np.empty((0, 2)), np.empty((0, 2, 2))),
+        *thread_map(measure, chosen),
+    ]
+    return _Patches(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+
+
+def _even_out(
+    recorded: np.ndarray, seams: Seams, patches: _Patches, left: np.ndarray, used: np.ndarray
+) -> None:
+    """Give each tile half of what still differs across a seam, fading out into the tile."""
+    nodes = np.linspace(0, 1, NODES)
+    for seam in np.intersect1d(np.flatnonzero(used), patches.seams):
+        own, axis = patches.seams == seam, seams.axes[seam]
+        for side, sign in enumerate((-1, 1)):
+            across, along = patches.places[own, side].T[:: -1 if axis else 1]
+            near = np.exp(-(((nodes[:, None] - along) * PATCHES_ALONG) ** 2) / 2)
+            profile = near @ left[own] / (near.sum(axis=1) + 0.1)
+            fade = np.clip(1 - sign * (nodes - across.mean()) / FADE, 0, 1)
+            change = np.outer(ndimage.uniform_filter1d(fade, 3), sign * profile / 2)
+            facing(recorded[seams.pairs[seam, side]], axis)[:] += change

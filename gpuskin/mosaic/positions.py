@@ -1,0 +1,63 @@
+"""Solving for all tiles' positions together."""
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import spsolve
+
+from gpuskin.mosaic.layout import Layout
+from gpuskin.mosaic.seams import Seams
+
+# The usual step places a tile that matches nothing, and is too weak to move one that does.
+STEP_WEIGHT = 1e-7
+ROBUST_ROUNDS = 25
+MIN_TOLERANCE_PIXELS = 1.5
+# A seam's predicted error counts the noise, but not the lens or the skin's movement.
+LEAST_ERROR_PIXELS = 0.2
+
+
+def differences(pairs: np.ndarray, count: int) -> sparse.csr_array:
+    """Return the matrix that takes each pair's first tile from its second."""
+    rows = np.repeat(np.arange(len(pairs)), 2)
+    signs = np.tile([-1.0, 1.0], len(pairs))
+    return sparse.csr_array((signs, (rows, pairs.ravel())), shape=(len(pairs), count))
+
+
+def solve_positions(seams: Seams, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
+    """Place the tiles so that the seams which agree with each other fit best.
+
+    Returns
+    -------
+    positions : ndarray, (n, 2)
+        Top left corners in px, the least of each coordinate being 0.
+    used : ndarray of bool, (m,)
+        The seams that placed them.
+    """
+    count = len(layout.cells)
+    links, steps = differences(seams.pairs, count), seams.steps[seams.axes]
+    used = np.isfinite(seams.offsets[:, 0])
+    # The unknowns are departures from the regular grid, which also holds tiles with no neighbour.
+    measured = np.nan_to_num(seams.offsets - steps)
+    anchor = 1e-3 * STEP_WEIGHT * sparse.eye_array(count)
+
+    def solve(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        normal = links.T @ sparse.diags_array(weights + STEP_WEIGHT) @ links + anchor
+        moves = spsolve(normal.tocsc(), links.T @ (weights[:, None] * measured))
+        return moves, np.hypot(*(links @ moves - measured).T)
+
+    moves = np.zeros((count, 2))
+    if used.any():
+        # Least absolute error leaves the whole of a loop's misfit on its least trusted seam.
+        surprise = np.hypot(*measured.T)
+        surprise /= 3 * np.median(surprise[used]) + MIN_TOLERANCE_PIXELS
+        errors = np.hypot(np.nan_to_num(seams.errors), LEAST_ERROR_PIXELS)
+        quality = used * LEAST_ERROR_PIXELS / errors
+        trust = quality * np.maximum(1 / (1 + surprise**2), 0.1)
+        misfit = np.ones(len(trust))
+        for _ in range(ROBUST_ROUNDS):
+            _, misfit = solve(trust / np.maximum(misfit, 0.05))
+        # That fit leaves half the seams exact, so a lens's distortion shows in the upper ones.
+        tolerance = max(MIN_TOLERANCE_PIXELS, 4 * np.percentile(misfit[used], 70))
+        used &= misfit <= np.maximum(tolerance, 3 * errors)
+        moves, _ = solve(used * quality**2)
+    positions = layout.cells @ seams.steps + moves
+    return positions - positions.min(axis=0), used

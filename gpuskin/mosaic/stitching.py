@@ -1,0 +1,146 @@
+"""Stitching tiles into one image."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuskin.backend import Array, backend_for, to_host
+from gpuskin.errors import InputError
+from gpuskin.mosaic.blend import blend
+from gpuskin.mosaic.layout import Layout, Scan, find_layout
+from gpuskin.mosaic.levels import Levels, estimate_levels
+from gpuskin.mosaic.markings import footer_rows, overlay_mask, spread_between
+from gpuskin.mosaic.matching import Matcher
+from gpuskin.mosaic.positions import solve_positions
+from gpuskin.mosaic.seams import Seams, measure_seams
+from gpuskin.ops import white_level
+
+MIN_TILE_SIDE = 48
+# The largest overlap that is looked for, as a share of a tile, unless a larger one is stated.
+REACH = 0.55
+
+
+@dataclass(frozen=True)
+class Mosaic:
+    """Stitched tiles, on the host.
+
+    Attributes
+    ----------
+    image : ndarray, (y, x) or (y, x, 3)
+        In the tiles' type, and 0 where no tile lies.
+    positions : ndarray, (n, 2)
+        Each tile's top left corner in `image`, (y, x) in px. It is painted at the nearest pixel.
+    scores : ndarray, (n,)
+        The mean score of the seams that placed each tile; 0 if the grid alone did.
+    tile_shape : (int, int)
+        Without the footer.
+    footer_rows : int
+    layout : Layout
+    layout_basis : {"given", "overlaps", "edges", "assumed"}
+    seams : Seams
+    used : ndarray of bool, (m,)
+        The seams that placed the tiles.
+    blank : ndarray of bool, (n,)
+    levels : Levels
+    """
+
+    image: np.ndarray
+    positions: np.ndarray
+    scores: np.ndarray
+    tile_shape: tuple[int, int]
+    footer_rows: int
+    layout: Layout
+    layout_basis: str
+    seams: Seams
+    used: np.ndarray
+    blank: np.ndarray
+    levels: Levels
+
+    @property
+    def overlap(self) -> np.ndarray:
+        """The usual overlap down and across, as shares of a tile; NaN along a strip's width."""
+        shares = 1 - np.diag(self.seams.steps) / self.tile_shape
+        return np.where(np.greater(self.layout.grid, 1), shares, np.nan)
+
+    @property
+    def abutted(self) -> bool:
+        """Whether the tiles were laid side by side, with no overlap."""
+        return not np.nan_to_num(self.overlap).any()
+
+    @property
+    def misfits(self) -> np.ndarray:
+        """How far each seam's measured offset is from the final one, px; NaN if unmatched."""
+        first, second = self.positions[self.seams.pairs.T]
+        return np.hypot(*(second - first - self.seams.offsets).T)
+
+
+def stitch(
+    tiles: Array, scan: Scan | None = None, device: str = "auto", level: bool = True
+) -> Mosaic:
+    """Find where each tile lies, even out their brightness, and blend them.
+
+    Parameters
+    ----------
+    tiles : array, (n, y, x) or (n, y, x, 3)
+        In the order in which they were taken.
+    scan : Scan, optional
+        What is known of the grid, the order and the overlap.
+    device : {"auto", "cpu", "gpu"}
+    level : bool
+        Correct shading and gains.
+
+    Returns
+    -------
+    Mosaic
+
+    Examples
+    --------
+    >>> scene = np.random.default_rng(0).integers(0, 256, (100, 260), np.uint8)
+    >>> found = stitch(np.stack([scene[:, 160:], scene[:, 80:180], scene[:, :100]]))
+    >>> found.layout.start, found.positions.round().tolist()
+    ('top-right', [[0.0, 160.0], [0.0, 80.0], [0.0, 0.0]])
+    """
+    scan, backend = scan or Scan(), backend_for(device, tiles)
+    tiles = _checked(to_host(tiles))
+    white = white_level(tiles)
+    grey = tiles if tiles.ndim == 3 else tiles[..., 1]
+    spread = spread_between(grey)
+    footer = footer_rows(spread)
+    height = len(spread) - footer
+    tiles, grey = tiles[:, :height], grey[:, :height]
+    overlay = overlay_mask(spread[:height]) if len(tiles) > 2 else None
+    if overlay is not None:
+        grey = grey.copy()
+        grey[:, overlay] = np.median(grey[:, ::8, ::8], axis=(1, 2))[:, None]
+    reach = REACH if scan.overlap is None else scan.overlap + 0.1
+    with backend.active():
+        matcher = Matcher(backend, grey)
+        layout, basis = find_layout(matcher, scan, reach)
+        seams = measure_seams(matcher, layout, scan.overlap, reach)
+        positions, used = solve_positions(seams, layout)
+        corners, blank = np.rint(positions).astype(int), matcher.blank
+        levels = Levels.unchanged(len(tiles))
+        if level:
+            levels = estimate_levels(matcher, seams, corners, used)
+        del matcher, grey
+        ends = seams.pairs[used].ravel()
+        scores = np.bincount(ends, np.repeat(seams.scores[used], 2), len(tiles))
+        scores = scores / np.maximum(np.bincount(ends, minlength=len(tiles)), 1)
+        shape = (height, tiles.shape[2])
+        overlaps, doubtful = shape - np.diag(seams.steps), blank | (used.any() & (scores == 0))
+        image = blend(
+            backend, tiles, corners, levels.corrections, overlaps, doubtful, overlay, white
+        )
+    return Mosaic(
+        image, positions, scores, shape, footer, layout, basis, seams, used, blank, levels
+    )
+
+
+def _checked(tiles: np.ndarray) -> np.ndarray:
+    if tiles.ndim < 3 or tiles.shape[3:] not in ((), (3,)) or tiles.dtype.kind not in "uif":
+        raise InputError(f"expected tiles (n, y, x) or (n, y, x, 3), not shape {tiles.shape}")
+    if len(tiles) < 2:
+        raise InputError(f"a mosaic needs at least two tiles, not {len(tiles)}")
+    if min(tiles.shape[1:3]) < MIN_TILE_SIDE:
+        raise InputError(f"tiles under {MIN_TILE_SIDE} px a side cannot be stitched")
+    return tiles

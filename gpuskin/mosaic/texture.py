@@ -1,0 +1,223 @@
+"""Grouping a mosaic's cells by their texture."""
+
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from gpuskin import ops
+from gpuskin.backend import Array, backend_for, backend_of, to_host
+from gpuskin.errors import InputError, UsageError, require_positive
+from gpuskin.mosaic.features import empty_cells, stream_features
+from gpuskin.ops.grey import as_images
+
+METHODS = ("kmeans", "hdbscan")
+CELL_UM = 25.0
+MIN_CELL_PIXELS, MAX_CELL_PIXELS = 16, 512
+MAX_CELLS = 2**19
+CLUSTERS, MAX_CLUSTERS = 8, 100
+# Each group counts the same. None depends on direction, so fibres are alike however they run.
+GROUPS = (
+    ("moment_*",),
+    ("glcm_*_mean", "glcm_*_range"),
+    ("gabor_*_energy",),
+    ("gabor_*_anisotropy", "gabor_*_coherence"),
+    ("gabor_*_blobs", "gabor_*_polarity"),
+    ("spectrum_ring_*", "spectrum_centroid", "spectrum_slope", "spectrum_entropy"),
+)
+# These span decades.
+LOGGED = ("*_variance", "*_deviation", "*_mean", "*_range", "*_energy", "*_anisotropy")
+CLIP_SD = 4.0
+COMPONENTS = {"kmeans": 10, "hdbscan": 3}
+# HDBSCAN's smallest cluster, as a share of the cells, and the neighbours that set a density.
+SMALLEST_SHARE, DENSITY_NEIGHBOURS = 0.02, 10
+TYPICAL_CELLS, DISTINGUISHING_FEATURES = 6, 4
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """One texture.
+
+    Attributes
+    ----------
+    label : int
+        Its value in `TextureMap.clusters`.
+    area : float
+        µm².
+    distinguishing : dict
+        Features, and how many SDs the cluster's mean lies above that of all cells.
+    typical : ndarray of int, (k, 2)
+        Row and column of the cells nearest its centre.
+    """
+
+    label: int
+    area: float
+    distinguishing: dict[str, float]
+    typical: np.ndarray
+
+
+@dataclass(frozen=True)
+class TextureMap:
+    """The texture of each square cell, from the image's top left corner; on the host.
+
+    Attributes
+    ----------
+    features : ndarray of float32, (features, rows, cols)
+        In the order of `ops.FEATURE_NAMES`; NaN in empty cells.
+    clusters : ndarray of uint8, (rows, cols)
+        From 1, the largest. 0 is an empty cell, or one that HDBSCAN leaves out.
+    described : tuple of Cluster
+    areas : ndarray, (rows, cols)
+        Each cell's area within the image, µm²; 0 if it is empty.
+    cell : int
+        A cell's side, px.
+    pixel_size : float
+        Of the image, µm.
+    """
+
+    features: np.ndarray
+    clusters: np.ndarray
+    described: tuple[Cluster, ...]
+    areas: np.ndarray
+    cell: int
+    pixel_size: float
+
+
+def map_texture(
+    image: Array,
+    pixel_size: float,
+    method: str = "kmeans",
+    clusters: int | None = None,
+    cell_size: float = CELL_UM,
+    device: str = "auto",
+) -> TextureMap:
+    """Measure the texture all over a large image, and group alike cells.
+
+    Parameters
+    ----------
+    image : array, (y, x)
+        Types other than ``uint8`` pass through `gpuskin.ops.to_uint8`.
+    pixel_size : float
+        µm.
+    method : {"kmeans", "hdbscan"}
+    clusters : int, optional
+        How many k-means makes; 8 by default. HDBSCAN finds its own number.
+    cell_size : float
+        A cell's side in µm. It is rounded to whole pixels, and to at least 16.
+    device : {"auto", "cpu", "gpu"}
+
+    Returns
+    -------
+    TextureMap
+    """
+    check_clustering(method, clusters)
+    require_positive(pixel_size=pixel_size, cell_size=cell_size)
+    backend = backend_for(device, image)
+    image = to_host(as_images(image, 2))
+    cell = _cell_pixels(image.shape, cell_size / pixel_size)
+    image = eight_bits(image)
+    with backend.active():
+        features = stream_features(backend, image, cell)
+        moments = (features[ops.FEATURE_NAMES.index(f"moment_{n}")] for n in ("mean", "variance"))
+        filled = ~empty_cells(image, cell, *moments)
+        if filled.sum() < max(clusters or 2, 2):
+            raise InputError(f"has {filled.sum()} cells that are not empty, too few to cluster")
+        names, weights = _clustered_features()
+        chosen = features[[ops.FEATURE_NAMES.index(name) for name in names]][:, filled]
+        scores = _standardised(backend.put(chosen), names)
+        points = _principal(scores * backend.put(weights), COMPONENTS[method])
+        if method == "kmeans":
+            found = ops.kmeans(points, min(clusters or CLUSTERS, len(points)))[0]
+        else:
+            smallest = max(int(SMALLEST_SHARE * len(points)), DENSITY_NEIGHBOURS)
+            found = ops.hdbscan(points, smallest, DENSITY_NEIGHBOURS)
+        labels = np.zeros(filled.shape, np.uint8)
+        labels[filled] = to_host(found) + 1
+    features[:, ~filled] = np.nan
+    sides = (np.minimum(size - np.arange(0, size, cell), cell) for size in image.shape)
+    areas = np.outer(*sides) * pixel_size**2 * filled
+    described = _describe(labels, areas, names, to_host(scores), to_host(points))
+    return TextureMap(features, labels, described, areas, cell, pixel_size)
+
+
+def check_clustering(method: str, clusters: int | None) -> None:
+    """Raise `UsageError` unless `map_texture` can take these settings."""
+    if method not in METHODS:
+        raise UsageError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
+    if clusters is not None and method == "hdbscan":
+        raise UsageError("HDBSCAN finds its own number of clusters; leave --clusters out")
+    if clusters is not None and not 1 <= clusters <= MAX_CLUSTERS:
+        raise UsageError(f"clusters must be 1 to {MAX_CLUSTERS}, not {clusters}")
+
+
+def eight_bits(image: np.ndarray) -> np.ndarray:
+    """Apply `ops.to_uint8` to a large host image, with no temporary of its size."""
+    if image.dtype == np.uint8:
+        return image
+    white, result = ops.white_level(image), np.empty(image.shape, np.uint8)
+    for top in range(0, len(image), 256):
+        result[top : top + 256] = ops.to_uint8(image[top : top + 256], white)
+    return result
+
+
+def _cell_pixels(shape: tuple[int, ...], wanted: float) -> int:
+    if wanted > MAX_CELL_PIXELS:
+        raise InputError(
+            f"a cell would be {wanted:.0f} px wide, past {MAX_CELL_PIXELS}; lower --cell-size"
+        )
+    cell = max(round(wanted), MIN_CELL_PIXELS)
+    if min(shape) < cell:
+        raise InputError(f"at {shape[1]}×{shape[0]} px, it is narrower than a cell of {cell} px")
+    if shape[0] * shape[1] > MAX_CELLS * cell**2:
+        raise InputError(f"holds more than {MAX_CELLS:,} cells of {cell} px; raise --cell-size")
+    return cell
+
+
+def _matches(name: str, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _clustered_features() -> tuple[list[str], np.ndarray]:
+    groups = [[name for name in ops.FEATURE_NAMES if _matches(name, group)] for group in GROUPS]
+    weights = [len(group) ** -0.5 for group in groups for _ in group]
+    return [name for group in groups for name in group], np.array(weights, np.float32)
+
+
+def _standardised(values: Array, names: list[str]) -> Array:
+    """Turn ``(features, cells)`` values into ``(cells, features)`` scores in SDs."""
+    xp = backend_of(values).xp
+    for row, name in enumerate(names):
+        if _matches(name, LOGGED):
+            positive = xp.abs(values[row])
+            values[row] = xp.log(positive + 0.05 * positive.mean() + 1e-12)
+    values -= values.mean(axis=1, keepdims=True)
+    values /= xp.maximum(values.std(axis=1, keepdims=True), 1e-4)
+    return xp.clip(values, -CLIP_SD, CLIP_SD).T
+
+
+def _principal(points: Array, count: int) -> Array:
+    """Project on to the first principal axes, each signed so that every device agrees."""
+    axes = np.linalg.eigh(to_host(points.T @ points).astype(float))[1][:, : -count - 1 : -1]
+    axes *= np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(count)])
+    return points @ backend_of(points).put(axes.astype(np.float32))
+
+
+def _describe(
+    labels: np.ndarray, areas: np.ndarray, names: list[str], scores: np.ndarray, points: np.ndarray
+) -> tuple[Cluster, ...]:
+    places, described = np.argwhere(areas > 0), []
+    for label in np.unique(labels[labels > 0]).tolist():
+        own = labels[areas > 0] == label
+        means = scores[own].mean(axis=0)
+        # Neighbouring rings and scales say the same thing, so each kind of feature is named once.
+        kinds: dict[str, int] = {}
+        for index in np.argsort(-np.abs(means), kind="stable").tolist():
+            kinds.setdefault("".join(filter(str.isalpha, names[index])), index)
+        strongest = list(kinds.values())[:DISTINGUISHING_FEATURES]
+        distances = np.square(points[own] - points[own].mean(axis=0)).sum(axis=1)
+        typical = places[own][np.argsort(distances, kind="stable")[:TYPICAL_CELLS]]
+        distinguishing = {names[index]: float(means[index]) for index in strongest}
+        described.append(
+            Cluster(label, float(areas[labels == label].sum()), distinguishing, typical)
+        )
+    return tuple(described)
