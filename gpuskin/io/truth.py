@@ -11,7 +11,7 @@ from gpuskin.io.stacks import MAX_VOXELS
 
 
 def read_truth(path: Path) -> np.ndarray:
-    """Return a TIFF's values, ``(y, x)`` or ``(z, y, x)``. A palette is ignored: labels are indices."""
+    """Return a TIFF's values, ``(y, x)`` or ``(z, y, x)``. Any palette is ignored."""
     if path.exists() and path.suffix.lower() not in TIFF_SUFFIXES:
         raise InputError(f"{path}: is not a TIFF; save the depth map or the labels as one")
     with reading(path), tifffile.TiffFile(path) as tiff:

@@ -37,7 +37,7 @@ def load_truth(
     every: int = 1,
     shifts: np.ndarray | None = None,
 ) -> rcm.Truth:
-    """Read the truth for a stack of `shape`. Give `shifts` if it was painted before registration."""
+    """Read the truth for a stack of `shape`. `shifts` registers labels on raw slices."""
     values = read_truth(path)
     if values.shape == (len(range(0, shape[0], every)), *shape[1:]):
         volume = np.zeros(shape, values.dtype)

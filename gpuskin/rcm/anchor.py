@@ -42,7 +42,7 @@ class JunctionProfile:
     def across(
         cls, belief: Array, cues: Cues, grid: DepthGrid, odds: Array = 0
     ) -> "JunctionProfile":
-        """Average the cues, and any `odds`, about a junction held with `belief` ``(candidates, tiles)``."""
+        """Average the cues, and any `odds`, about a junction held with `belief`."""
         volumes = 1, cues.fibres, cues.spots, cues.brightness, odds
         rows = [grid.offsets, *(grid.totals(belief, cues.usable * values) for values in volumes)]
         offsets, voxels, *totals = to_host(backend_of(belief).xp.stack(rows))

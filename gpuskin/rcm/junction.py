@@ -76,16 +76,17 @@ def _judge(profile: JunctionProfile, model: DEJModel | None) -> tuple[float, str
     """Return how far below the fitted surface the junction lies, and any reason that it is none."""
     if model is None:
         return profile.junction, profile.objection
-    edge, rise = profile.learnt_edge
+    # The cues hold in any pigmentation, but a discriminant's edge only in what it was taught.
     if model.checked_by_cues:
-        return edge + model.level_um, profile.objection
+        return profile.junction + model.level_um, profile.objection
+    edge, rise = profile.learnt_edge
     return edge + model.level_um, None if rise > MODEL_SHARE * model.contrast else UNLIKE_TRAINING
 
 
 def fit_junction(
-    profiles: Profiles, skin: str = "auto", model: DEJModel | None = None
+    profiles: Profiles, skin: str = "auto", model: DEJModel | None = None, rounds: int = ROUNDS
 ) -> TileSurface:
-    """Fit the junction to all slices so far."""
+    """Fit the junction to all slices so far, refitting the layers `rounds` times."""
     backend = backend_of(profiles.in_view)
     xp = backend.xp
     masks = find_masks(profiles)
@@ -106,7 +107,7 @@ def fit_junction(
         seed += model_evidence(odds, cues, grid)
         belief = propagate(seed, grid)
     layers = LayerModel(normalised(profiles.features, features_for(model)), cues.usable, grid)
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         evidence = layers.evidence(belief) + CUE_SHARE * seed
         belief = propagate(evidence, grid)
     level, reason = _judge(JunctionProfile.across(belief, cues, grid, odds), model)

@@ -21,7 +21,7 @@ from gpuskin.rcm.result import DEJResult
 QUICK_TILES = 22
 QUICK_Z_STEP_UM = 3.0
 # The stack is deep enough when this share of the field has shown this much dermis.
-ENOUGH_SHARE, ENOUGH_DERMIS_UM = 0.95, 7.0
+ENOUGH_SHARE, ENOUGH_DERMIS_UM = 0.95, 8.0
 
 
 @dataclass(frozen=True)
@@ -166,7 +166,7 @@ class LiveDEJ:
         group = min(max(int(QUICK_Z_STEP_UM / self._z_step + 0.2), 1), len(self.frames))
         skipped = len(self.frames) % group
         profiles = _pool_slices(joined(self._pooled[skipped:]), group)
-        tiles = fit_junction(profiles, self._skin, self._model)
+        tiles = fit_junction(profiles, self._skin, self._model, rounds=1)
         depth = tiles.depth + (skipped + (group - 1) / 2) * self._z_step
         under = (len(self.frames) - 1) * self._z_step - depth[~tiles.wrinkle]
         if tiles.reason:

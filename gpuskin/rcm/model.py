@@ -1,4 +1,4 @@
-"""What can be learnt from labelled stacks: a discriminant, and where the labeller draws the line."""
+"""What labelled stacks teach: a discriminant, and where the labeller draws the line."""
 
 import math
 from dataclasses import dataclass, fields
@@ -33,10 +33,10 @@ class DEJModel:
     contrast : float
         How much the discriminant rose across the junction in the training stacks.
     level_um : float
-        How far below its steepest rise the labels put the junction.
+        How much deeper than the method the labels put the junction.
     checked_by_cues : bool
         Whether the physical cues recognised the training stacks' junctions. If not, the
-        discriminant decides whether a stack has one.
+        discriminant decides whether a stack has one, and sets its level.
     """
 
     features: tuple[str, ...]

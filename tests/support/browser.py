@@ -35,6 +35,7 @@ def open_browser():
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=FLAGS)
         context = browser.new_context(offline=True, viewport={"width": 1250, "height": 900})
+        context.set_default_timeout(180_000)  # WebGL in software is slow on a busy machine.
         yield open_page
         browser.close()
     assert not problems

@@ -1,0 +1,71 @@
+import io
+import time
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from gpuskin.io import watch
+
+FRAMES = np.random.default_rng(0).integers(0, 256, (6, 64, 64), np.uint8)
+
+
+def content(index, kind="BMP"):
+    file = io.BytesIO()
+    Image.fromarray(FRAMES[index]).save(file, kind)
+    return file.getvalue()
+
+
+def drain(watcher):
+    arrivals = []
+    while (arrival := watcher.poll()) or watcher.pending:
+        arrivals += [arrival] if arrival else []
+        time.sleep(0.005)
+    return arrivals
+
+
+def indices(watcher):
+    arrivals = drain(watcher)
+    for arrival in arrivals:
+        np.testing.assert_array_equal(arrival.pixels, FRAMES[arrival.index] * bool(arrival.path))
+    return [arrival.index for arrival in arrivals]
+
+
+@pytest.mark.parametrize("kind", ["BMP", "PNG", "TIFF"])
+def test_a_half_written_file_is_read_once_when_whole(tmp_path, kind):
+    watcher = watch.SliceWatcher(tmp_path)
+    for index in range(2):
+        whole, path = content(index, kind), tmp_path / f"v{index}.{kind}"
+        for size in (0, 20, len(whole) // 2):
+            path.write_bytes(whole[:size])
+            assert indices(watcher) == []
+            assert path.name in str(watcher.problem)
+        path.write_bytes(whole)
+        assert indices(watcher) == [index]
+        assert watcher.problem is None
+
+
+def test_a_burst_comes_out_in_order_and_a_gap_is_waited_for(tmp_path):
+    for index in (4, 0, 3, 1):
+        (tmp_path / f"{index + 8}.bmp").write_bytes(content(index))
+    watcher = watch.SliceWatcher(tmp_path)
+    assert indices(watcher) == [0, 1]
+    assert "missing between 9.bmp and 11.bmp" in str(watcher.problem)
+    (tmp_path / "10.bmp").write_bytes(content(2))
+    assert indices(watcher) == [2, 3, 4]
+
+
+def test_a_gap_is_filled_on_request(tmp_path, monkeypatch):
+    monkeypatch.setattr(watch, "GAP_SECONDS", 0.1)
+    for index in (0, 1, 3):
+        (tmp_path / f"{index}.bmp").write_bytes(content(index))
+    assert indices(watch.SliceWatcher(tmp_path, fill_gaps=True)) == [0, 1, 2, 3]
+
+
+def test_a_file_that_was_sized_first_and_filled_later_is_read_again(tmp_path):
+    whole, watcher = content(1), watch.SliceWatcher(tmp_path)
+    (tmp_path / "0.bmp").write_bytes(content(0))
+    (tmp_path / "1.bmp").write_bytes(whole[:2000].ljust(len(whole), b"\0"))
+    drain(watcher)
+    (tmp_path / "1.bmp").write_bytes(whole)
+    assert indices(watcher) == [0, 1]

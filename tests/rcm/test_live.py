@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+
+from gpuskin import rcm
+from gpuskin.errors import InputError
+from tests.support.scans import mean_error, small_scan
+
+
+def push_all(scan, frames=None, **options):
+    live = rcm.LiveDEJ(scan.pixel_size, scan.z_step, **options)
+    return [live.push(frame) for frame in (scan.stack if frames is None else frames)]
+
+
+@pytest.mark.parametrize("skin", ["dark", "fair"])
+def test_live_follows_the_truth_and_ends_as_offline_does(skin):
+    scan = small_scan(skin, slices=42)
+    estimates = push_all(scan)
+    enough = [estimate.depth_um for estimate in estimates if estimate.deep_enough]
+    assert 0 < enough[0] - np.percentile(scan.dej, 95) < 20
+    assert enough == [estimate.depth_um for estimate in estimates[-len(enough) :]]
+    misses = [abs(e.dermis_fraction - (scan.dej < e.depth_um).mean()) for e in estimates]
+    assert np.mean(misses) < 0.05
+    assert estimates[5].dej_mean_um is None
+    assert estimates[-1].dej_mean_um == pytest.approx(scan.dej.mean(), abs=2)
+    for count in (28, 42):
+        offline = rcm.locate_dej(scan.stack[:count], scan.pixel_size, scan.z_step)
+        np.testing.assert_allclose(estimates[count - 1].dej, offline.dej, atol=0.01)
+
+
+def test_a_black_first_frame_does_not_hide_the_bit_depth():
+    scan = small_scan("dark", start=-10.0, slices=54)
+    expected = rcm.locate_dej(scan.stack, scan.pixel_size, scan.z_step).dej
+    found = push_all(scan, scan.stack * np.uint16(257))[-1].dej
+    np.testing.assert_allclose(found, expected, atol=0.01)
+
+
+def test_a_reused_buffer_and_a_refused_frame_do_no_harm(dark):
+    live, buffer = rcm.LiveDEJ(dark.pixel_size, dark.z_step), np.empty_like(dark.stack[0])
+    for frame in dark.stack:
+        buffer[:] = frame
+        estimate = live.push(buffer)
+        with pytest.raises(InputError, match="follows ones of"):
+            live.push(frame[1:])
+    np.testing.assert_array_equal(live.frames, dark.stack)
+    assert mean_error(estimate, dark.dej) < 2
+
+
+def test_live_runs_on_the_gpu(cupy, dark):
+    last = push_all(dark, cupy.asarray(dark.stack), device="gpu")[-1]
+    assert last.result.device == "gpu"
+    assert last.dej_mean_um == pytest.approx(dark.dej.mean(), abs=2)
+    assert mean_error(last, rcm.locate_dej(dark.stack, 1, 2).dej) < 0.25
