@@ -7,7 +7,7 @@ import tifffile
 
 from gpuskin.errors import InputError
 from gpuskin.io import dicom
-from gpuskin.io.images import reading
+from gpuskin.io.images import image_files, reading
 from gpuskin.io.stacks import can_hold_stack, stack_files
 
 _VIVASCOPE_STACK = re.compile(r"viva ?stack ?#? ?\d*", re.IGNORECASE)
@@ -32,7 +32,7 @@ def _content(file: Path) -> str:
             if (tiff.imagej_metadata or {}).get("images", 1) > 1:
                 return _STACK
             pages = tiff.pages
-            return _STACK if pages.is_multipage and not pages.get(1).is_reduced else _SLICE
+            return _STACK if pages.is_multipage and not pages.get(1).aspage().is_reduced else _SLICE
     except InputError:
         return _UNREADABLE
 
@@ -50,20 +50,25 @@ def stacks_in(folder: Path) -> list[Path]:
     """
     if _is_other_export(folder) and not _VIVASCOPE_STACK.fullmatch(folder.name):
         return []
-    files = stack_files(folder)
-    series = [file for file in files if re.search("[0-9]", file.stem) or dicom.is_dicom(file)]
+    series = [
+        file
+        for file in stack_files(folder)
+        if re.search("[0-9]", file.stem) or dicom.is_dicom(file)
+    ]
     # An export has a great many slices, so only three headers of a series are read.
     sample = {*series[:1], *series[len(series) // 2 :][:1], *series[-1:]}
-    contents, rest = set(map(_content, sample)), sorted(set(files) - set(series))
-    if _STACK in contents:
-        stacks = [file for file in series if can_hold_stack(file) and _content(file) != _MOSAIC]
-    elif _MOSAIC not in contents and (
-        len(series) > 1 or any(_VIVASCOPE_SLICE.fullmatch(file.stem) for file in series)
-    ):
-        stacks = [folder]
-    else:
-        stacks, rest = [], files
-    stacks += [file for file in rest if _content(file) in (_STACK, _UNREADABLE)]
+    contents, in_series = set(map(_content, sample)), set(series)
+    of_slices = any(_VIVASCOPE_SLICE.fullmatch(file.stem) for file in series) or (
+        len(series) > 1 and not contents & {_STACK, _MOSAIC}
+    )
+    stacks = [folder] if of_slices else []
+    for file in sorted({*image_files(folder), *dicom.dicom_files(folder)}):
+        if of_slices and file in in_series:
+            continue
+        # A single image numbered like the stacks beside it is a stack that went wrong.
+        expected = _STACK in contents and file in in_series and can_hold_stack(file)
+        if (content := _content(file)) in (_STACK, _UNREADABLE) or (expected and content == _SLICE):
+            stacks.append(file)
     if not stacks and _VIVASCOPE_STACK.fullmatch(folder.name):
         return [] if any(path.is_dir() for path in folder.iterdir()) else [folder]
     return stacks

@@ -29,7 +29,8 @@ _LOCAL_CONFIG = {
     # Dask's default makes malloc return every large array to the system, and fault it in again.
     "distributed.nanny.pre-spawn-environ": {},
     "distributed.worker.profile.enabled": False,
-    "distributed.scheduler.allowed-failures": 1,
+    # What a dead worker held is run again by `process_on_cluster`, which can tell the culprit.
+    "distributed.scheduler.allowed-failures": 0,
 }
 
 

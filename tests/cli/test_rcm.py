@@ -1,4 +1,8 @@
 import json
+import os
+import subprocess
+import sys
+import time
 
 import numpy as np
 import pytest
@@ -8,6 +12,8 @@ from PIL import Image
 from gpuskin.backend import probe_gpu
 from gpuskin.io.stacks import read_stack
 from tests.support.cli import gpuskin, summary_of
+from tests.support.dicom import PRIVATE, save_dicom
+from tests.support.studies import make_tree, rows_of
 
 SPACING = ("--pixel-size", 1, "--z-step", 2)
 
@@ -120,3 +126,96 @@ def test_a_real_confocal_stack_is_read_and_registered(data, tmp_path):
     assert gpuskin("rcm", "register", stack, "-o", tmp_path, "--no-report").status == 0
     assert summary_of(tmp_path)["shape"] == [60, 256, 256]
     assert summary_of(tmp_path)["max_shift_px"] < 10
+
+
+def files_in(out):
+    return {path.relative_to(out).as_posix() for path in out.rglob("*") if path.is_file()}
+
+
+def test_a_study_mirrors_its_tree_and_gives_each_form_the_same_result(export, dark, tmp_path):
+    tree, out = tmp_path / "study", tmp_path / "study/out"
+    (tree / "Zoé/arm/VivaStack #2").mkdir(parents=True)
+    export = export.rename(tree / "Zoé/arm" / export.name)
+    save_dicom(tree / "Zoé/leg.dcm", dark.stack)
+    run = gpuskin("rcm", "dej", tree, *SPACING, "-o", out, "--no-report")
+    assert (run.status, run.out) == (1, "succeeded: 2\nfailed: 1\ndevice: cpu\n")
+    assert "3 of 3 done" in run.err
+    first, empty, second = rows_of(out)
+    assert (first["input"], first["status"], first["skin"]) == (str(export), "ok", "dark")
+    assert "VivaStack #2: holds no numbered" in empty["error"]
+    assert float(second["dej_mean_um"]) == pytest.approx(dark.dej.mean(), abs=1.5)
+    maps = [(out / "Zoé" / name / "dej.tif").read_bytes() for name in ("arm/VivaStack #1", "leg")]
+    assert maps[0] == maps[1]
+
+    # A mistyped option fails every stack, but costs none of the finished work.
+    assert "failed: 3" in gpuskin("rcm", "dej", tree, "-o", out, "--no-report").out
+    assert "skipped: 2" in gpuskin("rcm", "dej", tree, *SPACING, "-o", out, "--no-report").out
+    (export / "Thumbs.db").touch()
+    (export / "v0000035.bmp").unlink()
+    assert "skipped: 1" in gpuskin("rcm", "dej", tree, *SPACING, "-o", out, "--no-report").out
+    assert summary_of(out / "Zoé/arm/VivaStack #1")["shape"][0] == 35
+
+
+def test_a_bad_model_is_one_error_for_the_whole_study(export, tmp_path):
+    (tmp_path / "model.json").write_text("{")
+    run = gpuskin("rcm", "dej", tmp_path, "--model", tmp_path / "model.json", "-o", tmp_path / "o")
+    assert (run.status, run.err.count("\n")) == (1, 1)
+    assert "model.json" in run.err
+    assert not (tmp_path / "o").exists()
+
+
+def test_a_patients_details_reach_no_output(tmp_path, dark):
+    save_dicom(tmp_path / "in/a.dcm", dark.stack[10:15], step_mm=0.002)
+    save_dicom(tmp_path / "in/b.dcm", dark.stack[10:15], NumberOfFrames=9)
+    tifffile.imwrite(tmp_path / "in/c.tif", dark.stack[10:15], description=str(PRIVATE))
+    run = gpuskin("rcm", "register", tmp_path / "in", "-o", tmp_path / "out")
+    names = files_in(tmp_path / "out")
+    assert {"a/report.html", "c/registered.ome.tif"} <= names
+    written = b"".join((tmp_path / "out" / name).read_bytes() for name in names)
+    assert not any(detail.encode() in written + run.err.encode() for detail in PRIVATE.values())
+
+
+@pytest.fixture
+def study(tmp_path, dark):
+    """The arguments that register 30 small stacks."""
+    (tmp_path / "in").mkdir()
+    for index in range(30):
+        tifffile.imwrite(tmp_path / f"in/{index}.tif", dark.stack[index : index + 5])
+    return "rcm", "register", tmp_path / "in", "--no-report", "-o"
+
+
+def test_a_killed_study_is_finished_by_a_second_run(study, tmp_path):
+    out, whole = tmp_path / "out", tmp_path / "whole"
+    assert gpuskin(*study, whole).status == 0
+    with subprocess.Popen([sys.executable, "-m", "gpuskin", *study, out]) as first:
+        while first.poll() is None and not (out / "3").exists():
+            time.sleep(0.002)
+        first.kill()
+    assert not (out / "summary.json").exists()
+    finished = (out / "2/shifts.csv").stat()
+    make_tree(out, ["29/.0123456789ab.partial"])
+    assert gpuskin(*study, out).status == 0
+    assert 3 <= summary_of(out)["skipped"] < 30
+    assert (out / "2/shifts.csv").stat().st_mtime_ns == finished.st_mtime_ns
+    assert files_in(out) == files_in(whole)
+    assert rows_of(out) == rows_of(whole)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="limits the size of files")
+def test_a_full_disk_leaves_no_partial_file_and_a_second_run_finishes(study, tmp_path):
+    import resource
+
+    out, limits = tmp_path / "out", resource.getrlimit(resource.RLIMIT_FSIZE)
+    assert gpuskin(*study, tmp_path / "whole").status == 0
+    # The disk fills within the last bytes of each volume, where a buffer could hide it.
+    size = (tmp_path / "whole/0/registered.ome.tif").stat().st_size
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size - 10, limits[1]))
+    try:
+        run = gpuskin(*study, out)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert run.status == 1
+    assert all("cannot be written" in row["error"] for row in rows_of(out))
+    assert files_in(out) == {".gpuskin/README", "results.csv", "summary.json"}
+    assert gpuskin(*study, out).status == 0
+    assert files_in(out) == files_in(tmp_path / "whole")

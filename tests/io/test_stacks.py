@@ -10,6 +10,7 @@ from gpuskin.io.numbering import number_slices
 from gpuskin.io.spacing import Spacing
 from gpuskin.io.stacks import read_stack, spacing_of
 from gpuskin.ops import to_uint8
+from tests.support.dicom import save_dicom
 
 STACK = np.random.default_rng(0).integers(0, 256, (12, 64, 64), np.uint8)
 STACK[0] //= 20  # It starts above the skin.
@@ -173,3 +174,40 @@ def test_what_is_not_one_stack_is_refused(tmp_path, shape, cause):
     tifffile.imwrite(tmp_path / "a.tif", np.zeros(shape, np.uint8), photometric="minisblack")
     with pytest.raises(InputError, match=cause):
         read_stack(tmp_path / "a.tif")
+
+
+@given(
+    st.tuples(st.integers(2, 6), st.integers(5, 12), st.integers(12, 20)),
+    st.sampled_from([np.uint8, np.uint16]),
+    st.sampled_from(["{}.png", "v{:07d}.TIF", "file.tif"]),
+)
+def test_any_small_stack_is_read_as_it_was_saved(tmp_path_factory, shape, dtype, name):
+    stack = np.random.default_rng(shape).integers(0, np.iinfo(dtype).max, shape, dtype)
+    folder = tmp_path_factory.mktemp("stack")
+    if name == "file.tif":
+        tifffile.imwrite(folder / name, stack, photometric="minisblack")
+    else:
+        save_folder(folder, name, stack=stack)
+    np.testing.assert_array_equal(read_stack(folder).pixels, stack, strict=True)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["1.bmp", "1.png", "1.tif", "stack.tif", "stack.dcm"])
+@given(st.randoms())
+def test_a_damaged_header_gives_a_stack_or_one_line(tmp_path_factory, name, random):
+    path = tmp_path_factory.mktemp("damaged") / name
+    if name == "stack.dcm":
+        save_dicom(path, STACK[:3])
+    elif name == "stack.tif":
+        tifffile.imwrite(path, STACK, **imagej("um", 1))
+    else:
+        save_folder(path.parent, "{}" + path.suffix, stack=STACK[:3])
+    content = bytearray(path.read_bytes())
+    for _ in range(4):
+        content[random.randrange(700 if name == "stack.dcm" else 200)] = random.randrange(256)
+    path.write_bytes(content)
+    try:
+        assert read_stack(path.parent).pixels.ndim == 3
+    except InputError as refusal:
+        assert str(path.parent) in str(refusal)
+        assert "\n" not in str(refusal)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import tifffile
 from distributed import LocalCluster
 from hypothesis import given
 from hypothesis import strategies as st
@@ -81,8 +82,6 @@ def test_a_cluster_gives_what_this_process_does(scheduler, tmp_path, monkeypatch
 
 
 def test_stacks_run_on_a_cluster(scheduler, tmp_path, monkeypatch, dark):
-    import tifffile
-
     monkeypatch.chdir(tmp_path)
     for name in ("a.tif", "b.tif"):
         tifffile.imwrite(name, dark.stack[10:15])

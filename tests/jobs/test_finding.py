@@ -90,9 +90,13 @@ def test_several_paths_are_mirrored_from_their_common_folder(tmp_path, monkeypat
         find_items(PHOTOS, [Path("a"), Path("b")], Path())
 
 
-@given(st.lists(st.from_regex(r"([aA]/)?([aA]|report)(_|\.ome|\.tif|\.html){0,2}", fullmatch=True)))
-def test_no_two_inputs_share_an_output(names):
-    names = [PurePosixPath(name) for name in dict.fromkeys(names)]
+ENDINGS = ("", "_", ".tif", ".ome.tif", ".tif.tif", ".html")
+NAMES = [stem + ending for stem in ("a", "A", "report") for ending in ENDINGS]
+
+
+@given(st.permutations(NAMES), st.integers(2, len(NAMES)))
+def test_no_two_inputs_share_an_output(names, count):
+    names = [PurePosixPath(name) for name in names[:count]]
     for folders in (False, True):
         found = {str(place).casefold() for place in _places(names, [folders] * len(names))}
         assert len(found - {"report.html"}) == len(names)

@@ -1,0 +1,230 @@
+"""Whole studies through the command line: failures, resuming, overhead, memory and workers."""
+
+import csv
+import hashlib
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from PIL import Image
+
+from benchmarks.harness import ROOT, Table, data_folder, peak_megabytes, timed, warm_seconds
+from gpuskin.backend import thread_count
+from gpuskin.jobs.rcm import DEJSettings, dej_job
+from gpuskin.simulate import Microscope, simulate_stack
+
+ORDER = 80
+SMALL = Microscope(size=400, slices=30, pixel_size=0.75, z_step=3)
+FULL = Microscope(size=1000, slices=60)
+STACKS, FULL_STACKS = 100, 8
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "gpuskin", *map(str, arguments)]
+
+
+def dej_arguments(tree, out, microscope, *more):
+    spacing = ("--pixel-size", microscope.pixel_size, "--z-step", microscope.z_step)
+    return [str(word) for word in ("rcm", "dej", tree, "-o", out, *spacing, *more)]
+
+
+def summary_of(out):
+    return json.loads((out / "summary.json").read_text())
+
+
+def write_export(tree, microscope, count):
+    """Write a VivaScope export of `count` stacks, which are hard links to one."""
+    stack = simulate_stack("fair", microscope).stack
+    folders = [tree / f"{index // 10}/arm/VivaStack #{index % 10 + 1}" for index in range(count)]
+    for folder in folders:
+        folder.mkdir(parents=True)
+        for index, pixels in enumerate(stack):
+            name = f"v{index:07d}.bmp"
+            if folder == folders[0]:
+                Image.fromarray(pixels).save(folder / name)
+            else:
+                (folder / name).hardlink_to(folders[0] / name)
+    return folders
+
+
+def break_five(folders):
+    """Spoil one slice in each of five stacks, each in another way."""
+    files = [folder / "v0000007.bmp" for folder in folders[15::20]]
+    content, image = files[0].read_bytes(), Image.open(files[0]).copy()
+    for file in files:
+        file.unlink()
+    files[1].write_bytes(content[: len(content) // 2])
+    files[2].write_bytes(b"")
+    image.resize((100, 100)).save(files[3])
+    Image.merge("RGB", (image, image.rotate(90), image)).save(files[4])
+
+
+def measured_run(arguments):
+    """Run the command line in a fresh process. Return its exit status and its peak memory, MB."""
+    with tempfile.TemporaryDirectory() as folder:
+        status = Path(folder, "status")
+        peak = peak_megabytes(
+            "import pathlib, gpuskin.cli\n"
+            f"try: gpuskin.cli.main({arguments!r})\n"
+            f"except SystemExit as stop: pathlib.Path({str(status)!r}).write_text(str(stop.code))"
+        )
+        return int(status.read_text()), peak
+
+
+def contents(out):
+    """Each file's digest. Summaries and records hold timings, and OME-TIFF a random identifier."""
+    return {
+        path.relative_to(out): None
+        if path.name.endswith((".json", ".ome.tif"))
+        else hashlib.sha256(path.read_bytes()).digest()
+        for path in out.rglob("*")
+        if path.is_file()
+    }
+
+
+def killed_and_resumed(tree, out, whole):
+    arguments = command(*dej_arguments(tree, out, SMALL, "--no-report"))
+    with subprocess.Popen(arguments, cwd=ROOT, stderr=subprocess.DEVNULL) as first:
+        while first.poll() is None and not (out / "5/arm/VivaStack #1").exists():
+            time.sleep(0.005)
+        first.kill()
+    finished = {path: path.stat().st_mtime_ns for path in out.rglob("summary.json")}
+    second = subprocess.run(arguments, cwd=ROOT, capture_output=True)
+    return {
+        "finished at the kill": len(finished),
+        "of those, redone": sum(path.stat().st_mtime_ns != was for path, was in finished.items()),
+        "second exit status": second.returncode,
+        "same files": "yes" if contents(out) == contents(whole) else "no",
+    }
+
+
+def pace(stack, out, microscope, study, report):
+    """Compare the time for a stack in a study with that for `stack` alone, in a warm process."""
+    settings = DEJSettings(microscope.pixel_size, microscope.z_step, report=report)
+    alone = warm_seconds(lambda: dej_job([stack], out, settings), 3 if report else 9)
+    ends = sorted(path.stat().st_mtime for path in study.glob("*/*/*/summary.json"))
+    steady = (ends[-1] - ends[0]) / (len(ends) - 1)
+    return {
+        "stacks": f"{len(ends)} of {microscope.slices}×{microscope.size}×{microscope.size}",
+        "reports": "yes" if report else "no",
+        "alone, s": alone,
+        "in a study, s": steady,
+        "over alone": f"{steady / alone - 1:+.0%}",
+        "with start-up, s": summary_of(study)["seconds"] / len(ends),
+    }
+
+
+def stack_tables(folder):
+    small, whole = folder / "small", folder / "whole"
+    stacks = write_export(small, SMALL, STACKS)
+    break_five(stacks)
+    dej_job([stacks[0]], folder / "one", DEJSettings(SMALL.pixel_size, SMALL.z_step))  # Compiles.
+    _, peak_of_ten = measured_run(dej_arguments(small / "0", folder / "ten", SMALL, "--no-report"))
+    status, peak = measured_run(dej_arguments(small, whole, SMALL, "--no-report"))
+    paces = [pace(stacks[0], folder / "one", SMALL, whole, report=False)]
+    with (whole / "results.csv").open(encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))
+    counts = {
+        "results": len(list(whole.rglob("dej.tif"))),
+        "reasons": sum(bool(row["error"]) for row in rows),
+        "exit status": status,
+    }
+    yield Table(
+        "A hundred stacks, five of them broken",
+        f"""`rcm dej --no-report` on a simulated VivaScope export of stacks of
+        {SMALL.slices}×{SMALL.size}×{SMALL.size}. Five have a slice that is missing, cut short,
+        empty, of another size or in colour. The study is then run into a new folder, killed half
+        way with SIGKILL and run again. Its files are compared with the first run's by name, and
+        the maps and tables byte for byte. Peak memory is {peak_of_ten:.0f} MB for 10 stacks and
+        {peak:.0f} MB for {STACKS}.""",
+        [counts | killed_and_resumed(small, folder / "killed", whole)],
+    )
+
+    full, study = folder / "full", folder / "reported"
+    stacks = write_export(full, FULL, FULL_STACKS)
+    subprocess.run(command(*dej_arguments(full, study, FULL)), capture_output=True, check=True)
+    paces.append(pace(stacks[0], folder / "one", FULL, study, report=True))
+    yield Table(
+        "Time for a stack in a study",
+        """From BMP files in the page cache to all outputs. Alone is the median in a warm process.
+        In a study is the mean interval between finished stacks. With start-up is the study's
+        whole time over its stacks, which includes finding them and loading the kernels.""",
+        paces,
+    )
+    yield cost_table(stacks[0], folder / "costs")
+
+
+def cost_table(stack, out):
+    """The cost of each stage on one core, from which docs/studies.md estimates eight GPUs."""
+    before = dict(os.environ)
+    os.environ["GPUSKIN_THREADS"] = "1"
+    try:
+        settings = DEJSettings(FULL.pixel_size, FULL.z_step, device="cpu")
+        runs = [dej_job([stack], out, settings)["stage_seconds"] for _ in range(3)]
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
+    report = (out / "report.html").stat().st_size
+    sizes = {
+        "read": sum(path.stat().st_size for path in stack.iterdir()),
+        "write": sum(path.stat().st_size for path in out.iterdir()) - report,
+        "report": report,
+    }
+    rows = []
+    for stage in runs[0]:
+        seconds = statistics.median(run[stage] for run in runs)
+        size = sizes[stage] / 1e6 if stage in sizes else None
+        rows.append({"stage": stage, "core seconds": seconds, "MB": size})
+    return Table(
+        "What one stack costs",
+        f"""Each stage of `rcm dej` on one thread, for {FULL.slices} BMP slices of
+        {FULL.size}×{FULL.size} in the page cache, and the bytes that it reads or writes. Only `dej`
+        moves to a GPU. [studies.md](studies.md) draws the estimate for eight GPUs from these.""",
+        rows,
+    )
+
+
+def worker_table(folder):
+    images = data_folder() / "isic2017/train/images"
+    rows = []
+    for workers in (1, 2):
+        out = folder / f"{workers} workers"
+        arguments = command("lesion", "segment", images, "-o", out, "--workers", workers)
+        environment = os.environ | {"GPUSKIN_THREADS": str(workers), "GPUSKIN_DEVICE": "cpu"}
+        _, seconds = timed(
+            lambda arguments=arguments, environment=environment: subprocess.run(
+                arguments, cwd=ROOT, env=environment, capture_output=True, check=True
+            )
+        )
+        count = summary_of(out)["succeeded"]
+        ends = sorted(path.stat().st_mtime for path in out.rglob("*_segmentation.png"))
+        rows.append(
+            {
+                "workers": workers,
+                "images": count,
+                "seconds": seconds,
+                "images/s": count / seconds,
+                "images/s once started": (count - 1) / (ends[-1] - ends[0]),
+            }
+        )
+    for row in rows:
+        row["times one worker"] = row["images/s"] / rows[0]["images/s"]
+    return Table(
+        "Workers",
+        """`lesion segment --workers N` on the ISIC 2017 training images at 256×192, with one thread
+        a worker. Seconds are the whole command's, with the start of Python and of the cluster, and
+        the gallery.""",
+        rows,
+    )
+
+
+def run():
+    with tempfile.TemporaryDirectory() as folder:
+        yield from stack_tables(Path(folder))
+        if data_folder() and thread_count() > 1:
+            yield worker_table(Path(folder))
