@@ -7,7 +7,6 @@ beyond the orientation.
 import io
 import math
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -212,18 +211,12 @@ def images_below(folder: Path) -> list[Path]:
         )
 
 
-def _shared_folders(first: Path, second: Path) -> int:
-    """Count the innermost folders that have the same names in both paths."""
-    pairs: Iterable[tuple[str, str]] = zip(first.parts[-2::-1], second.parts[-2::-1], strict=False)
-    same = [ours == theirs for ours, theirs in pairs]
-    return [*same, False].index(False)
-
-
 class MaskFolder:
     """The masks in a folder and its subfolders, listed once and found by their images' names.
 
     A mask is named as its image's stem, in any letter case, and then ``_segmentation``,
-    ``_lesion``, ``_mask`` or nothing.
+    ``_lesion``, ``_mask`` or nothing. Of masks with one name in several subfolders, an image's is
+    the one whose folders are named as its own are.
     """
 
     def __init__(self, folder: Path | str) -> None:
@@ -238,23 +231,37 @@ class MaskFolder:
     def find(self, image: Path) -> Path | None:
         """Return the mask of `image`, or None if there is none.
 
-        Of masks with one name in several subfolders, it is the one whose folders match the image's.
-
         Raises
         ------
         InputError
             If several masks fit equally well.
         """
-        stem, image = image.stem.casefold(), image.resolve()
-        found = self._marked.get(stem) or self._bare.get(stem, [])
-        fit = {
-            path: _shared_folders(path.resolve(), image)
-            for path in found
-            if path.resolve() != image
-        }
-        best = [path for path in fit if fit[path] == max(fit.values())]
+        named = [path for path in self._named(image.stem) if path.resolve() != image.resolve()]
+        return self._nearest(named, image)
+
+    def find_counterpart(self, mask: Path) -> Path | None:
+        """As `find`, but given another `mask` of the same image."""
+        return self._nearest(self._named(image_stem(mask)), mask)
+
+    def _named(self, stem: str) -> list[Path]:
+        return self._marked.get(stem.casefold()) or self._bare.get(stem.casefold(), [])
+
+    def _nearest(self, masks: list[Path], owner: Path) -> Path | None:
+        folders, fits = owner.absolute().parents, {}
+        names = [folder.name for folder in folders]
+        for mask in masks:
+            place = mask.parent.relative_to(self.folder)
+            shared = sum(part in names for part in place.parts)
+            # `a/x_mask.png` is not the mask of `b/x.jpg` if there is an `a/x.jpg`.
+            if shared == len(place.parts) or not any(
+                (folder / place / owner.name).exists()
+                and (folder / place / owner.name).resolve() != mask.resolve()
+                for folder in folders
+            ):
+                fits[mask] = (shared, shared - len(place.parts), names[0] == mask.parent.name)
+        best = [mask for mask, fit in fits.items() if fit == max(fits.values())]
         if len(best) > 1:
-            raise InputError(f"{image}: both {best[0]} and {best[1]} could be its mask; keep one")
+            raise InputError(f"{owner}: both {best[0]} and {best[1]} could be its mask; keep one")
         return best[0] if best else None
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuskin.backend import Array, backend_of, follows_array
+from gpuskin.backend import Array, backend_of, follows_array, run_skimage
 from gpuskin.errors import InputError
 from gpuskin.lesion.field import field_mask
 from gpuskin.ops.grey import to_uint8
@@ -40,6 +40,10 @@ class Prepared:
     image: Array
     field: Array
     hair: Array
+
+    def lab(self) -> Array:
+        """Return the image as ``float32 (y, x, 3)`` L*a*b*."""
+        return run_skimage("color.rgb2lab", self.image.astype("float32") / 255)
 
 
 def as_rgb(image: Array) -> Array:
@@ -117,11 +121,11 @@ def remove_hair(image: Array) -> tuple[Array, Array]:
     xp, ndimage = backend.xp, backend.ndimage
     zoom = math.sqrt(image.shape[0] * image.shape[1] / WORKING_PIXELS)
     width = max(round(HAIR_WIDTH * zoom) | 1, 3)
-    closed = ndimage.grey_closing(image, size=(width, width, 1))
+    closed = run_skimage("morphology.closing", image, np.ones((width, width, 1), bool))
     # Red light passes through the pigment network best, and through hair hardly at all.
     depth = closed[..., 0] - image[..., 0]
     dark = (depth > HAIR_LEVELS) & (depth > xp.float32(HAIR_SHARE) * closed[..., 0])
-    marks, _ = ndimage.label(dark, xp.ones((3, 3), bool))
+    marks, _ = ndimage.label(dark, [[1, 1, 1]] * 3)
     long = dark & (xp.bincount(marks.ravel()) >= HAIR_AREA * zoom**2)[marks]
     # A hair's blurred flanks are too faint to pass the test by themselves.
     hair = ndimage.maximum_filter(long, size=3) & (depth > HAIR_LEVELS // 3)
