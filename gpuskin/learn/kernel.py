@@ -1,0 +1,142 @@
+"""The default classifier: kernel ridge regression for each pair of classes."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+from scipy.special import logsumexp, softmax
+
+from gpuskin.learn.calibration import Calibration
+from gpuskin.learn.examples import Examples, held_out
+
+RIDGE = 0.05
+# Features are weighed by their effect to a power. The broad one suits many weak features. The
+# sharp one suits a few strong ones, and is taken only if it lowers the log loss to this share.
+BROAD, SHARP, CLEARLY_BETTER = 0.5, 1.25, 0.85
+EFFECT_FLOOR = 0.2
+INNER_FOLDS = 3
+# The work grows with the cube of the rows.
+MAX_ROWS_A_CLASS = 2500
+# Rows are stored as one byte a feature, in steps of this many SDs.
+STEP = 1 / 48
+BATCH = 2000
+
+
+def _similarity(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return the exponential kernel between two sets of weighed rows."""
+    squares = first @ second.T
+    squares *= -2
+    squares += (first * first).sum(axis=1)[:, None]
+    squares += (second * second).sum(axis=1)
+    distance = np.sqrt(np.maximum(squares, 0, out=squares), out=squares)
+    return np.exp(np.negative(distance, out=distance), out=distance)
+
+
+def _feature_weights(pair: Examples, sharpness: float) -> np.ndarray:
+    effect = np.diff(pair.class_means, axis=0)[0] ** 2
+    weights = (effect / (effect.mean() + 1e-12) + EFFECT_FLOOR) ** sharpness
+    return weights / np.sqrt(2 * weights @ weights)
+
+
+def _coefficients(pair: Examples, weights: np.ndarray) -> np.ndarray:
+    """Regress ±1 on the rows. Each class weighs the same, however few rows it has."""
+    rows = (pair.values * weights).astype(np.float32)
+    matrix = _similarity(rows, rows)
+    np.fill_diagonal(matrix, 1 + RIDGE * 2 * pair.counts[pair.labels] / len(rows))
+    factor = cho_factor(matrix.T, overwrite_a=True, check_finite=False)
+    return cho_solve(factor, (2 * pair.labels - 1).astype(np.float32)).astype(float)
+
+
+def _scores(
+    values: np.ndarray, rows: np.ndarray, weights: np.ndarray, coefficients: np.ndarray
+) -> np.ndarray:
+    batches = np.array_split(values * weights, len(values) // BATCH + 1)
+    score = np.concatenate([_similarity(part, rows * weights) @ coefficients for part in batches])
+    return np.stack([-score, score], axis=1)
+
+
+def _calibrated(
+    pair: Examples, sharpness: float, folds: list[np.ndarray]
+) -> tuple[Calibration, float]:
+    """Return the calibration found on held-out rows, and its log loss."""
+    scores = np.zeros((len(pair.labels), 2))
+    for test in folds:
+        if (train := pair[~test]).counts.all():
+            weights = _feature_weights(train, sharpness)
+            coefficients = _coefficients(train, weights)
+            scores[test] = _scores(pair.values[test], train.values, weights, coefficients)
+    calibration = Calibration.fit(scores, pair.labels)
+    return calibration, -(calibration.log_probabilities(scores) * pair.indicators).sum()
+
+
+@dataclass(frozen=True)
+class Contest:
+    """The regression that tells one class from a later one, on the stored rows of both."""
+
+    weights: np.ndarray
+    coefficients: np.ndarray
+    calibration: Calibration
+
+    @classmethod
+    def fit(cls, pair: Examples, seed: int) -> "Contest":
+        """Fit on examples labelled 0 and 1."""
+        folds = list(held_out(pair, INNER_FOLDS, seed))
+        calibration, loss = {}, {}
+        for sharpness in (BROAD, SHARP):
+            calibration[sharpness], loss[sharpness] = _calibrated(pair, sharpness, folds)
+        sharpness = SHARP if loss[SHARP] < CLEARLY_BETTER * loss[BROAD] else BROAD
+        weights = _feature_weights(pair, sharpness)
+        return cls(weights, _coefficients(pair, weights), calibration[sharpness])
+
+
+@dataclass(frozen=True)
+class KernelClassifier:
+    """A `Contest` for each pair of classes, and the rows that they compare a lesion with.
+
+    Attributes
+    ----------
+    rows : tuple of str
+        Scaled features in hexadecimal, a signed byte each.
+    labels : ndarray of int, (rows,)
+    shortfall : ndarray, (classes,)
+        How many rows of each class there were for each that was kept.
+    contests : tuple of Contest
+    """
+
+    rows: tuple[str, ...]
+    labels: np.ndarray
+    shortfall: np.ndarray
+    contests: tuple[Contest, ...]
+
+    @classmethod
+    def fit(cls, examples: Examples, seed: int) -> "KernelClassifier":
+        """Fit on scaled features."""
+        # Shuffled, so that a stored row cannot be traced by its place in the table.
+        order = np.random.default_rng(seed).permutation(len(examples.labels))
+        classes = range(examples.class_count)
+        by_class = [order[examples.labels[order] == label][:MAX_ROWS_A_CLASS] for label in classes]
+        kept = examples[np.concatenate(by_class)]
+        codes = np.rint(kept.values / STEP).astype(np.int8)
+        contests = []
+        for first, second in itertools.combinations(classes, 2):
+            both = np.isin(kept.labels, (first, second))
+            sides = (kept.labels[both] == second).astype(int)
+            pair = Examples(codes[both] * STEP, sides, kept.groups[both], 2)
+            contests.append(Contest.fit(pair, seed))
+        rows = tuple(row.tobytes().hex() for row in codes)
+        return cls(rows, kept.labels, examples.counts / kept.counts, tuple(contests))
+
+    def probabilities(self, values: np.ndarray) -> np.ndarray:
+        """Return ``(n, classes)`` for scaled features."""
+        codes = np.frombuffer(bytes.fromhex("".join(self.rows)), np.int8)
+        rows, count = codes.reshape(len(self.rows), -1) * STEP, len(self.shortfall)
+        odds = np.zeros((len(values), count, count))
+        pairs = itertools.combinations(range(count), 2)
+        for (first, second), contest in zip(pairs, self.contests, strict=True):
+            both = rows[np.isin(self.labels, (first, second))]
+            scores = _scores(values, both, contest.weights, contest.coefficients)
+            odds[:, first, second] = np.diff(contest.calibration.log_probabilities(scores))[:, 0]
+            odds[:, second, first] = -odds[:, first, second]
+        # A class's probability is 1 over the sum of every class's odds against it.
+        return softmax(np.log(self.shortfall) - logsumexp(odds, axis=2), axis=1)

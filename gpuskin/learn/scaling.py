@@ -1,0 +1,35 @@
+"""Bringing each feature to a normal distribution by its ranks, whatever its unit or outliers."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtri
+
+LEVELS = np.linspace(0.01, 0.99, 17)
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Each feature's `quantiles` at `LEVELS`, ``(features, levels)``."""
+
+    quantiles: np.ndarray
+
+    @classmethod
+    def fit(cls, values: np.ndarray) -> "Scaling":
+        """Learn from ``(n, features)``, with NaN for what is unknown."""
+        quantiles, gaps = np.quantile(values, LEVELS, axis=0), np.isnan(values).any(axis=0)
+        if gaps.any():
+            with warnings.catch_warnings(action="ignore"):  # A feature may be unknown throughout.
+                quantiles[:, gaps] = np.nanquantile(values[:, gaps], LEVELS, axis=0)
+        return cls(np.nan_to_num(quantiles.T))
+
+    def apply(self, values: np.ndarray) -> np.ndarray:
+        """Return normal scores. What is unknown gets 0, the middle."""
+        scaled, scores = np.empty(values.shape[::-1]), ndtri(LEVELS)
+        # Tied quantiles share their mean score, so a constant feature is 0 throughout.
+        tied = self.quantiles[:, :, None] == self.quantiles[:, None]
+        shared = tied @ scores / tied.sum(axis=2)
+        for index, column in enumerate(values.T):
+            scaled[index] = np.interp(column, self.quantiles[index], shared[index])
+        return np.nan_to_num(scaled.T)

@@ -1,0 +1,116 @@
+"""Dolonius's classifier: linear regression, with forward and backward selection."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuskin.learn.calibration import Calibration
+from gpuskin.learn.examples import Examples, assign_folds
+from gpuskin.learn.selection import Step
+
+SPLITS, TEST_TENTHS = 10, 3
+MAX_FEATURES = 30
+# A feature has to lower the held-out error by this share to enter, and by half of it to stay.
+MIN_GAIN = 0.004
+# Only keeps a duplicated or constant feature from making the equations singular.
+RIDGE = 1e-3
+
+
+def _test_rows(examples: Examples, seed: int) -> np.ndarray:
+    """Return repeated 70/30 splits, ``bool (splits, n)``. Every row is held out equally often."""
+    tenth = assign_folds(examples, SPLITS, seed)
+    return (tenth - np.arange(SPLITS)[:, None]) % SPLITS < TEST_TENTHS
+
+
+class _Splits:
+    """Least squares on every split at once, from sums of products of the columns.
+
+    Columns are the features, then the constant, then the targets.
+    """
+
+    def __init__(self, examples: Examples, test: np.ndarray) -> None:
+        count, self.constant = examples.values.shape
+        self.columns = np.column_stack([examples.values, np.ones(count), examples.indicators])
+        self.targets = np.arange(self.constant + 1, self.columns.shape[1])
+        self.sides = np.stack([~test, test]).astype(float)
+        self.squares = self.sides @ self.columns**2
+        self._products: dict[int, np.ndarray] = {}
+
+    def products(self, columns: list[int] | np.ndarray) -> np.ndarray:
+        """Return ``(2, splits, len(columns), all columns)``: on the training side, then the test."""
+        for column in set(columns) - set(self._products):
+            self._products[column] = (self.sides * self.columns[:, column]) @ self.columns
+        return np.stack([self._products[column] for column in columns], axis=2)
+
+    def regress(self, chosen: list[int], onto: np.ndarray | slice) -> np.ndarray:
+        """Return the coefficients, ``(splits, 1 + chosen, onto)``, fitted on the training side."""
+        used = [self.constant, *chosen]
+        train = self.products(used)[0]
+        return np.linalg.inv(train[..., used] + RIDGE * np.eye(len(used))) @ train[..., onto]
+
+    def error(self, chosen: list[int]) -> float:
+        """Return the mean squared error on the test sides."""
+        used, fit = [self.constant, *chosen], self.regress(chosen, self.targets)
+        test = self.products(used)[1]
+        explained = (fit * (2 * test[..., self.targets] - test[..., used] @ fit)).sum()
+        return (self.squares[1][:, self.targets].sum() - explained) / self.sides[1].sum()
+
+    def best_to_add(self, chosen: list[int]) -> int:
+        """Try every feature at once, through what is left of it after the chosen ones."""
+        used, fit = [self.constant, *chosen], self.regress(chosen, slice(None))
+        products = self.products(used)
+        unexplained = products - products[..., used] @ fit
+        variance = self.squares - (fit * (products + unexplained)).sum(axis=2)
+        covariance = (
+            self.products(self.targets)
+            - fit[..., self.targets].swapaxes(-1, -2) @ unexplained
+            - products[..., self.targets].swapaxes(-1, -2) @ fit
+        )
+        slope = covariance[0] / (variance[0, :, None] + RIDGE)
+        gain = (slope * (2 * covariance[1] - slope * variance[1, :, None])).sum(axis=(0, 1))
+        gain[chosen] = -np.inf
+        return int(gain[: self.constant].argmax())
+
+
+def _select(splits: _Splits, most: int) -> tuple[list[int], list[Step]]:
+    chosen: list[int] = []
+    path, error = [], splits.error(chosen)
+    while len(chosen) < most:
+        entrant = splits.best_to_add(chosen)
+        lower = splits.error([*chosen, entrant])
+        if chosen and lower >= error * (1 - MIN_GAIN):
+            break
+        chosen, error = [*chosen, entrant], lower
+        path.append(Step(entrant, True, error))
+        without = {old: splits.error([one for one in chosen if one != old]) for old in chosen[:-1]}
+        leaver = min(without, key=without.__getitem__, default=None)
+        if leaver is not None and without[leaver] < error * (1 + MIN_GAIN / 2):
+            chosen.remove(leaver)
+            error = without[leaver]
+            path.append(Step(leaver, False, error))
+    return chosen, path
+
+
+@dataclass(frozen=True)
+class LinearClassifier:
+    """A regression of each class's indicator: `coefficients` is ``(1 + features, classes)``."""
+
+    coefficients: np.ndarray
+    calibration: Calibration
+
+    @classmethod
+    def fit(cls, examples: Examples, seed: int) -> tuple["LinearClassifier", list[int], list[Step]]:
+        """Return the classifier, the columns that it takes, and how they were chosen."""
+        test = _test_rows(examples, seed)
+        splits = _Splits(examples, test)
+        count, features = examples.values.shape
+        chosen, path = _select(splits, min(MAX_FEATURES, features, max(count // 10, 1)))
+        design = splits.columns[:, [splits.constant, *chosen]]
+        unseen = (design @ splits.regress(chosen, splits.targets))[test]
+        calibration = Calibration.fit(unseen, examples.labels[np.nonzero(test)[1]])
+        return cls(np.linalg.lstsq(design, examples.indicators)[0], calibration), chosen, path
+
+    def probabilities(self, values: np.ndarray) -> np.ndarray:
+        """Return ``(n, classes)`` for the chosen, scaled features."""
+        scores = self.coefficients[0] + values @ self.coefficients[1:]
+        return np.exp(self.calibration.log_probabilities(scores))

@@ -1,0 +1,5 @@
+"""Named features of a lesion. docs/lesion-models.md defines each."""
+
+from gpuskin.lesion.features.measure import LesionFeatures, feature_names, lesion_features
+
+__all__ = ["LesionFeatures", "feature_names", "lesion_features"]

@@ -1,0 +1,73 @@
+"""Colour and its variegation, in the lesion and against the skin beside it."""
+
+import numpy as np
+
+from gpuskin.backend import Array, backend_of, to_host
+from gpuskin.lesion.features.statistics import FLAT, MOMENTS, Features, moments, named, percentiles
+from gpuskin.lesion.features.view import View, pixels_at
+
+CHANNELS = ("l", "a", "b", "chroma", "hue", "haemoglobin", "melanin")
+PERCENTS = (2, 10, 50, 90, 98)
+# The six colours of the ABCD rule, in CIELAB, as they look on skin of `REFERENCE_SKIN`.
+REFERENCE_SKIN = (75, 10, 12)
+ABCD_COLOURS = {
+    "white": (82, 4, 4),
+    "red": (55, 35, 15),
+    "light_brown": (60, 16, 26),
+    "dark_brown": (36, 16, 18),
+    "blue_grey": (48, 3, -3),
+    "black": (16, 4, 3),
+}
+# A tint of the skin is partly the light's, which tints those colours too.
+FOLLOWS_SKIN = (0.25, 0.5, 0.5)
+PRESENT_SHARE = 0.05
+
+
+def _channels(view: View, indices: Array) -> Array:
+    xp = backend_of(view.lab).xp
+    lightness, a, b = pixels_at(view.lab, indices)
+    # From a point on the green side, so that a grey pixel has a steady hue.
+    hue = xp.arctan2(b, a + 10) * (180 / np.pi)
+    return xp.stack([lightness, a, b, xp.hypot(a, b), hue, *pixels_at(view.pigments, indices)])
+
+
+def _abcd_colours(lab: Array, skin: np.ndarray) -> Features:
+    backend = backend_of(lab)
+    shift = (skin - REFERENCE_SKIN) * FOLLOWS_SKIN
+    colours = backend.put((np.array([*ABCD_COLOURS.values()]) + shift).astype(np.float32))
+    nearest = ((colours**2).sum(axis=1) - 2 * lab.T @ colours.T).argmin(axis=1)
+    shares = to_host(backend.xp.bincount(nearest, minlength=len(colours))) / lab.shape[1]
+    count = {"colour_count": float((shares >= PRESENT_SHARE).sum())}
+    return named(shares, ["colour_share"], ABCD_COLOURS) | count
+
+
+def colour_features(view: View) -> Features:
+    """Describe the distribution of colour, and how it lies from the centre to the skin."""
+    backend = backend_of(view.lab)
+    xp, lesion = backend.xp, _channels(view, view.lesion)
+    around = to_host(moments(_channels(view, view.skin)))[:, :3]
+    skin = around[:, 0]
+    spread, ranks = to_host(moments(lesion)), percentiles(lesion, PERCENTS)
+    standard = (lesion - backend.put(spread[:, :1])) / backend.put(spread[:, 1:2] + FLAT)
+    inset, width = pixels_at(view.inset, view.lesion), view.inset.shape[1]
+    inset = inset / inset.max()
+    zones = xp.stack([xp.exp(-8 * inset), inset**3], axis=1)
+    rim, core = to_host(lesion @ zones / zones.sum(axis=0)).T
+    places = xp.stack([view.lesion // width, view.lesion % width]).astype(xp.float32)
+    places -= places.mean(axis=1, keepdims=True)
+    drift = view.axes @ to_host(places @ standard.T) / (view.spread[:, None] * len(inset))
+    links = to_host(standard[:3] @ standard[:3].T)[np.triu_indices(3, 1)] / len(inset)
+    ranked = [f"p{percent}" for percent in PERCENTS]
+    rgb = moments(pixels_at(view.rgb, view.lesion))[:, :2]
+    return {
+        **named(rgb, ["red", "green", "blue"], MOMENTS[:2]),
+        "colour_variegation": float(np.linalg.norm(spread[:3, 1])),
+        **_abcd_colours(lesion[:3], skin[:3]),
+        **named(np.hstack([spread, ranks]), ["colour"], CHANNELS, [*MOMENTS, *ranked]),
+        **named(links, ["colour_correlation"], ["la", "lb", "ab"]),
+        **named(core - rim, ["colour"], CHANNELS, ["core"]),
+        **named(np.hypot(*drift), ["colour"], CHANNELS, ["drift"]),
+        **named(ranks[:, ::2] - skin[:, None], ["contrast"], CHANNELS, ranked[::2]),
+        **named(rim - skin, ["contrast"], CHANNELS, ["rim"]),
+        **named(around, ["skin"], CHANNELS, MOMENTS[:3]),
+    }

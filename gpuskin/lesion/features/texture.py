@@ -1,0 +1,94 @@
+"""Texture: band-pass statistics, the shape of the fine structure, and the border's sharpness."""
+
+import numpy as np
+
+from gpuskin.backend import Array, backend_of, to_host
+from gpuskin.lesion.features.scale import blur
+from gpuskin.lesion.features.statistics import FLAT, Features, moments, named, percentiles
+from gpuskin.lesion.features.view import View, pixels_at
+from gpuskin.ops.texture.glcm import PROPERTIES, glcm_features
+
+# In working pixels. Band k lies between the blurs k and k + 1.
+BLURS = (1.0, 2.0, 4.0)
+BANDS = (1, 2, 3)
+CHANNELS = ("l", "a", "b", "haemoglobin", "melanin")
+BORDER_REACH = 2
+
+
+def _band_features(bands: Array, view: View) -> Features:
+    """Describe ``(bands, channels, y, x)``: strength, sign and sparsity, and how channels agree."""
+    xp = backend_of(bands).xp
+    inside = pixels_at(bands, view.lesion)
+    _, sd, skewness, _ = to_host(moments(inside)).transpose(2, 0, 1)
+    size = to_host(xp.abs(inside).mean(axis=-1)) + FLAT
+    skin = to_host(xp.abs(pixels_at(bands, view.skin)).mean(axis=-1)) + FLAT
+    products = to_host(inside @ inside.transpose(0, 2, 1)) / inside.shape[-1]
+    power = np.sqrt(np.diagonal(products, axis1=1, axis2=2)) + FLAT
+    links = (products / power[:, :, None] / power[:, None])[:, [0, 0, 1, 3], [1, 2, 2, 4]]
+    # The colour of the dark marks and of the light ones: blood, melanin or keratin.
+    marks = xp.stack([xp.minimum(inside[:, 0], 0), xp.maximum(inside[:, 0], 0)], axis=1) ** 2
+    tints = to_host(marks @ inside.transpose(0, 2, 1)) / inside.shape[-1]
+    tints = tints[..., 3:] / (np.abs(tints[..., :1]) + FLAT**3)
+    statistics = np.stack([size, skewness, sd / size, skin, size / skin], axis=-1)
+    words = ["size", "skewness", "sparsity", "skin", "over_skin"]
+    return {
+        **named(statistics, ["band"], BANDS, CHANNELS, words),
+        **named(links, ["band"], BANDS, ["correlation"], ["la", "lb", "ab", "pigments"]),
+        **named(tints, ["band"], BANDS, ["dark", "light"], CHANNELS[3:]),
+        **named(size[:-1, :3] / size[1:, :3], ["band"], BANDS[:-1], CHANNELS[:3], ["over_next"]),
+        **named(size[:, 1:3] / size[:, :1], ["band"], BANDS, CHANNELS[1:3], ["over_l"]),
+    }
+
+
+def _differences(planes: Array) -> tuple[Array, ...]:
+    """Return the first and second differences: y, x, yy, xx and xy."""
+    xp = backend_of(planes).xp
+    wide = xp.pad(planes, ((0, 0), (1, 1), (1, 1)), mode="edge")
+    down = (wide[:, 2:] - wide[:, :-2]) / 2
+    left, right = wide[:, 1:-1, :-2], wide[:, 1:-1, 2:]
+    return (
+        down[..., 1:-1],
+        (right - left) / 2,
+        wide[:, 2:, 1:-1] + wide[:, :-2, 1:-1] - 2 * planes,
+        left + right - 2 * planes,
+        (down[..., 2:] - down[..., :-2]) / 2,
+    )
+
+
+def _structure_features(planes: Array, view: View) -> Features:
+    """Tell dots from lines, and dark from light, by the curvatures of each plane."""
+    xp = backend_of(planes).xp
+    differences = xp.stack(_differences(planes))
+    y, x, yy, xx, xy = pixels_at(differences, view.lesion)
+    bowl, fold = (yy + xx) / 2, xp.hypot((yy - xx) / 2, xy)
+    strength = xp.hypot(bowl, fold) + FLAT
+    dots, lines = xp.maximum(xp.abs(bowl) - fold, 0), xp.minimum(xp.abs(bowl), fold)
+    shares = [kind * side / strength for kind in (dots, lines) for side in (bowl > 0, bowl < 0)]
+    slope = xp.hypot(y, x)
+    summary = [share.mean(axis=1) for share in (*shares, slope)]
+    summary.append(slope.std(axis=1) / (summary[-1] + FLAT))
+    summary.append(strength.std(axis=1) / strength.mean(axis=1))
+    words = ["pits", "peaks", "valleys", "ridges", "slope", "slope_variation", "patchiness"]
+    features = named(xp.stack(summary, axis=1), ["structure"], ["l", "a", "b", "coarse"], words)
+    border = xp.flatnonzero(xp.abs(view.inset) <= BORDER_REACH)
+    edge = xp.hypot(*pixels_at(differences[:2, 0], border))
+    ranks = percentiles(edge, (10, 50, 90))
+    features |= named(ranks, ["border_sharpness"], ["p10", "p50", "p90"])
+    return features | {"border_sharpness_variation": (ranks[2] - ranks[0]) / (ranks[1] + FLAT)}
+
+
+def texture_features(view: View) -> Features:
+    """Describe the lesion's texture in lightness and colour, at three scales."""
+    xp = backend_of(view.lab).xp
+    channels = xp.concatenate([view.lab, view.pigments])
+    levels = xp.stack([channels, *(blur(channels, sigma) for sigma in BLURS)])
+    planes = xp.concatenate([levels[0, :1], levels[1, 1:3], levels[2, :1]])
+    return _band_features(levels[:-1] - levels[1:], view) | _structure_features(planes, view)
+
+
+def cooccurrence_features(lightness: Array) -> Features:
+    """Return the texture bank's co-occurrence properties of a square image of lightness."""
+    levels = backend_of(lightness).xp.clip(lightness * 2.55, 0, 255).astype("uint8")
+    by_angle = to_host(glcm_features(levels, tile=len(levels)))[0, 0]
+    summary = np.stack([by_angle.mean(axis=1), np.ptp(by_angle, axis=1)], axis=1)
+    return named(summary, ["glcm"], PROPERTIES, ["mean", "range"])
