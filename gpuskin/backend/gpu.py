@@ -15,10 +15,14 @@ from gpuskin.errors import DeviceError
 
 # The rest is left for FFT plans and for other users of the card.
 FREE_MEMORY_SHARE = 0.4
+# More would not be faster, and a steady batch size lets FFT plans be reused.
+BATCH_BYTES = 4 << 30
 # Small enough that the next upload overlaps the work on this one.
 UPLOAD_BYTES = 32 << 20
-PLAN_CACHE_BYTES = 1 << 30
+# Of the card's memory. Plans past it are dropped, so that many image sizes do not fill it.
+PLAN_MEMORY_SHARE = 0.125
 PLAN_CACHE_SIZE = 64
+CUFFT_ALLOC_FAILED = 2
 
 
 class GpuBackend(Backend):
@@ -57,27 +61,31 @@ class GpuBackend(Backend):
     def _start_upload(self, host: Array) -> tuple[Array, Any]:
         pinned = cupyx.empty_pinned(host.shape, host.dtype)
         pinned[...] = host
-        # The copy may be handed memory that queued kernels still read.
-        self._copies.wait_event(cupy.cuda.get_current_stream().record())
-        with self._copies:
-            return cupy.asarray(pinned), self._copies.record()
+        with self.active():
+            # The copy may be handed memory that queued kernels still read.
+            self._copies.wait_event(cupy.cuda.get_current_stream().record())
+            with self._copies:
+                return cupy.asarray(pinned), self._copies.record()
 
-    @staticmethod
-    def _finish_upload(batch: Array, copied: Any) -> Array:
-        cupy.cuda.get_current_stream().wait_event(copied)
+    def _finish_upload(self, batch: Array, copied: Any) -> Array:
+        with self.active():
+            cupy.cuda.get_current_stream().wait_event(copied)
         return batch
 
     def _batch_size(self, item_bytes: int) -> int:
-        free = cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
-        return max(int(free * FREE_MEMORY_SHARE) // item_bytes, 1)
+        with self.active():
+            free = cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
+        return max(min(int(free * FREE_MEMORY_SHARE), BATCH_BYTES) // item_bytes, 1)
 
     def _run_batches(
         self, work: Callable[[slice], Array], count: int, item_bytes: int
     ) -> list[Array]:
         plans = cupy.fft.config.get_plan_cache()  # Each thread has its own.
-        if plans.get_memsize() == -1:
+        if 0 < plans.get_size() < PLAN_CACHE_SIZE:
             plans.set_size(PLAN_CACHE_SIZE)
-            plans.set_memsize(max(PLAN_CACHE_BYTES, cupy.cuda.runtime.memGetInfo()[1] // 8))
+        # CuPy's own limit in bytes would make one large plan an error.
+        if plans.get_curr_memsize() > PLAN_MEMORY_SHARE * cupy.cuda.runtime.memGetInfo()[1]:
+            plans.clear()
         size = batch_slices(count, self._batch_size(item_bytes))[0].stop
         results: list[Array] = []
         done = 0
@@ -86,10 +94,14 @@ class GpuBackend(Backend):
             try:
                 results.append(work(slice(done, done + size)))
                 done += size
-            except cupy.cuda.memory.OutOfMemoryError as error:
+            except (MemoryError, cupy.cuda.cufft.CuFFTError) as error:
+                if getattr(error, "result", CUFFT_ALLOC_FAILED) != CUFFT_ALLOC_FAILED:
+                    raise
                 if size <= 1:
                     message = "the GPU has too little free memory; free some or use --device cpu"
                     raise DeviceError(message) from error
                 size //= 2
                 plans.clear()
+                # cuFFT and Numba allocate outside the pool.
+                cupy.get_default_memory_pool().free_all_blocks()
         return results

@@ -39,17 +39,29 @@ def note_library(name: str, array: Array, on_cpu: bool = False) -> None:
             used.append(name)
 
 
-@functools.cache
 def rapids(module: str) -> Any:
     """Import a module of cuCIM or cuML. Return None if it is absent, or broken, which is logged."""
+    return import_rapids(module)[0]
+
+
+@functools.cache
+def import_rapids(module: str) -> tuple[Any, str | None]:
+    """Return the module or None, and the cause if it is installed but does not import."""
     if importlib.util.find_spec(module.partition(".")[0]) is None:
-        return None
+        return None, None
+    import cupy
+
+    allocator = cupy.cuda.get_allocator()
     try:
-        return importlib.import_module(module)
+        return importlib.import_module(module), None
     except Exception as error:  # A mismatched CUDA library fails in every way there is.
-        if not (isinstance(error, ModuleNotFoundError) and error.name == module):
-            logging.getLogger("gpuskin").warning("%s is unusable: %s", module, one_line(error))
-        return None
+        if isinstance(error, ModuleNotFoundError) and error.name == module:
+            return None, None
+        logging.getLogger("gpuskin").warning("%s is unusable: %s", module, one_line(error))
+        return None, one_line(error)
+    finally:
+        # Importing cuML replaces CuPy's memory pool by plain allocations, each of which waits.
+        cupy.cuda.set_allocator(allocator)
 
 
 def run_skimage(function: str, image: Array, *args: Any, **kwargs: Any) -> Any:

@@ -62,7 +62,9 @@ def test_no_driver_is_told_from_an_old_one(stand_in, monkeypatch, driver, state)
 
 
 def test_the_doctors_self_check_passes(cupy):
-    assert diagnose()["self_check"]["passed"]
+    found = diagnose()
+    assert found["self_check"]["passed"], found["self_check"]
+    assert found["stages"]["kmeans"] in ("cuml", "cupy")
 
 
 def test_the_doctors_self_check_catches_a_wrong_kernel(stand_in, monkeypatch):
@@ -114,3 +116,65 @@ def test_running_out_of_device_memory_halves_the_batch(stand_in, dark):
     stand_in.largest_array = 100_000
     with pytest.raises(DeviceError, match="too little free memory"):
         ops.texture_features(stack)
+
+
+def test_the_gpu_back_end_imports_with_the_real_libraries_and_no_driver():
+    need(strict_gpu.real_module("cupy"), "CuPy")
+    assert {"cupyx.scipy.fft", "numba.cuda"} <= modules_after("import gpuskin.backend.gpu")
+
+
+def test_a_failed_fft_plan_halves_the_batch_only_if_memory_was_the_cause(stand_in):
+    import cupy
+
+    def work(batch, code):
+        if len(batch) > 2:
+            raise cupy.cuda.cufft.CuFFTError(code)
+        return batch + 1
+
+    run, values = backend_for("gpu").map_batches, cupy.arange(9)
+    assert run(lambda batch: work(batch, 2), values, item_bytes=8).tolist() == [*range(1, 10)]
+    with pytest.raises(cupy.cuda.cufft.CuFFTError):
+        run(lambda batch: work(batch, 6), values, item_bytes=8)
+
+
+def test_fft_plans_are_kept_until_they_crowd_the_card(stand_in):
+    import cupy
+
+    for held, kept in ((1 << 20, 1 << 20), (2 << 30, 0)):
+        stand_in.plan_bytes = held
+        ops.glcm_features(cupy.zeros((50, 50), np.uint8))
+        assert stand_in.plan_bytes == kept
+
+
+WORK = {
+    "dej": lambda stack, put: rcm.locate_dej(stack, 1, 2, "gpu"),
+    "shifts": lambda stack, put: ops.stack_shifts(put(stack)),
+    "texture": lambda stack, put: ops.texture_features(put(stack * np.uint16(16))),
+    "glcm": lambda stack, put: ops.glcm_features(put(stack)),
+}
+
+
+def crossings(traffic, work, stack):
+    work(stack, backend_for("gpu").put)  # Filters go up on the first call only.
+    traffic.reset()
+    work(stack, backend_for("gpu").put)
+    return np.array(
+        [traffic.uploads, traffic.downloads, traffic.synchronisations, traffic.launches]
+    )
+
+
+@pytest.mark.parametrize("work", WORK)
+def test_transfers_and_waits_do_not_grow_with_slices(stand_in, dark, work):
+    stack = dark.stack[:, :130, :130].copy()
+    stack[5::6] = 0  # Slices that match nothing take a longer road.
+    few, many = (crossings(stand_in, WORK[work], part) for part in (stack, stack.repeat(3, axis=0)))
+    assert few[-1] > 0
+    assert (many <= few + 2).all(), (few, many)
+
+
+def test_transfers_and_waits_grow_with_batches(stand_in, dark, monkeypatch):
+    one = crossings(stand_in, WORK["dej"], dark.stack)
+    monkeypatch.setattr(sys.modules["gpuskin.backend.gpu"], "UPLOAD_BYTES", dark.stack.nbytes // 3)
+    extra = (crossings(stand_in, WORK["dej"], dark.stack) - one)[:3]
+    assert (extra > 0).all()
+    assert (extra <= 2 * 3).all(), extra

@@ -1,5 +1,7 @@
 import multiprocessing
 import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -22,3 +24,17 @@ def test_ops_can_be_called_in_a_worker_forked_after_use(dark):
     with multiprocessing.get_context("fork").Pool(1) as pool:
         found = pool.apply_async(ops.glcm_features, [dark.stack]).get(timeout=120)
     np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_clustering_does_not_hang_in_a_worker_forked_after_use():
+    script = (
+        "import multiprocessing, numpy; from gpuskin import ops\n"
+        "arguments = numpy.random.default_rng(0).random((5000, 2)), 4\n"
+        "labels, _ = ops.kmeans(*arguments)\n"
+        "with multiprocessing.get_context('fork').Pool(1) as pool:\n"
+        "    assert (pool.apply_async(ops.kmeans, arguments).get(60)[0] == labels).all()"
+    )
+    subprocess.run(
+        [sys.executable, "-c", script], env=os.environ | {"OMP_NUM_THREADS": "2"}, check=True
+    )

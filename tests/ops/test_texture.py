@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -6,7 +8,7 @@ from PIL import Image
 
 from gpuskin import ops
 from gpuskin.errors import InputError, UsageError
-from gpuskin.ops.texture import gabor
+from gpuskin.ops.texture import gabor, tiles
 from tests.support import oracles
 from tests.support.scans import small_scan
 
@@ -141,3 +143,39 @@ def test_a_real_slice_gives_finite_features(data):
     found = ops.texture_features(np.asarray(Image.open(data / "rcm/real-slice.png")))
     assert np.isfinite(found.values).all()
     assert found["moment_mean"].mean() == pytest.approx(82, abs=2)
+
+
+@pytest.fixture
+def small_windows(monkeypatch):
+    monkeypatch.setattr(tiles, "MAX_WHOLE_SIDE", 300)
+    monkeypatch.setattr(tiles, "WINDOW_SIDE", 300)
+
+
+@pytest.mark.parametrize("tile", [25, 50, 160])
+def test_a_large_image_is_worked_in_windows_with_no_seams(skin, request, cupy, tile):
+    images = np.pad(np.stack([skin, skin[::-1]]), ((0, 0), (0, 200), (0, 451)), "symmetric")
+    whole = ops.texture_features(images, tile).values
+    request.getfixturevalue("small_windows")
+    windowed = ops.texture_features(cupy.asarray(images), tile).values.get()
+    errors = np.abs(windowed - whole) / whole.std(axis=(0, 1, 2))
+    assert errors.mean() < 0.003
+    assert errors.max() < 0.5
+    local = [not name.startswith("gabor") for name in ops.FEATURE_NAMES]
+    np.testing.assert_allclose(windowed[..., local], whole[..., local], 1e-3, 1e-3)
+
+
+@pytest.mark.parametrize("shape", [(10, 300, 300), (1, 600, 600)])
+def test_working_memory_does_not_grow_with_the_input(shape, small_windows, monkeypatch):
+    monkeypatch.setenv("GPUSKIN_THREADS", "1")
+
+    def peak(count):
+        images = np.full((shape[0], count * shape[1], shape[2]), 0.5, np.float32)
+        images = images.reshape(-1, *shape[1:]) if shape[0] > 1 else images
+        tracemalloc.start()
+        ops.texture_features(images, features="gabor_26_energy")
+        held = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return held
+
+    peak(1)
+    assert peak(6) < 1.5 * peak(1)

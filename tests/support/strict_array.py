@@ -19,6 +19,8 @@ class Traffic:
     downloaded_bytes: int = 0
     synchronisations: int = 0
     launches: int = 0
+    plan_bytes: int = 0
+    allocator: str = "pool"
     free_memory: int = 8 << 30
     # A single array past this size raises OutOfMemoryError.
     largest_array: int = 8 << 30

@@ -47,7 +47,11 @@ def real_module(name):
     if importlib.util.find_spec(name.partition(".")[0]) is None:
         return None
     with warnings.catch_warnings(action="ignore"):
-        return importlib.import_module(name)
+        module = importlib.import_module(name)
+        if name.startswith("cucim"):  # Loaded lazily, its parts would import the stand-in.
+            for attribute in module.__all__:
+                getattr(module, attribute)
+        return module
 
 
 def package(name, **attributes):
@@ -96,21 +100,22 @@ class Stream(contextlib.nullcontext):
         traffic.synchronisations += 1
 
 
-class PlanCache:
-    def __init__(self):
-        self.size, self.memsize = 16, -1
+def plan_cache():
+    def clear():
+        traffic.plan_bytes = 0
 
-    def get_memsize(self):
-        return self.memsize
+    return checked(
+        "cupy.fft._cache.PlanCache",
+        get_size=lambda: 16,
+        set_size=lambda size: None,
+        get_curr_memsize=lambda: traffic.plan_bytes,
+        clear=clear,
+    )
 
-    def set_memsize(self, memsize):
-        self.memsize = memsize
 
-    def set_size(self, size):
-        self.size = size
-
-    def clear(self):
-        pass
+class CuFFTError(RuntimeError):
+    def __init__(self, result):
+        self.result = result
 
 
 def checked(path, **members):
@@ -138,7 +143,7 @@ def launcher(twin):
 
 def build_modules():
     modules = {name: mirror(name, host) for name, host in MIRRORS.items()}
-    cupy, plans = modules["cupy"], PlanCache()
+    cupy, plans = modules["cupy"], plan_cache()
     strict_array.real_array_type = getattr(real_module("cupy"), "ndarray", None)
     runtime = checked(
         "cupy.cuda.runtime",
@@ -148,8 +153,12 @@ def build_modules():
         memGetInfo=lambda: (traffic.free_memory, 8 << 30),
         CUDARuntimeError=type("CUDARuntimeError", (RuntimeError,), {}),
     )
+    pool = checked("cupy.cuda.MemoryPool", free_bytes=lambda: 0, free_all_blocks=lambda: None)
     cuda = checked(
         "cupy.cuda",
+        cufft=checked("cupy.cuda.cufft", CuFFTError=CuFFTError),
+        get_allocator=lambda: traffic.allocator,
+        set_allocator=lambda allocator: setattr(traffic, "allocator", allocator),
         Device=Stream,
         Stream=Stream,
         get_current_stream=Stream,
@@ -162,7 +171,7 @@ def build_modules():
         asarray=as_device,
         asnumpy=DeviceArray.get,
         cuda=cuda,
-        get_default_memory_pool=lambda: checked("cupy.cuda.MemoryPool", free_bytes=lambda: 0),
+        get_default_memory_pool=lambda: pool,
     )
     vars(cupy).update(vars(own))
     modules["cupy.fft"].config = checked("cupy.fft.config", get_plan_cache=lambda: plans)
@@ -184,14 +193,14 @@ def _forget_devices():
     choice._backend.cache_clear()
     choice._report_once.cache_clear()
     probe.probe_gpu.cache_clear()
-    libraries.rapids.cache_clear()
+    libraries.import_rapids.cache_clear()
 
 
 def remove_rapids():
     """Leave the stand-in with only CuPy, until it is uninstalled. A real GPU keeps what it has."""
     if getattr(sys.modules.get("cupy"), "ndarray", None) is DeviceArray:
         sys.modules.update(cucim=None, cuml=None)
-        libraries.rapids.cache_clear()
+        libraries.import_rapids.cache_clear()
 
 
 @contextlib.contextmanager

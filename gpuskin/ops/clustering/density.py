@@ -16,6 +16,8 @@ from gpuskin.ops.clustering.spanning import search_for, spanning_tree
 from gpuskin_kernels.trees import hierarchy
 
 CUML_NEIGHBOURS = range(1, 1024)
+# A parent wins a tie with its children, whatever order their stabilities were summed in.
+ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -172,7 +174,9 @@ def _select(
         below[parent[node]] += max(stability[node], below[node])
     owner = np.zeros(len(parent), np.int64)  # The root stands for noise.
     for node in range(1, len(parent)):
-        owner[node] = owner[parent[node]] or node * (stability[node] >= below[node])
+        owner[node] = owner[parent[node]] or node * (
+            stability[node] >= below[node] * (1 - ROUNDING)
+        )
     nodes, firsts, sizes = np.unique(owner[point_node], return_index=True, return_counts=True)
     nodes = nodes[np.lexsort((firsts, -sizes))]
     selected = nodes[nodes > 0]

@@ -6,19 +6,20 @@ between libraries.
 
 import operator
 import warnings
+from typing import Any
 
 import numpy as np
 
 from gpuskin.backend import Array, backend_of, follows_array, note_library, rapids, to_host
+from gpuskin.backend.threads import serial_openmp
 from gpuskin.errors import InputError, UsageError
 from gpuskin.ops.clustering.points import as_points
 
 MIN_SAMPLE = 16_384
-SAMPLE_PER_CENTRE = 800
+SAMPLE_PER_CENTRE = 1200
 MIN_SEED_SAMPLE = 2048
 SEED_SAMPLE_PER_CENTRE = 100
-# Candidates for each seed. More than the usual few seldom leave two seeds in one clump.
-SEED_TRIALS = 24
+SEED_ITERATIONS = 8
 MAX_ITERATIONS = 200
 # Of the centres' squared movement in a step, relative to the mean variance.
 TOLERANCE = 1e-4
@@ -71,7 +72,9 @@ def kmeans(points: Array, k: int, seed: int = 0) -> tuple[Array, Array]:
     labels = _nearest(points, centres)[:, 0].astype(xp.int32)
 
     sizes = to_host(xp.bincount(labels, minlength=k))
-    order = np.lexsort((*to_host(centres).T[::-1], -sizes))
+    # Unlike a centre, which is fitted to a sample, this sum depends on the cluster's points alone.
+    sums = to_host(xp.bincount(labels, points[:, 0], minlength=k))
+    order = np.lexsort((*to_host(centres).T[::-1], sums, -sizes))
     ranks = backend.put(np.argsort(order).astype(np.int32))
     return xp.take(ranks, labels), centres[backend.put(order)] + origin
 
@@ -109,40 +112,70 @@ def _sample(points: Array, size: int, random: np.random.Generator) -> tuple[Arra
 
 
 def _seeds(sample: Array, weights: Array, k: int, random: np.random.Generator) -> np.ndarray:
-    from sklearn.cluster import kmeans_plusplus
+    """Place twice as many centres as asked by k-means++, and merge them down to `k`.
 
+    Plain k-means++ often leaves two seeds in one clump and one between two others, which Lloyd's
+    iterations cannot mend.
+    """
     size = max(MIN_SEED_SAMPLE, SEED_SAMPLE_PER_CENTRE * k)
     chosen = backend_of(sample).put(random.permutation(len(sample))[:size])
-    seeds, _ = kmeans_plusplus(
-        to_host(sample[chosen]).astype(np.float64),
-        k,
-        sample_weight=to_host(weights[chosen]),
+    sample, weights = to_host(sample[chosen]).astype(np.float64), to_host(weights[chosen])
+    model = _scikit_learn(
+        sample,
+        weights,
+        n_clusters=min(2 * k, len(sample)),
+        max_iter=SEED_ITERATIONS,
         random_state=int(random.integers(2**31)),
-        n_local_trials=SEED_TRIALS,
     )
-    return seeds.astype(np.float32)
+    masses = np.bincount(model.labels_, weights, model.n_clusters) + 1e-9
+    return _merge(model.cluster_centers_, masses, k).astype(np.float32)
+
+
+def _merge(centres: np.ndarray, masses: np.ndarray, k: int) -> np.ndarray:
+    """Merge the pair that adds the least inertia (Ward's rule), in place, until `k` are left."""
+    alive = np.ones(len(centres), bool)
+
+    def costs_of(one: int) -> np.ndarray:
+        added = np.square(centres - centres[one]).sum(axis=1) / (1 / masses + 1 / masses[one])
+        added[~alive] = added[one] = np.inf
+        return added
+
+    costs = np.array([costs_of(one) for one in range(len(centres))])
+    for _ in range(len(centres) - k):
+        one, other = divmod(int(costs.argmin()), len(centres))
+        masses[one] += masses[other]
+        centres[one] += (centres[other] - centres[one]) * masses[other] / masses[one]
+        alive[other] = False
+        costs[other] = costs[:, other] = np.inf
+        costs[one] = costs[:, one] = costs_of(one)
+    return centres[alive]
+
+
+def _scikit_learn(sample: np.ndarray, weights: np.ndarray, **settings: Any) -> Any:
+    from sklearn.cluster import KMeans
+
+    with serial_openmp(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Number of distinct clusters")
+        return KMeans(n_init=1, tol=TOLERANCE, **settings).fit(sample, sample_weight=weights)
 
 
 def _fit(sample: Array, weights: Array, seeds: Array) -> Array:
-    settings = {"n_clusters": len(seeds), "init": seeds, "n_init": 1, "max_iter": MAX_ITERATIONS}
+    settings = {"n_clusters": len(seeds), "max_iter": MAX_ITERATIONS}
     if backend_of(sample).device == "cpu":
-        from sklearn.cluster import KMeans
-
         note_library("scikit-learn", sample)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Number of distinct clusters")
-            model = KMeans(**settings, tol=TOLERANCE).fit(sample, sample_weight=weights)
-        return model.cluster_centers_
+        return _scikit_learn(sample, weights, init=seeds, **settings).cluster_centers_
     # Unlike scikit-learn's, the tolerance on a GPU is absolute, so the spread is made 1.
     xp = backend_of(sample).xp
     spread = xp.sqrt(xp.maximum(sample.var(axis=0).mean(), 1e-30))
-    sample, settings["init"] = sample / spread, seeds / spread
+    sample, seeds = sample / spread, seeds / spread
     if cuml := rapids("cuml.cluster"):
         note_library("cuml", sample)
-        model = cuml.KMeans(**settings, tol=TOLERANCE, random_state=0, output_type="cupy")
+        model = cuml.KMeans(
+            init=seeds, n_init=1, tol=TOLERANCE, random_state=0, output_type="cupy", **settings
+        )
         return model.fit(sample, sample_weight=weights).cluster_centers_ * spread
     note_library("cupy", sample)
-    return _lloyd(sample, weights, settings["init"]) * spread
+    return _lloyd(sample, weights, seeds) * spread
 
 
 def _lloyd(sample: Array, weights: Array, centres: Array) -> Array:

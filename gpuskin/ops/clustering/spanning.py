@@ -174,6 +174,8 @@ def spanning_tree(finder: TreeSearch | ProductSearch, min_samples: int) -> tuple
         linked = np.flatnonzero(partner >= 0)
         np.minimum.at(shortest, component[linked], floor[linked])
         best = linked[floor[linked] == shortest[component[linked]]]
+        # Links that tie can close a loop, and the one dropped from it must be its longest.
+        best = best[np.argsort(floor[best], kind="stable")]
         kept = np.empty(len(best), bool)
         hierarchy.join(best, partner[best], component, kept)
         ends.append((best[kept], partner[best[kept]]))

@@ -1,5 +1,6 @@
 """The feature engine that stacks, live frames and mosaics all use."""
 
+import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -77,7 +78,8 @@ def texture_features(
     >>> grey["moment_mean"].tolist()
     [[7.0, 7.0, 7.0], [7.0, 7.0, 7.0]]
     """
-    names = FEATURE_NAMES if features is None else _expand(features)
+    asked = (features,) if isinstance(features, str) else features
+    names = FEATURE_NAMES if asked is None else _expand(tuple(asked))
     needed = [
         (family, parts)
         for family in FAMILIES.values()
@@ -92,15 +94,17 @@ def texture_features(
         return backend.xp.take(backend.xp.concatenate(blocks, axis=-1), order, axis=-1)
 
     memory = max(family.bytes_per_pixel for family, _ in needed)
-    return TextureFeatures(map_tiles(work, images, tile, MIN_TILE, memory), names)
+    reach = max(family.reach for family, _ in needed)
+    return TextureFeatures(map_tiles(work, images, tile, MIN_TILE, memory, reach), names)
 
 
 _indices = device_constant(np.array)
 
 
-def _expand(features: str | Iterable[str]) -> tuple[str, ...]:
+@functools.lru_cache
+def _expand(features: tuple[str, ...]) -> tuple[str, ...]:
     names = []
-    for asked in [features] if isinstance(features, str) else features:
+    for asked in features:
         pattern = f"{asked}_*" if asked in FAMILIES else asked
         matches = [name for name in FEATURE_NAMES if fnmatchcase(name, pattern)]
         if not matches:

@@ -123,4 +123,6 @@ def _names(wavelength: int) -> tuple[str, ...]:
     return tuple(f"gabor_{wavelength}_{name}" for name in (*oriented, *SUMMARIES))
 
 
-GABOR = Family({length: _names(length) for length in WAVELENGTHS}, _compute, bytes_per_pixel=48)
+GABOR = Family(
+    {length: _names(length) for length in WAVELENGTHS}, _compute, bytes_per_pixel=48, reach=REACH
+)

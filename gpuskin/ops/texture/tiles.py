@@ -1,14 +1,21 @@
 """What every family of features shares."""
 
+import itertools
+import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuskin.backend import Array, backend_of
+from gpuskin.backend.base import batch_slices
 from gpuskin.errors import InputError, UsageError
-from gpuskin.ops.grey import as_images, to_uint8
+from gpuskin.ops.grey import as_images, to_uint8, white_level
 
 MAX_TILE = 1024
+# An image with a longer side is worked on in windows, so that memory does not grow with it.
+MAX_WHOLE_SIDE = 3072
+WINDOW_SIDE = 2000
 
 
 @dataclass(frozen=True)
@@ -24,15 +31,23 @@ class Family:
         Returns ``(n, rows, cols, names)`` for each of those parts.
     bytes_per_pixel : int
         Its peak working memory.
+    reach : int
+        Pixels beyond a tile that its features depend on.
     """
 
     parts: dict[int, tuple[str, ...]]
     compute: Callable[[Array, int, list[int]], list[Array]]
     bytes_per_pixel: int
+    reach: int = 0
 
 
 def map_tiles(
-    work: Callable[[Array], Array], images: Array, tile: int, smallest: int, bytes_per_pixel: int
+    work: Callable[[Array], Array],
+    images: Array,
+    tile: int,
+    smallest: int,
+    bytes_per_pixel: int,
+    reach: int = 0,
 ) -> Array:
     """Apply `work` to batches of ``(..., y, x)`` images, in 8 bits and cropped to whole tiles."""
     if not smallest <= operator.index(tile) <= MAX_TILE:
@@ -41,15 +56,51 @@ def map_tiles(
     *leading, height, width = images.shape
     if min(height, width) < tile:
         raise InputError(f"an image of {height}×{width} px holds no whole tile of {tile} px")
-    backend = backend_of(images)
-    whole = to_uint8(images).reshape(-1, height, width)
-    whole = whole[:, : height - height % tile, : width - width % tile]
-    values = backend.map_batches(
-        lambda batch: work(backend.xp.ascontiguousarray(batch)),
-        whole,
-        item_bytes=bytes_per_pixel * height * width,
+    backend, white = backend_of(images), white_level(images)
+    xp, images = backend.xp, images.reshape(-1, height, width)
+    if images.dtype != "uint8":
+        bytes_per_pixel = max(bytes_per_pixel, 2 * max(images.itemsize, 4))
+    rows, columns = height // tile, width // tile
+    if max(height, width) <= MAX_WHOLE_SIDE:
+        values = backend.map_batches(
+            lambda batch: work(to_uint8(batch, white)),
+            images[:, : rows * tile, : columns * tile],
+            item_bytes=bytes_per_pixel * height * width,
+        )
+        return values.reshape(*leading, *values.shape[1:])
+
+    down, across = (_windows(count, tile, math.ceil(reach / tile)) for count in (rows, columns))
+    windows = list(itertools.product(range(len(images)), down, across))
+    crops = [images[n, y.pixels, x.pixels] for n, y, x in windows]
+    blocks = backend.map_batches(
+        lambda batch: work(to_uint8(xp.stack(batch), white)),
+        crops,
+        item_bytes=bytes_per_pixel * crops[0].size,
     )
+    values = xp.empty((len(images), rows, columns, *blocks.shape[3:]), blocks.dtype)
+    for (n, y, x), block in zip(windows, blocks, strict=True):
+        values[n, y.tiles, x.tiles] = block[y.kept, x.kept]
     return values.reshape(*leading, *values.shape[1:])
+
+
+class _Window(NamedTuple):
+    """Along one axis: the pixels read, and the tiles answered, in the image and in the window."""
+
+    pixels: slice
+    tiles: slice
+    kept: slice
+
+
+def _windows(count: int, tile: int, halo: int) -> list[_Window]:
+    """Cover `count` tiles with windows of one size, which share filters and FFT plans."""
+    parts = batch_slices(count, WINDOW_SIDE // tile - 2 * halo)
+    size = min(max(part.stop - part.start for part in parts) + 2 * halo, count)
+    windows = []
+    for part in parts:
+        first = min(max(part.start - halo, 0), count - size)
+        kept = slice(part.start - first, part.stop - first)
+        windows.append(_Window(slice(first * tile, (first + size) * tile), part, kept))
+    return windows
 
 
 def per_tile(images: Array, tile: int, *trailing: int) -> Array:
