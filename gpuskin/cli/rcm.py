@@ -50,9 +50,6 @@ class SimulatedSkin(StrEnum):
     fair = "fair"
 
 
-StackPath = Annotated[
-    Path, typer.Argument(help="A folder of slices, or a multi-page TIFF or DICOM file.")
-]
 SkinType = Annotated[Skin, typer.Option(help="auto looks for a bright basal layer.")]
 Model = Annotated[Path | None, typer.Option(metavar="FILE", help="A model.json from rcm train.")]
 FillGaps = Annotated[

@@ -85,9 +85,13 @@ def _local_cluster(workers: int, device: str) -> Iterator[SpecCluster]:
 @contextmanager
 def _connected(spread: Spread, device: str) -> Iterator[Client]:
     with ExitStack() as stack:
+        if not log.isEnabledFor(logging.DEBUG):  # Dask logs a traceback for what is reported here.
+            client_log = logging.getLogger("distributed.client")
+            stack.callback(client_log.setLevel, client_log.level)
+            client_log.setLevel(logging.CRITICAL)
         if spread.scheduler is None:
             cluster = stack.enter_context(_local_cluster(spread.workers or 1, device))
-            yield stack.enter_context(Client(cluster, set_as_default=False, direct_to_workers=True))
+            yield stack.enter_context(Client(cluster, set_as_default=False))
             return
         try:
             client = Client(spread.scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
@@ -150,12 +154,11 @@ def _receive(future: Any) -> Any:
     return result
 
 
-def _process_batch(task: Task, items: Sequence[Item]) -> list[Result]:
+def _process_batch(task: Task, items: Sequence[Item]) -> dict[str, str]:
+    """Return the errors, by name. All else goes by the records, since it may hold thumbnails."""
     # A worker that died may have finished the first of these.
-    recalled = [task.records.recall(item) for item in items]
-    fresh = task.process([item for item, old in zip(items, recalled, strict=True) if old is None])
-    results = iter(list(fresh))
-    return [replace(old, skipped=False) if old else next(results) for old in recalled]
+    results = task.process([item for item in items if task.records.recall(item) is None])
+    return {result.item.name: result.error for result in results if result.error}
 
 
 def batches(items: Sequence[Item], workers: int, largest: int) -> Iterator[Sequence[Item]]:
@@ -205,22 +208,27 @@ def process_on_cluster(
         for future in as_completed(running, loop=client.loop):
             batch = running.pop(future)
             try:
-                yield from _received(future, batch)
+                yield from _results(task, batch, _receive(future))
             except KilledWorker:
                 suspects += batch
             future.release()
         # Dask blames all that a dead worker held, so each suspect now runs with nothing beside it.
         for item in suspects:
             try:
-                yield from _received(submit([item]), [item])
+                yield from _results(task, [item], _receive(submit([item])))
             except KilledWorker:
                 cause = "each worker that took it died, probably for lack of memory"
                 yield Result(item, f"{item.path}: {cause}; try it with fewer workers")
 
 
-def _received(future: Any, batch: Sequence[Item]) -> Iterator[Result]:
-    """Yield a batch's results, with paths as the user gave them."""
-    for item, result in zip(batch, _receive(future), strict=True):
-        there = result.item.out.parent
-        written = [item.out.parent / path.relative_to(there) for path in result.item.written]
-        yield replace(result, item=replace(item, written=written))
+def _results(task: Task, batch: Sequence[Item], errors: dict[str, str]) -> Iterator[Result]:
+    for item in batch:
+        if item.name in errors:
+            yield Result(item, errors[item.name])
+        elif result := task.records.fetch(item):
+            yield result
+        else:
+            raise ClusterError(
+                f"{task.records.out}: what the workers wrote there cannot be seen here; "
+                "choose an -o that all machines share"
+            )

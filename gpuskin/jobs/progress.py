@@ -36,7 +36,7 @@ def tracked(results: Iterable[Result], total: int) -> Generator[Result, None, No
                 bar.update(task, completed=done, description=text)
                 yield result
     else:
-        due = 0.0
+        due = float(LOG_INTERVAL_SECONDS)
         for done, result in enumerate(results, 1):
             if (seconds := time.monotonic() - started) >= due or done == total:
                 log.info("%s", describe(done, total, seconds))

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+import os
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -85,20 +85,32 @@ class Records:
             and _stamp(self.out / name) == stamp
         ]
 
-    def _names(self, paths: Iterable[Path]) -> list[str]:
-        return [path.relative_to(self.out).as_posix() for path in paths]
+    def _name(self, path: Path) -> str:
+        return path.relative_to(self.out).as_posix()
+
+    def _current(self, item: Item) -> dict[str, str]:
+        return {"settings": self.settings, "inputs": item.digest, "place": self._name(item.out)}
+
+    def _result(self, item: Item, record: dict[str, Any]) -> Result | None:
+        if any(record.get(key) != value for key, value in self._current(item).items()):
+            return None
+        written = [self.out / name for name in record["outputs"]]
+        return Result(replace(item, written=written), **{name: record[name] for name in _STORED})
 
     def recall(self, item: Item) -> Result | None:
         """Return an item's earlier result, if it is complete and nothing has changed since."""
         record = self._load(item)
-        current = {"settings": self.settings, "inputs": item.digest}
-        current["place"] = self._names([item.out])[0]
-        if any(record.get(key) != value for key, value in current.items()):
+        result = self._result(item, record)
+        if result is None or self._intact(record) != result.item.written:
             return None
-        if len(outputs := self._intact(record)) < len(record["outputs"]):
-            return None
-        stored = {name: record[name] for name in _STORED}
-        return Result(replace(item, written=outputs), **stored, skipped=True)
+        return replace(result, skipped=True)
+
+    def fetch(self, item: Item) -> Result | None:
+        """Return the result that another machine has just recorded."""
+        # Opening the folder makes NFS forget that it lacked this record a moment ago.
+        with suppress(OSError):
+            os.scandir(self.out / RECORDS).close()
+        return self._result(item, self._load(item))
 
     def reopen(self, item: Item) -> Item:
         """Return `item` ready to be redone. Outputs of an input that has since changed are removed.
@@ -117,12 +129,10 @@ class Records:
     def save(self, result: Result) -> None:
         """Record that `result` is complete."""
         item = result.item
-        stamps = dict(zip(self._names(item.written), map(_stamp, item.written), strict=True))
+        stamps = {self._name(path): _stamp(path) for path in item.written}
         record = {
             "format_version": RECORD_FORMAT,
-            "settings": self.settings,
-            "inputs": item.digest,
-            "place": self._names([item.out])[0],
+            **self._current(item),
             "outputs": {name: stamp for name, stamp in stamps.items() if stamp},
             **{name: getattr(result, name) for name in _STORED},
         }

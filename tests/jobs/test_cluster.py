@@ -94,6 +94,21 @@ def test_stacks_run_on_a_cluster(scheduler, tmp_path, monkeypatch, dark):
     assert "a.tif: states no spacing" in refused.err
 
 
+def test_an_output_folder_that_workers_do_not_share_is_refused(scheduler, tmp_path, monkeypatch):
+    def as_workers_see(path):
+        return Path(str(path).replace("mine", "theirs"))
+
+    anchored = cluster._anchored
+    monkeypatch.setattr(
+        cluster,
+        "_anchored",
+        lambda one: as_workers_see(one) if isinstance(one, Path) else anchored(one),
+    )
+    tree = make_tree(tmp_path / "in", ["a.jpg"])
+    with pytest.raises(cluster.ClusterError, match="that all machines share"):
+        copy_study([tree], tmp_path / "mine", Spread(scheduler=scheduler))
+
+
 def test_a_worker_of_another_version_is_refused(scheduler, tmp_path, monkeypatch):
     monkeypatch.setattr(gpuskin, "__version__", "99")
     with pytest.raises(cluster.ClusterError, match="but this is 99"):
