@@ -74,6 +74,15 @@ def test_each_search_finds_the_minimum_spanning_tree(search, dimensions, min_sam
     )
 
 
+@pytest.mark.parametrize("search", [spanning.TreeSearch, spanning.ProductSearch])
+@given(seed=st.integers(0, 999), dimensions=st.integers(1, 5), min_samples=st.integers(1, 8))
+def test_the_tree_is_minimal_where_most_links_tie(search, seed, dimensions, min_samples):
+    random = np.random.default_rng(seed)
+    points = random.normal(random.integers(0, 3, (200, dimensions)) * 6, 2).round()
+    total = spanning.spanning_tree(search(points), min_samples)[2].sum()
+    assert total == pytest.approx(oracles.spanning_tree(points, min_samples)[2].sum(), rel=1e-12)
+
+
 @pytest.mark.parametrize(("dimensions", "min_samples"), [(2, None), (8, None), (8, 3), (200, None)])
 def test_clusters_are_scikit_learns(dimensions, min_samples):
     points = noisy_blobs(dimensions)

@@ -12,7 +12,7 @@ import numpy as np
 from gpuskin.backend import Array, backend_of, follows_array, note_library, rapids, to_host
 from gpuskin.errors import UsageError
 from gpuskin.ops.clustering.points import as_points
-from gpuskin.ops.clustering.spanning import search_for, spanning_tree
+from gpuskin.ops.clustering.spanning import Edges, search_for, spanning_tree
 from gpuskin_kernels.trees import hierarchy
 
 CUML_NEIGHBOURS = range(1, 1024)
@@ -104,7 +104,7 @@ def hdbscan_tree(
     return ClusterTree(backend_of(points).put(labels), selected, **tree)
 
 
-def _spanning_tree(points: Array, min_samples: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _spanning_tree(points: Array, min_samples: int) -> Edges:
     backend, others = backend_of(points), int(min_samples) - 1
     if backend.device == "gpu" and others in CUML_NEIGHBOURS and (cuml := rapids("cuml.cluster")):
         note_library("cuml", points)

@@ -20,6 +20,7 @@ BLOCK_CELLS = 1 << 21
 MAX_STORED_CELLS = 1 << 24
 # Neighbours kept for each point: most of the first links lead to one of them.
 KEPT_NEIGHBOURS = 8
+Edges = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 class Forest(NamedTuple):
@@ -153,7 +154,7 @@ def search_for(points: np.ndarray) -> TreeSearch | ProductSearch:
     return (TreeSearch if points.shape[1] <= MAX_TREE_DIMENSIONS else ProductSearch)(points)
 
 
-def spanning_tree(finder: TreeSearch | ProductSearch, min_samples: int) -> tuple[np.ndarray, ...]:
+def spanning_tree(finder: TreeSearch | ProductSearch, min_samples: int) -> Edges:
     """Return the two ends and the length, not squared, of each of the ``n - 1`` edges."""
     points, everyone = finder.points, np.arange(len(finder.points))
     neighbours = finder.neighbours(min_samples)
@@ -174,8 +175,8 @@ def spanning_tree(finder: TreeSearch | ProductSearch, min_samples: int) -> tuple
         linked = np.flatnonzero(partner >= 0)
         np.minimum.at(shortest, component[linked], floor[linked])
         best = linked[floor[linked] == shortest[component[linked]]]
-        # Links that tie can close a loop, and the one dropped from it must be its longest.
-        best = best[np.argsort(floor[best], kind="stable")]
+        # Two links that tie need not both belong to one minimal tree, so a component takes one.
+        best = best[np.unique(component[best], return_index=True)[1]]
         kept = np.empty(len(best), bool)
         hierarchy.join(best, partner[best], component, kept)
         ends.append((best[kept], partner[best[kept]]))
