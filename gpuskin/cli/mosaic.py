@@ -107,7 +107,7 @@ def texture(
     out: Out,
     method: Annotated[Method, typer.Option(help="How to cluster.")] = Method.kmeans,
     clusters: Annotated[
-        int | None, typer.Option(metavar="K", help="How many k-means makes; 8 by default.")
+        int | None, typer.Option(metavar="K", help="How many k-means makes; 12 by default.")
     ] = None,
     cell_size: Annotated[float, length_option("Side of a cell in µm.")] = 25.0,
     pixel_size: PixelSize = None,

@@ -11,7 +11,7 @@ BLOCK = (256, 2048)
 # of it: a wider mix would average the grain away, and draw the grid in every texture map.
 STEEPNESS = 16
 # Below any ordinary weight: such pixels show only where no other tile reaches.
-LAST_RESORT = 1e-22
+OVERLAY_WEIGHT, DOUBTFUL_WEIGHT, NO_WEIGHT = 1e-19, 1e-24, 1e-32
 
 
 def _ramp(size: int, overlap: float) -> np.ndarray:
@@ -58,8 +58,8 @@ def blend(
     image = np.zeros((*(corners.max(axis=0) + size), *tiles.shape[3:]), tiles.dtype)
     weight = np.outer(_ramp(size[0], overlaps[0]), _ramp(size[1], overlaps[1]))
     if overlay is not None:
-        weight[overlay] = LAST_RESORT
-    weights = backend.put(weight), backend.put(np.minimum(weight, LAST_RESORT))
+        weight[overlay] = OVERLAY_WEIGHT
+    weights = backend.put(weight), backend.put(np.minimum(weight, DOUBTFUL_WEIGHT))
     down, across = (backend.put(_interpolation(side, corrections.shape[1])) for side in size)
     factors = backend.put(corrections.astype(np.float32))
 
@@ -72,7 +72,7 @@ def blend(
         stops = np.minimum(corners + size, np.add(origin, block.shape[:2]))
         with backend.active():
             total = xp.zeros(block.shape, xp.float32)
-            cover = xp.full(block.shape[:2], 1e-10 * LAST_RESORT, xp.float32)
+            cover = xp.full(block.shape[:2], NO_WEIGHT, xp.float32)
             for tile in np.flatnonzero((starts < stops).all(axis=1)).tolist():
                 source = _box(starts[tile] - corners[tile], stops[tile] - corners[tile])
                 target = _box(starts[tile] - origin, stops[tile] - origin)

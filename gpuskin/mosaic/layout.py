@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuskin.errors import InputError, UsageError
-from gpuskin.mosaic.matching import CERTAIN, POSSIBLE, Matcher
+from gpuskin.mosaic.matching import CERTAIN, CHANCE, Matcher
 
 ORDERS = ("rows", "snake-rows", "columns", "snake-columns")
 CORNERS = ("top-left", "top-right", "bottom-left", "bottom-right")
@@ -173,7 +173,7 @@ class _Probe:
                 claimed.append([(first, second) for first, second in pairs[probed].tolist()])
             if new := sorted(set(itertools.chain(*claimed)) - set(known)):
                 found = self._matcher.match(np.array(new), axis, self._reach)
-                belief = np.clip((found[:, 3] - POSSIBLE) / (CERTAIN - POSSIBLE), 0, 1)
+                belief = np.clip((found[:, 3] - CHANCE) / (CERTAIN - CHANCE - 1), 0, 1)
                 known.update(zip(new, belief, strict=True))
             matched[:, axis] = [sum(known[pair] for pair in own) for own in claimed]
             tried[:, axis] = [len(own) for own in claimed]

@@ -28,23 +28,37 @@ def footer_rows(spread: np.ndarray) -> int:
 
     The text may differ from tile to tile, so only its background has to stay the same.
     """
-    spread = spread[::-1][: int(MAX_FOOTER_SHARE * len(spread)) + JPEG_BLOCK]
-    fixed = (spread[:-JPEG_BLOCK] <= FIXED_SPREAD).mean(axis=1)
-    # Rows of text may lie between plain ones, but rows of the scene may not.
-    ends = np.flatnonzero((fixed > 0.6) & np.logical_and.accumulate(fixed > 0.25))
+    limit = int(MAX_FOOTER_SHARE * len(spread))
+    spread = spread[::-1][: limit + JPEG_BLOCK]
+    fixed = (spread <= FIXED_SPREAD).mean(axis=1)
+    # A footer ends on a plain row, and at least a quarter of it is background.
+    plain = (spread <= RINGING_SPREAD / 2).mean(axis=1) > 0.9
+    solid = np.cumsum(fixed > 0.6) >= np.arange(1, len(fixed) + 1) / 4
+    ends = np.flatnonzero((plain & solid)[:limit])
     if len(ends) == 0:
         return 0
     rows = int(ends[-1]) + 1
-    ringing = np.median(spread[rows : rows + JPEG_BLOCK], axis=1) < RINGING_SPREAD
-    return rows + int(np.logical_and.accumulate(ringing).sum())
+    rows += _leading(fixed[rows:limit] > 0.4)
+    return rows + _leading(np.median(spread[rows : rows + JPEG_BLOCK], axis=1) < RINGING_SPREAD)
 
 
-def overlay_mask(spread: np.ndarray) -> np.ndarray | None:
-    """Return where a scale bar or label covers the scene in every tile, or None."""
-    fixed = spread <= FIXED_SPREAD
-    # Single pixels agree by chance, but not small blocks of them.
-    solid = ndimage.minimum_filter(fixed, (2, 6), mode="constant")
+def _leading(flags: np.ndarray) -> int:
+    return int(np.logical_and.accumulate(flags).sum())
+
+
+def overlay_mask(spread: np.ndarray, count: int) -> np.ndarray | None:
+    """Return where a scale bar or label covers the scene in all `count` tiles, or None."""
+    if count < 3:
+        return None
+    # Single pixels agree by chance, but small blocks do not; and the more tiles, the less.
+    fixed, block = (
+        (spread <= RINGING_SPREAD / 2, (2, 3)) if count > 5 else (spread <= FIXED_SPREAD, (2, 6))
+    )
+    solid = ndimage.minimum_filter(fixed, block, mode="constant")
     if not solid.any():
         return None
-    mask = ndimage.maximum_filter(solid, 2 * JPEG_BLOCK - 3)
+    # A label's strokes are too thin to be solid, but lie beside its bar.
+    near = ndimage.maximum_filter(solid, max(len(spread) // 8, 2 * JPEG_BLOCK))
+    strokes = ndimage.minimum_filter(fixed, (2, 1)) | ndimage.minimum_filter(fixed, (1, 2))
+    mask = ndimage.maximum_filter(solid | (strokes & near & (count > 5)), JPEG_BLOCK + 1)
     return mask if mask.mean() <= MAX_OVERLAY_SHARE else None

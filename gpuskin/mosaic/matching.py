@@ -13,11 +13,14 @@ from gpuskin.backend import Array, Backend, backend_of, to_host
 from gpuskin.ops.resample import resample
 
 THUMBNAIL_SIDE = 256
+# Even smaller tiles are halved down to this size, as grain fills their finest detail.
+HALVE_FROM = 128
 MAX_SIDEWAYS = 0.2
 # Narrower overlaps are searched at full size, as a thumbnail holds too little of them.
 NARROW_PIXELS, MIN_THUMBNAIL_ROWS = 32, 4
 # Evidence is in SDs of chance, whose best of all offsets is about 4.
-POSSIBLE, CERTAIN = 5.5, 8.0
+CHANCE, POSSIBLE, CERTAIN = 4.2, 5.5, 8.0
+PEAK_RADIUS = 5
 CLIP = 2.0
 # With fewer tiles, their mean is more scene than fixed pattern.
 MIN_TILES_FOR_PATTERN, PATTERN_TILES = 5, 32
@@ -52,7 +55,8 @@ class Matcher:
 
     def __init__(self, backend: Backend, tiles: np.ndarray) -> None:
         self.backend, self.tiles = backend, tiles
-        self.binning = max(round(min(tiles.shape[1:]) / THUMBNAIL_SIDE), 1)
+        side = min(tiles.shape[1:])
+        self.binning = max(round(side / THUMBNAIL_SIDE), 2 if side >= HALVE_FROM else 1)
         xp, held = backend.xp, 5 * tiles[0].size
         self.thumbnails = xp.concatenate(
             [
@@ -162,9 +166,10 @@ def _band_pass(images: Array) -> Array:
 
 
 def _standardised(strips: Array) -> Array:
-    """Remove lines along the edge, and keep a few bright specks from outvoting the rest."""
+    """Remove lines along and across the edge, and keep a few bright specks from outvoting the rest."""
     xp = backend_of(strips).xp
     strips = strips - strips.mean(axis=2, keepdims=True)
+    strips -= strips.mean(axis=1, keepdims=True)
     strips /= xp.maximum(xp.abs(strips).mean(axis=(1, 2), keepdims=True), 1e-6)
     strips = xp.clip(strips, -CLIP, CLIP)
     return strips / xp.sqrt(xp.maximum(xp.square(strips).mean(axis=(1, 2), keepdims=True), 1e-6))
@@ -192,7 +197,11 @@ def _best_overlap(first: Array, second: Array, least: int) -> Array:
     evidence /= xp.sqrt(xp.maximum(xp.square(evidence).mean(axis=(1, 2), keepdims=True), 1e-6))
     best = evidence[:, least - 1 :].reshape(count, -1).argmax(axis=1)
     pair, row, column = xp.arange(count), best // (2 * side + 1) + least - 1, best % (2 * side + 1)
-    strength = evidence[pair, row, column]
+    far_rows = xp.abs(xp.arange(depth) - row[:, None]) > PEAK_RADIUS
+    far_columns = xp.abs(xp.arange(2 * side + 1) - column[:, None]) > PEAK_RADIUS
+    rival = (evidence * (far_rows[:, :, None] | far_columns[:, None])).max(axis=(1, 2))
+    # A repeating pattern, such as JPEG's blocks, matches as well at many other offsets.
+    strength = evidence[pair, row, column] * CHANCE / xp.maximum(rival, CHANCE)
     correlation = products / area
 
     def at(down: int, right: int) -> Array:

@@ -12,6 +12,7 @@ from gpuskin.mosaic.refinement import choose_binning, refine
 MIN_OVERLAP_PIXELS = 3.5
 # Offsets within this share of a tile agree on the stage's step.
 AGREEMENT = 0.02
+SEVERAL = 3
 SAMPLED_SEAMS = 12
 # The evidence that is needed near the usual offset, where chance has few places to try.
 POSSIBLE_NEARBY = 4.5
@@ -73,21 +74,14 @@ def _register(matcher: Matcher, pairs: np.ndarray, axis: int, reach: float) -> n
     shown = ~matcher.blank[pairs].any(axis=1)
     found = _search(matcher, pairs, axis, reach)
     result = np.full((len(pairs), 5), np.nan)
-    possible = found[:, 3] > POSSIBLE
-    touching = possible & (found[:, 0] < MIN_OVERLAP_PIXELS)
-    possible &= ~touching
-    if possible.sum() <= touching.sum():
-        return result
-    usual = np.median(found[possible, :2], axis=0)
-    agreeing = possible & (np.abs(found[:, :2] - usual).max(axis=1) <= AGREEMENT * size)
-    matched = agreeing | (possible & (found[:, 3] > CERTAIN))
-    # Among hundreds of abutted seams, a few match by chance.
-    if matched.sum() < 0.3 * shown.sum() and agreeing.sum() < max(3, 0.05 * shown.sum()):
+    matched, usual = _plausible(found, shown, AGREEMENT * size)
+    if not matched.any():
         return result
     guesses = found[matched, :2]
     binning = choose_binning(matcher, pairs[matched], axis, guesses)
     refined = refine(matcher, pairs[matched], axis, guesses, binning, 0)
     rough = np.column_stack([found[matched], np.full(len(guesses), matcher.binning / 2)])
+    rough[rough[:, 3] <= POSSIBLE] = np.nan
     result[matched] = np.where(refined[:, 3:4] > POSSIBLE_NEARBY, refined, rough)
     # A seam too faint to find among all offsets may still show near the usual one.
     faint = np.flatnonzero(shown & ~matched)
@@ -95,7 +89,30 @@ def _register(matcher: Matcher, pairs: np.ndarray, axis: int, reach: float) -> n
     guesses = refine(matcher, pairs[faint], axis, guesses, binning, AGREEMENT * size)[:, :2]
     refined = refine(matcher, pairs[faint], axis, guesses, binning, 0)
     result[faint] = np.where(refined[:, 3:4] > POSSIBLE_NEARBY, refined, np.nan)
+    confirmed = np.isfinite(result[:, 0])
+    if confirmed.sum() < SEVERAL and not (found[confirmed, 3] > POSSIBLE).any():
+        result[:] = np.nan
     return result
+
+
+def _plausible(
+    found: np.ndarray, shown: np.ndarray, tolerance: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the matches to believe, none if the tiles are abutted, and their usual offset."""
+    offsets, evidence = found[:, :2], found[:, 3]
+    apart = shown & (offsets[:, 0] >= MIN_OVERLAP_PIXELS)
+    alike = (np.abs(offsets[:, None] - offsets).max(axis=2) <= tolerance) & apart & apart[:, None]
+    agreeing = alike[(alike @ evidence).argmax()]
+    # Faint matches are believed if several fall on one offset, as a stage's steps do.
+    several = agreeing.sum() >= max(SEVERAL, 0.2 * shown.sum())
+    matched = (agreeing & (evidence > (0 if several else POSSIBLE))) | (
+        apart & (evidence > CERTAIN)
+    )
+    touching = shown & ~apart & (evidence > POSSIBLE)
+    # Among hundreds of abutted seams, a few match by chance.
+    if matched.sum() <= max(touching.sum(), 0.1 * shown.sum()):
+        return np.zeros_like(shown), np.zeros(2)
+    return matched, np.median(offsets[matched], axis=0)
 
 
 def _search(matcher: Matcher, pairs: np.ndarray, axis: int, reach: float) -> np.ndarray:

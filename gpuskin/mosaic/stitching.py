@@ -108,7 +108,7 @@ def stitch(
     footer = footer_rows(spread)
     height = len(spread) - footer
     tiles, grey = tiles[:, :height], grey[:, :height]
-    overlay = overlay_mask(spread[:height]) if len(tiles) > 2 else None
+    overlay = overlay_mask(spread[:height], len(tiles))
     if overlay is not None:
         grey = grey.copy()
         grey[:, overlay] = np.median(grey[:, ::8, ::8], axis=(1, 2))[:, None]

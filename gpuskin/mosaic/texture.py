@@ -1,13 +1,14 @@
 """Grouping a mosaic's cells by their texture."""
 
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 import numpy as np
+from scipy import ndimage
 
 from gpuskin import ops
-from gpuskin.backend import Array, backend_for, backend_of, to_host
+from gpuskin.backend import Array, backend_for, to_host
 from gpuskin.errors import InputError, UsageError, require_positive
+from gpuskin.mosaic.descriptors import NAMES, principal_components, standard_scores
 from gpuskin.mosaic.features import empty_cells, stream_features
 from gpuskin.ops.grey import as_images
 
@@ -15,20 +16,8 @@ METHODS = ("kmeans", "hdbscan")
 CELL_UM = 25.0
 MIN_CELL_PIXELS, MAX_CELL_PIXELS = 16, 512
 MAX_CELLS = 2**19
-CLUSTERS, MAX_CLUSTERS = 8, 100
-# Each group counts the same. None depends on direction, so fibres are alike however they run.
-GROUPS = (
-    ("moment_*",),
-    ("glcm_*_mean", "glcm_*_range"),
-    ("gabor_*_energy",),
-    ("gabor_*_anisotropy", "gabor_*_coherence"),
-    ("gabor_*_blobs", "gabor_*_polarity"),
-    ("spectrum_ring_*", "spectrum_centroid", "spectrum_slope", "spectrum_entropy"),
-)
-# These span decades.
-LOGGED = ("*_variance", "*_deviation", "*_mean", "*_range", "*_energy", "*_anisotropy")
-CLIP_SD = 4.0
-COMPONENTS = {"kmeans": 10, "hdbscan": 3}
+CLUSTERS, MAX_CLUSTERS = 12, 100
+COMPONENTS = {"kmeans": 6, "hdbscan": 3}
 # HDBSCAN's smallest cluster, as a share of the cells, and the neighbours that set a density.
 SMALLEST_SHARE, DENSITY_NEIGHBOURS = 0.02, 10
 TYPICAL_CELLS, DISTINGUISHING_FEATURES = 6, 4
@@ -101,7 +90,7 @@ def map_texture(
         µm.
     method : {"kmeans", "hdbscan"}
     clusters : int, optional
-        How many k-means makes; 8 by default. HDBSCAN finds its own number.
+        How many k-means makes; 12 by default. HDBSCAN finds its own number.
     cell_size : float
         A cell's side in µm. It is rounded to whole pixels, and to at least 16.
     device : {"auto", "cpu", "gpu"}
@@ -122,10 +111,9 @@ def map_texture(
         filled = ~empty_cells(image, cell, *moments)
         if filled.sum() < max(clusters or 2, 2):
             raise InputError(f"has {filled.sum()} cells that are not empty, too few to cluster")
-        names, weights = _clustered_features()
-        chosen = features[[ops.FEATURE_NAMES.index(name) for name in names]][:, filled]
-        scores = _standardised(backend.put(chosen), names)
-        points = _principal(scores * backend.put(weights), COMPONENTS[method])
+        rim = ndimage.binary_dilation(~filled, np.ones((3, 3)))
+        scores = standard_scores(backend, features, filled, rim)
+        points = principal_components(scores, COMPONENTS[method])
         if method == "kmeans":
             found = ops.kmeans(points, min(clusters or CLUSTERS, len(points)))[0]
         else:
@@ -136,7 +124,7 @@ def map_texture(
     features[:, ~filled] = np.nan
     sides = (np.minimum(size - np.arange(0, size, cell), cell) for size in image.shape)
     areas = np.outer(*sides) * pixel_size**2 * filled
-    described = _describe(labels, areas, names, to_host(scores), to_host(points))
+    described = _describe(labels, areas, to_host(scores), to_host(points))
     return TextureMap(features, labels, described, areas, cell, pixel_size)
 
 
@@ -173,37 +161,8 @@ def _cell_pixels(shape: tuple[int, ...], wanted: float) -> int:
     return cell
 
 
-def _matches(name: str, patterns: tuple[str, ...]) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in patterns)
-
-
-def _clustered_features() -> tuple[list[str], np.ndarray]:
-    groups = [[name for name in ops.FEATURE_NAMES if _matches(name, group)] for group in GROUPS]
-    weights = [len(group) ** -0.5 for group in groups for _ in group]
-    return [name for group in groups for name in group], np.array(weights, np.float32)
-
-
-def _standardised(values: Array, names: list[str]) -> Array:
-    """Turn ``(features, cells)`` values into ``(cells, features)`` scores in SDs."""
-    xp = backend_of(values).xp
-    for row, name in enumerate(names):
-        if _matches(name, LOGGED):
-            positive = xp.abs(values[row])
-            values[row] = xp.log(positive + 0.05 * positive.mean() + 1e-12)
-    values -= values.mean(axis=1, keepdims=True)
-    values /= xp.maximum(values.std(axis=1, keepdims=True), 1e-4)
-    return xp.clip(values, -CLIP_SD, CLIP_SD).T
-
-
-def _principal(points: Array, count: int) -> Array:
-    """Project on to the first principal axes, each signed so that every device agrees."""
-    axes = np.linalg.eigh(to_host(points.T @ points).astype(float))[1][:, : -count - 1 : -1]
-    axes *= np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(count)])
-    return points @ backend_of(points).put(axes.astype(np.float32))
-
-
 def _describe(
-    labels: np.ndarray, areas: np.ndarray, names: list[str], scores: np.ndarray, points: np.ndarray
+    labels: np.ndarray, areas: np.ndarray, scores: np.ndarray, points: np.ndarray
 ) -> tuple[Cluster, ...]:
     places, described = np.argwhere(areas > 0), []
     for label in np.unique(labels[labels > 0]).tolist():
@@ -212,11 +171,11 @@ def _describe(
         # Neighbouring rings and scales say the same thing, so each kind of feature is named once.
         kinds: dict[str, int] = {}
         for index in np.argsort(-np.abs(means), kind="stable").tolist():
-            kinds.setdefault("".join(filter(str.isalpha, names[index])), index)
+            kinds.setdefault("".join(filter(str.isalpha, NAMES[index])), index)
         strongest = list(kinds.values())[:DISTINGUISHING_FEATURES]
         distances = np.square(points[own] - points[own].mean(axis=0)).sum(axis=1)
         typical = places[own][np.argsort(distances, kind="stable")[:TYPICAL_CELLS]]
-        distinguishing = {names[index]: float(means[index]) for index in strongest}
+        distinguishing = {NAMES[index]: float(means[index]) for index in strongest}
         described.append(
             Cluster(label, float(areas[labels == label].sum()), distinguishing, typical)
         )

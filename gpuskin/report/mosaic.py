@@ -108,7 +108,10 @@ def texture_report(
     white = _white(preview)
 
     def patch(cell: np.ndarray) -> str:
-        top, left = np.clip((cell - CELLS_IN_PATCH // 2) * result.cell, 0, None)
+        corner = np.minimum(
+            (cell - CELLS_IN_PATCH // 2) * result.cell, np.subtract(image.shape, side)
+        )
+        top, left = np.maximum(corner, 0)
         return image_uri(_stretched(image[top : top + side, left : left + side], white))
 
     clusters = [
