@@ -95,5 +95,8 @@ class JunctionProfile:
         # A few voxels can be picked from any epidermis for looking fibrous; their nuclei stay.
         chance = 1 / np.sqrt(self.voxels[self.offsets > junction + 3].sum() + 1)
         fibrous = below > max(above, ISOTROPIC) + FIBRE_MARGIN + chance
-        nucleated = self._mean(self.spots, junction + 2, junction + 8) < -CELL_SPOTS
-        return None if fibrous and not nucleated else NO_DERMIS
+        spots_below = self._mean(self.spots, junction + 2, junction + 8)
+        # Haze can hide the fibres, but nothing except dermis lies under a basal layer.
+        basal = self._mean(self.spots, junction - 8, junction - 2) - abs(spots_below)
+        found = fibrous or basal > DARK_SPOTS + 2 * chance
+        return None if found and spots_below > -CELL_SPOTS else NO_DERMIS

@@ -99,6 +99,13 @@ def test_what_is_not_skin_gets_no_surface(low, high, slices):
     assert result.reason
 
 
+def test_a_basal_layer_is_enough_where_haze_hides_the_fibres():
+    scan = small_scan(Skin(melanin=0.8, thickness=100, collagen=0.5), haze=2.5, start=55.0)
+    result = locate(scan)
+    assert answered(result, scan.dej) > 0.9
+    assert mean_error(result, scan.dej) < 3
+
+
 def test_only_the_papillae_that_are_reached_get_a_depth(dark):
     slices = int(np.median(dark.dej) / dark.z_step)
     bottom = (slices - 1) * dark.z_step
