@@ -19,9 +19,11 @@ from gpuskin.jobs.rcm import DEJSettings, dej_job
 from gpuskin.simulate import Microscope, simulate_stack
 
 ORDER = 80
-SMALL = Microscope(size=400, slices=30, pixel_size=0.75, z_step=3)
+SMALL = Microscope(size=300, slices=30, pixel_size=1, z_step=3)
 FULL = Microscope(size=1000, slices=60)
-STACKS, FULL_STACKS = 100, 8
+STACKS, FULL_STACKS = 100, 6
+# Assumed, for the estimate.
+GPUS, GPU_IN_CORES, DISK_MB_S = 8, 10, 1000
 
 
 def command(*arguments):
@@ -156,11 +158,11 @@ def stack_tables(folder):
         whole time over its stacks, which includes finding them and loading the kernels.""",
         paces,
     )
-    yield cost_table(stacks[0], folder / "costs")
+    yield from cost_tables(stacks[0], folder / "costs")
 
 
-def cost_table(stack, out):
-    """The cost of each stage on one core, from which docs/studies.md estimates eight GPUs."""
+def cost_tables(stack, out):
+    """The cost of each stage on one core, and the estimate for eight GPUs that follows."""
     before = dict(os.environ)
     os.environ["GPUSKIN_THREADS"] = "1"
     try:
@@ -175,17 +177,32 @@ def cost_table(stack, out):
         "write": sum(path.stat().st_size for path in out.iterdir()) - report,
         "report": report,
     }
-    rows = []
-    for stage in runs[0]:
-        seconds = statistics.median(run[stage] for run in runs)
-        size = sizes[stage] / 1e6 if stage in sizes else None
-        rows.append({"stage": stage, "core seconds": seconds, "MB": size})
-    return Table(
+    megabytes = {stage: size / 1e6 for stage, size in sizes.items()}
+    cost = {stage: statistics.median(run[stage] for run in runs) for stage in runs[0]}
+    yield Table(
         "What one stack costs",
         f"""Each stage of `rcm dej` on one thread, for {FULL.slices} BMP slices of
         {FULL.size}×{FULL.size} in the page cache, and the bytes that it reads or writes. Only `dej`
-        moves to a GPU. [studies.md](studies.md) draws the estimate for eight GPUs from these.""",
-        rows,
+        moves to a GPU.""",
+        [{"stage": name, "core seconds": cost[name], "MB": megabytes.get(name)} for name in cost],
+    )
+    limits = {
+        "decoding": (GPUS / cost["read"],) * 2,
+        "disk": (
+            DISK_MB_S / sum(megabytes.values()),
+            DISK_MB_S / (megabytes["read"] + megabytes["write"]),
+        ),
+        "writing and reports": (GPUS / (cost["write"] + cost["report"]), GPUS / cost["write"]),
+        "compute, were a GPU only one core": (GPUS / cost["dej"],) * 2,
+        f"compute, were a GPU {GPU_IN_CORES} cores": (GPU_IN_CORES * GPUS / cost["dej"],) * 2,
+    }
+    yield Table(
+        "Eight GPUs: an estimate",
+        f"""Not measured: no GPU ran. Stacks a second that each part alone would allow, from the
+        costs above, for {GPUS} workers that each have one core for the work on the host, and a disk
+        of {DISK_MB_S / 1000:g} GB/s. The smallest figure in a column is the limit. See
+        [studies.md](studies.md).""",
+        [{"part": part, "with reports": a, "`--no-report`": b} for part, (a, b) in limits.items()],
     )
 
 

@@ -18,7 +18,7 @@ from gpuskin.io.spacing import Spacing
 CONFOCAL = "1.2.840.10008.5.1.4.1.1.77.1.8"
 CONFOCAL_TILED = "1.2.840.10008.5.1.4.1.1.77.1.9"
 DICOM_SUFFIXES = (".dcm", ".dicom")
-MAX_MOSAIC_PIXELS = 2**30
+MAX_MOSAIC_PIXELS = 2**29
 MAX_FRAMES = 2**16
 UM_PER_MM = 1000
 

@@ -17,6 +17,7 @@ from gpuskin.errors import GpuskinError, InputError
 TIFF_SUFFIXES = (".tif", ".tiff")
 IMAGE_SUFFIXES = (".bmp", ".png", ".jpg", ".jpeg", *TIFF_SUFFIXES)
 MAX_SLICE_PIXELS = 4096 * 4096
+MAX_CHANNELS = 4
 MAX_FOOTER_ROWS = 100
 # Lossy compression leaves the channels of a grey image this far apart, as a share of white.
 GREY_TOLERANCE = 0.02
@@ -84,6 +85,7 @@ def decode_image(path: Path, max_pixels: int = MAX_SLICE_PIXELS) -> np.ndarray:
             with tifffile.TiffFile(path) as tiff:
                 page = tiff.pages.first
                 check_size(path, (page.imagelength, page.imagewidth), max_pixels)
+                check_size(path, (page.samplesperpixel,), MAX_CHANNELS, "channels")
                 series = tiff.series[0]
                 if set(series.axes) - set("YXS"):
                     raise InputError(f"{path}: holds several images, not one; give it by itself")

@@ -11,6 +11,7 @@ from gpuskin.backend import thread_map
 from gpuskin.errors import InputError, require_positive
 from gpuskin.io import dicom
 from gpuskin.io.images import (
+    MAX_CHANNELS,
     MAX_SLICE_PIXELS,
     TIFF_SUFFIXES,
     check_size,
@@ -207,6 +208,7 @@ def _read_tiff(path: Path) -> Stack:
         if not outer and len(tiff.series) > len(alike) > 1:
             raise InputError(f"{path}: its pages differ in size; save one stack in a file")
         _check_stack_size(path, count, page.imagelength, page.imagewidth)
+        check_size(path, (page.samplesperpixel,), MAX_CHANNELS, "channels")
         if outer:
             frames = tiff_pixels(page, series.axes, series.asarray())
         else:

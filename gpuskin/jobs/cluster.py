@@ -28,7 +28,12 @@ Message = tuple[int, str]
 _LOCAL_CONFIG = {
     # Dask's default makes malloc return every large array to the system, and fault it in again.
     "distributed.nanny.pre-spawn-environ": {},
+    # These feed a dashboard that there is not, at a twentieth of a core for each worker.
     "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.scheduler.active-memory-manager.start": False,
     # What a dead worker held is run again by `process_on_cluster`, which can tell the culprit.
     "distributed.scheduler.allowed-failures": 0,
 }

@@ -38,7 +38,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuskin.errors import GpuskinError
-from gpuskin.io.output import remove_partial_files, write_csv, write_text
+from gpuskin.io.output import plain, remove_partial_files, write_csv, write_text
 from gpuskin.jobs.finding import PHOTOS, STACKS, find_items
 from gpuskin.jobs.items import Item, Job, Outcome, Result, Spread
 from gpuskin.jobs.processing import Task
@@ -58,6 +58,7 @@ __all__ = [
     "Study",
     "run_study",
 ]
+INDEX = "inputs.html"
 Companions = Callable[[Item], Mapping[str, Path | None]]
 
 
@@ -88,7 +89,11 @@ class Study:
             "failed": len(self.results) - len(self.succeeded),
             "skipped": sum(result.skipped for result in self.results),
         }
-        return self.run.finish(counts | (figures or {}), report or self._index)
+        self.run.summary |= counts
+        # A command's own report, such as a gallery, need not show every input.
+        if report and self.run.settings.report and any(one.item.written for one in self.results):
+            write_text(self.run.path(INDEX), self._index(plain(self.run.summary)))
+        return self.run.finish(figures or {}, report or self._index)
 
     def _index(self, summary: Summary) -> str:
         entries = []

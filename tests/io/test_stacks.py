@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
 from gpuskin.errors import InputError
+from gpuskin.io.images import decode_image
 from gpuskin.io.numbering import number_slices
 from gpuskin.io.spacing import Spacing
 from gpuskin.io.stacks import read_stack, spacing_of
@@ -211,3 +212,21 @@ def test_a_damaged_header_gives_a_stack_or_one_line(tmp_path_factory, name, rand
     except InputError as refusal:
         assert str(path.parent) in str(refusal)
         assert "\n" not in str(refusal)
+
+
+@pytest.mark.parametrize(
+    ("tags", "limit"),
+    [
+        ({"ImageWidth": 60_000, "ImageLength": 60_000}, "pixels"),
+        ({"SamplesPerPixel": 999}, "channels"),
+    ],
+)
+def test_a_header_past_a_limit_is_refused_before_any_pixel_is_read(tmp_path, tags, limit):
+    path = tmp_path / "a.tif"
+    tifffile.imwrite(path, STACK[0], metadata=None, compression="zlib")
+    with tifffile.TiffFile(path, mode="r+") as tiff:
+        for name, value in tags.items():
+            tiff.pages.first.tags[name].overwrite(value)
+    for read in (read_stack, decode_image):
+        with pytest.raises(InputError, match=f"past the limit of [0-9,]+ {limit}"):
+            read(path)

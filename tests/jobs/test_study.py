@@ -133,6 +133,12 @@ def test_the_next_input_is_read_while_one_is_computed(tree, out):
     assert study.results[0].figures == {"overlapped": True}
 
 
+def test_a_command_with_its_own_report_still_gets_an_index(tree, out):
+    run_study(COPY, [tree], out, Settings()).finish({"mine": 1}, lambda summary: "a gallery")
+    assert (out / "report.html").read_text() == "a gallery"
+    assert 'href="b/x_copy.txt"' in (out / "inputs.html").read_text(encoding="utf-8")
+
+
 def test_progress_gives_the_rate_and_the_time_left():
     assert describe(50, 1000, 10) == "50 of 1000 done, 5.0/s, 0:03:10 left"
     assert describe(2, 100, 8) == "2 of 100 done, 15.0/min, 0:06:32 left"
