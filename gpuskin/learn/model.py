@@ -90,7 +90,9 @@ class Model:
         """Return where the model's features stand in `names`, or say which are not there."""
         place = {name: index for index, name in enumerate(names)}
         if missing := [name for name in self.features if name not in place]:
-            raise InputError(f"lacks features that the model needs: {listed(missing)}")
+            raise InputError(
+                f"lacks the model's features {listed(missing)}; measure them as for its training"
+            )
         return [place[name] for name in self.features]
 
     def probabilities(self, values: np.ndarray, names: Sequence[str]) -> np.ndarray:

@@ -32,7 +32,7 @@ class RuleTrial:
 
 
 def try_rule(calls: Examples, seed: int = 0) -> RuleTrial:
-    """Score a rule. The values of `calls` are its answers, 0 or 1, with a column for each setting."""
+    """Score a rule. The values of `calls` are its answers, 0 or 1, a column for each setting."""
     fold = assign_folds(calls, 2, seed)
     first, second = calls[fold == 0], calls[fold == 1]
 

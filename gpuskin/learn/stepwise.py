@@ -37,7 +37,7 @@ class _Splits:
         self._products: dict[int, np.ndarray] = {}
 
     def products(self, columns: list[int] | np.ndarray) -> np.ndarray:
-        """Return ``(2, splits, len(columns), all columns)``: on the training side, then the test."""
+        """Return ``(2, splits, len(columns), all columns)``: the training side, then the test."""
         for column in set(columns) - set(self._products):
             self._products[column] = (self.sides * self.columns[:, column]) @ self.columns
         return np.stack([self._products[column] for column in columns], axis=2)

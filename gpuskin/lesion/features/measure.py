@@ -1,5 +1,6 @@
 """The entry point of lesion features."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -107,9 +108,9 @@ def lesion_features(
     return LesionFeatures(np.array([*features.values()], float), tuple(features))
 
 
+@functools.cache
 def feature_names(depth: bool = False, pixel_size: bool = False) -> tuple[str, ...]:
     """Return the names that `lesion_features` gives, with or without its optional inputs."""
-    square = np.pad(np.ones((32, 32), np.uint8), 32)
-    return lesion_features(
-        square, square, square if depth else None, pixel_size or None, "cpu"
-    ).names
+    square = np.pad(np.full((32, 32), 100, np.uint8), 32)
+    surface, scale = square if depth else None, 1 if pixel_size else None
+    return lesion_features(200 - square, square, surface, scale, "cpu").names
