@@ -97,6 +97,6 @@ class JunctionProfile:
         fibrous = below > max(above, ISOTROPIC) + FIBRE_MARGIN + chance
         spots_below = self._mean(self.spots, junction + 2, junction + 8)
         # Haze can hide the fibres, but nothing except dermis lies under a basal layer.
-        basal = self._mean(self.spots, junction - 8, junction - 2) - abs(spots_below)
-        found = fibrous or basal > DARK_SPOTS + 2 * chance
+        basal = self._mean(self.spots, junction - 8, junction - 2) - max(spots_below, 0)
+        found = fibrous or basal > CELL_SPOTS + 2 * chance
         return None if found and spots_below > -CELL_SPOTS else NO_DERMIS
