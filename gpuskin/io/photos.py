@@ -23,7 +23,7 @@ from gpuskin.ops.grey import to_uint8
 MAX_PHOTO_PIXELS = 100_000_000
 MASK_ENDINGS = ("_segmentation", "_lesion", "_mask")
 # Soft edges and JPEG ringing leave some pixels between a mask's two levels, but never this share.
-MAX_MIDTONE_SHARE = 0.1
+MAX_MIDTONE_SHARE = 0.15
 # For each EXIF orientation: whether to transpose, and then the step along y and along x.
 _ORIENTATIONS = {
     2: (False, 1, -1),
@@ -172,7 +172,7 @@ def read_mask(path: Path | str) -> np.ndarray:
     if low == high:
         return level > 0
     sample = level[::3, ::3].astype(np.float32)
-    midtones = np.abs(sample - (low + high) / 2) < (high - low) / 4
+    midtones = np.abs(sample - (low + high) / 2) < 0.42 * (high - low)
     if not math.isfinite(low + high) or midtones.mean() > MAX_MIDTONE_SHARE:
         raise InputError(f"{path}: is not a mask; save the lesion in white on black, with no greys")
     middle = (low + high) / 2
@@ -182,7 +182,7 @@ def read_mask(path: Path | str) -> np.ndarray:
 def write_mask(path: Path, mask: np.ndarray) -> None:
     """Write a ``bool (y, x)`` mask as an 8-bit PNG of 0 and 255."""
     with whole_file(path) as partial:
-        levels = mask.view(np.uint8) * np.uint8(255)
+        levels = np.multiply(mask, np.uint8(255), order="C")
         runs, unfiltered = imagecodecs.PNG.STRATEGY.RLE, imagecodecs.PNG.FILTER.NONE
         partial.write_bytes(imagecodecs.png_encode(levels, strategy=runs, filter=unfiltered))
 

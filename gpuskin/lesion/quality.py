@@ -7,23 +7,29 @@ from gpuskin.backend import Array, backend_of, to_host
 from gpuskin.lesion.learned import Belief
 from gpuskin.lesion.model import SegmenterModel
 from gpuskin.lesion.preprocess import Prepared
+from gpuskin.lesion.regions import bounding_box
+from gpuskin.lesion.views import VIEW, stretch
 
-# Grey levels between the likely lesion and the skin beside it, in the channel that differs most.
-MIN_CONTRAST = 2.0
 MIN_CHANCE = 0.1
-SURROUND = 15
+# A lesion's marked parts differ from smooth shading by more than this share of their brightness.
+MIN_CONTRAST = 0.04
+# Added to the grey levels, so that noise in a dark picture is no contrast.
+NOISE_LEVEL = 50
 
 
 def shows_lesion(prepared: Prepared, belief: Belief, region: Array) -> bool:
-    """Tell whether the network's own `region` is more than noise or shading."""
+    """Tell whether the network's own `region` is more than noise or uneven lighting."""
     if not region.any() or belief.chance.max() < MIN_CHANCE:
         return False
-    around = backend_of(region).ndimage.maximum_filter(region, size=SURROUND)
-    around &= prepared.field & ~region
-    inside = to_host(prepared.image[region]).astype(np.float32)
-    # A lesion that fills the field has no skin beside it, but is never of one colour.
-    skin = to_host(prepared.image[around]) if around.any() else inside
-    return bool(np.abs(inside - skin.mean(axis=0)).mean(axis=0).max() > MIN_CONTRAST)
+    xp = backend_of(region).xp
+    planes = [*prepared.image.transpose(2, 0, 1), region, prepared.field]
+    view = to_host(stretch(xp.stack(planes).astype(xp.float32), bounding_box(prepared.field)))
+    lit = view[4] > 0.5
+    colours, inside = np.log(view[:3, lit].T + NOISE_LEVEL), view[3, lit] > 0
+    y, x = np.array(np.nonzero(lit)) / VIEW
+    surfaces = np.column_stack([np.ones_like(y), y, x, y * y, y * x, x * x])
+    unexplained = np.abs(colours - surfaces @ np.linalg.lstsq(surfaces, colours)[0])[inside]
+    return bool(inside.any() and np.percentile(unexplained, 90, axis=0).max() > MIN_CONTRAST)
 
 
 def quality_terms(belief: Belief, region: Array) -> np.ndarray:
