@@ -19,7 +19,7 @@ from gpuskin.lesion.polar import CLUSTERS, RADIUS_WEIGHT, positions
 
 ORDER = 60
 LARGE_SHARE = 0.25
-# Of the larger sets, the slow polar method gets every so-manyth image, and so do all beside it.
+# The polar method is slow, so it is run on one image in this many.
 HAM_STEP, FULL_SIZE_STEP, RESIDUE_STEP = 12, 2, 5
 
 
@@ -102,9 +102,9 @@ def accuracy_tables(validation):
     yield Table(
         "Lesion segmentation against experts' masks",
         "Nothing was fitted or chosen on these images. ISIC 2017's are reduced to 256×192 and"
-        " HAM10000's to 200×150. otsu is the peer: a threshold on blurred blue, and the most central"
-        f" part. A large lesion covers at least {LARGE_SHARE:.0%} of its image; the added vignette is"
-        " simulated.",
+        " HAM10000's to 200×150. otsu is the peer: a threshold on blurred blue, and the most"
+        f" central part. A large lesion covers at least {LARGE_SHARE:.0%} of its image; the added"
+        " vignette is simulated.",
         [accuracy_row(*key, table) for key, table in results.items()],
     )
     judged = [("ISIC validation", method) for method in METHODS] + [("HAM10000", "learned")]
@@ -141,8 +141,8 @@ def size_table():
         )
     return Table(
         "Masks from a full-size photograph and from its reduced copy",
-        "ISIC images, 576 to 4,288 px wide, against their 256×192 copies. No true mask is used; most"
-        " of these images are in the training set.",
+        "ISIC images, 576 to 4,288 px wide, against their 256×192 copies. No true mask is used;"
+        " most of these images are in the training set.",
         rows,
     )
 
@@ -173,7 +173,7 @@ def residue_table(validation):
         "Zhou's experiment: colour residue of polar and Cartesian clustering",
         f"k-means++ with k={CLUSTERS} on L*a*b* and either the radius or both coordinates, on"
         f" {len(found)} ISIC validation images. The residue is the mean ΔE of a pixel from its"
-        " cluster. The weight is the distance from centre to corner; the first is the method's own.",
+        " cluster. The weight is the distance from centre to corner; the first is the method's.",
         rows,
     )
 

@@ -1,5 +1,7 @@
 """Dermoscopy: arrays in, a frozen dataclass out."""
 
+from gpuskin.lesion.clusters import BlueClusters, blue_clusters
+from gpuskin.lesion.features import LesionFeatures, feature_names, lesion_features
 from gpuskin.lesion.field import field_mask
 from gpuskin.lesion.preprocess import Prepared, prepare, remove_hair
 from gpuskin.lesion.scores import MaskScores, score_mask
@@ -7,10 +9,15 @@ from gpuskin.lesion.segment import METHODS, Segmentation, segment_lesion
 
 __all__ = [
     "METHODS",
+    "BlueClusters",
+    "LesionFeatures",
     "MaskScores",
     "Prepared",
     "Segmentation",
+    "blue_clusters",
+    "feature_names",
     "field_mask",
+    "lesion_features",
     "prepare",
     "remove_hair",
     "score_mask",

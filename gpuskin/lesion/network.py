@@ -99,7 +99,8 @@ def forward(
     array of float32, (y, views, x)
     """
     xp = backend_of(inputs).xp
-    values, given = inputs, {}
+    values = inputs
+    given: dict[str, Array] = {}
     for layer in LAYERS:
         if layer.kind == "down":
             values = fold(values)

@@ -99,7 +99,7 @@ def super_regions(prepared: Prepared, radius_weight: float = RADIUS_WEIGHT) -> S
 
     height, width = field.shape
     half = stretch(lab[..., 0], (0, 0, height, width), (height // 2, width // 2))
-    gradient = stretch(texture_gradient(half), (0, 0, *half.shape), field.shape)
+    gradient = stretch(texture_gradient(half), (0, 0, height // 2, width // 2), field.shape)
     areas = np.bincount(region_of, shares)
     radii = np.bincount(region_of, shares * centres[:, 3]) / areas
     borders, edges = (

@@ -72,7 +72,7 @@ def segmentation_report(
 def _histogram(jaccards: Sequence[float]) -> str:
     figure = new_figure(10, 2.2)
     axes = figure.subplots()
-    axes.hist(jaccards, np.linspace(0, 1, 41), color="#1c4f8f", rwidth=0.9)
+    axes.hist(jaccards, bins=40, range=(0, 1), color="#1c4f8f", rwidth=0.9)
     axes.set(xlim=(0, 1), xlabel="Jaccard", ylabel="masks")
     axes.locator_params("y", integer=True)
     axes.spines[["top", "right"]].set_visible(False)
