@@ -12,11 +12,13 @@ from gpuskin.backend import thread_map
 from gpuskin.errors import InputError
 from gpuskin.io.dicom import is_dicom, read_dicom_mosaic
 from gpuskin.io.images import (
+    MAX_CHANNELS,
     TIFF_SUFFIXES,
     check_size,
     decode_image,
     reading,
     rows_without_footer,
+    tiff_pixels,
 )
 from gpuskin.io.output import whole_file
 from gpuskin.io.spacing import Spacing
@@ -25,6 +27,7 @@ from gpuskin.io.stacks import file_spacing
 MAX_PIXELS = 2**29
 TIFF_TILE = 512
 BAND_ROWS = 256
+READ_BUFFER_BYTES = 4 << 20
 # ITU-R 601 in 256ths. They add up to 256, so grey that was saved as colour keeps its values.
 LUMA = np.array([77, 150, 29], np.float32) / 256
 
@@ -37,10 +40,24 @@ def read_mosaic(path: Path) -> tuple[np.ndarray, Spacing]:
         )
     if is_dicom(path):
         return read_dicom_mosaic(path, MAX_PIXELS)
-    if path.suffix.lower() in TIFF_SUFFIXES:
-        return _grey(decode_image(path, MAX_PIXELS)), file_spacing(path)
-    image = _read_picture(path)
-    return image[: rows_without_footer(image)], Spacing()
+    image = _read_tiff(path) if path.suffix.lower() in TIFF_SUFFIXES else _read_picture(path)
+    rows = rows_without_footer(image)
+    # A stitched mosaic's ragged edge is mostly flat too, but never all the way across.
+    if rows < len(image) and np.ptp(image[rows]) <= np.ptp(image[rows:]) / 8:
+        image = image[:rows]
+    return image, file_spacing(path)
+
+
+def _read_tiff(path: Path) -> np.ndarray:
+    with reading(path), tifffile.TiffFile(path) as tiff:
+        series = tiff.series[0]
+        check_size(path, (series.keyframe.imagelength, series.keyframe.imagewidth), MAX_PIXELS)
+        check_size(path, (series.keyframe.samplesperpixel,), MAX_CHANNELS, "channels")
+        if set(series.axes) - set("YXS"):
+            raise InputError(f"{path}: has the axes {series.sizes}; save one plane of one channel")
+        # By default the file's bytes would be held twice over beside the image.
+        pixels = series.asarray(buffersize=READ_BUFFER_BYTES)
+        return _grey(tiff_pixels(series.keyframe, series.axes, pixels))
 
 
 def _read_picture(path: Path) -> np.ndarray:
@@ -59,7 +76,7 @@ def _read_picture(path: Path) -> np.ndarray:
 
 def _grey(pixels: np.ndarray) -> np.ndarray:
     if pixels.ndim == 2:
-        return pixels
+        return pixels.view(np.uint8) if pixels.dtype == bool else pixels
     if pixels.shape[2] < 3:
         return pixels[..., 0].copy()
     grey = np.empty(pixels.shape[:2], pixels.dtype)

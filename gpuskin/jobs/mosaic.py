@@ -13,12 +13,11 @@ from gpuskin.io.mosaic_images import pyramid, read_mosaic, write_channels, write
 from gpuskin.io.mosaic_tiles import number_tiles, read_tiles
 from gpuskin.io.output import write_csv, write_map
 from gpuskin.io.stacks import pixel_size_of
-from gpuskin.jobs.run import Run, Summary, blaming, log
+from gpuskin.jobs.run import FILE_LIBRARIES, Run, Summary, blaming, log
 from gpuskin.mosaic.texture import CELL_UM, check_clustering, eight_bits
 from gpuskin.report.mosaic import simulation_report, stitch_report, texture_report
 from gpuskin.simulate.mosaic import DERMIS, Stage, simulate_mosaic
 
-FILE_LIBRARIES = "tifffile, pillow, imagecodecs"
 UM2_PER_MM2 = 1e6
 
 
@@ -95,8 +94,8 @@ def _write_tables(run: Run, names: np.ndarray, result: mosaic.Mosaic) -> None:
     seams = result.seams
     measured = np.column_stack([seams.offsets, seams.scores, result.misfits]).round(3) + 0.0
     header = ("file", "neighbour", "dy", "dx", "score", "misfit", "used")
-    rows = zip(*names[seams.pairs.T], *measured.T, result.used.astype(int), strict=True)  # type: ignore[assignment]
-    write_csv(run.path("seams.csv"), header, rows)
+    seam_rows = zip(*names[seams.pairs.T], *measured.T, result.used.astype(int), strict=True)
+    write_csv(run.path("seams.csv"), header, seam_rows)
 
 
 def _stitch_figures(names: np.ndarray, result: mosaic.Mosaic) -> Summary:

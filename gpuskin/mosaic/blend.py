@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuskin.backend import Array, Backend, thread_map, to_host
 
-BLOCK = (256, 2048)
+BLOCK = (128, 2048)
 # A tile's weight rises by e to this power across the overlap. Tiles then mix over only a seventh
 # of it: a wider mix would average the grain away, and draw the grid in every texture map.
 STEEPNESS = 16

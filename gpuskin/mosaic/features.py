@@ -95,8 +95,9 @@ def empty_cells(image: np.ndarray, cell: int, mean: np.ndarray, variance: np.nda
         np.minimum(index[:, None] * cell + np.arange(cell), size - 1)
         for index, size in zip((rows, columns), image.shape, strict=True)
     )
-    # Tiles have straight edges, so a cell that one cuts has half a side or more in the dark.
+    whole = (np.diff(y) > 0).all(axis=1) & (np.diff(x) > 0).all(axis=1)
+    # Tiles have straight edges, so a cell that one cuts has half a side dark or flat.
     for end, half in itertools.product(([0], [-1]), np.array_split(np.arange(cell), 2)):
         for line in (image[y[:, end], x[:, half]], image[y[:, half], x[:, end]]):
-            empty[rows, columns] |= line.max(axis=1) < dark
+            empty[rows, columns] |= (line.max(axis=1) < dark) | (np.ptp(line, axis=1) == 0) & whole
     return empty

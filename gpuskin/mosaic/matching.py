@@ -166,7 +166,7 @@ def _band_pass(images: Array) -> Array:
 
 
 def _standardised(strips: Array) -> Array:
-    """Remove lines along and across the edge, and keep a few bright specks from outvoting the rest."""
+    """Remove lines along and across the edge, and keep specks from outvoting the rest."""
     xp = backend_of(strips).xp
     strips = strips - strips.mean(axis=2, keepdims=True)
     strips -= strips.mean(axis=1, keepdims=True)

@@ -7,7 +7,7 @@ detail. Each fit predicts its own error, so a sample of the seams chooses the sc
 import numpy as np
 import scipy.fft
 
-from gpuskin.backend import Array, backend_of, device_constant, to_host
+from gpuskin.backend import Array, Backend, backend_of, device_constant, to_host
 from gpuskin.mosaic.matching import Matcher, facing, reduced
 
 SAMPLED_SEAMS = 8
@@ -45,7 +45,7 @@ def refine(
         The columns of `Matcher.match`, and the standard error in px. An overlap that is too
         narrow has no evidence and an infinite error.
     """
-    tiles, backend = facing(matcher.tiles, axis), matcher.backend
+    tiles = facing(matcher.tiles, axis)
     overlap, sideways = np.rint(guesses).astype(int).T
     result = np.column_stack([guesses, np.tile([0, 0, np.inf], (len(pairs), 1))])
     # Overlaps are cut to a few widths, so that they can be registered in batches.
@@ -62,18 +62,20 @@ def refine(
                 patch[:] = tiles[tile, y : y + depth, x : x + length]
         scale = min(binning, depth // MIN_DEPTH)
         reach = min(int(max(radius, 1.5 * matcher.binning) / scale) + 1, depth // scale // 2)
-        dy, dx, score, evidence, error = to_host(
-            backend.map_batches(
-                lambda *pair, scale=scale, reach=reach: _fit(
-                    *(reduced(backend.put(patch), scale) for patch in pair), reach
-                ),
-                *patches,
-                item_bytes=BYTES_PER_PIXEL * depth * length // scale**2,
-            )
-        ).T
+        dy, dx, score, evidence, error = _fit_all(matcher.backend, patches, scale, reach).T
         found = overlap[group] + scale * dy, sideways[group] - scale * dx
         result[group] = np.column_stack([*found, score, evidence, scale * error])
     return result
+
+
+def _fit_all(backend: Backend, patches: np.ndarray, binning: int, reach: int) -> np.ndarray:
+    def fit(first: np.ndarray, second: np.ndarray) -> Array:
+        return _fit(
+            reduced(backend.put(first), binning), reduced(backend.put(second), binning), reach
+        )
+
+    held = BYTES_PER_PIXEL * patches[0, 0].size // binning**2
+    return to_host(backend.map_batches(fit, *patches, item_bytes=held))
 
 
 def _window(size: int) -> np.ndarray:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuskin.mosaic.layout import Layout
-from gpuskin.mosaic.matching import CERTAIN, POSSIBLE, Matcher
+from gpuskin.mosaic.matching import CERTAIN, CHANCE, POSSIBLE, Matcher
 from gpuskin.mosaic.refinement import choose_binning, refine
 
 # Abutted tiles seem to overlap by a pixel or two, as the scene runs on across the seam.
@@ -83,8 +83,12 @@ def _register(matcher: Matcher, pairs: np.ndarray, axis: int, reach: float) -> n
     rough = np.column_stack([found[matched], np.full(len(guesses), matcher.binning / 2)])
     rough[rough[:, 3] <= POSSIBLE] = np.nan
     result[matched] = np.where(refined[:, 3:4] > POSSIBLE_NEARBY, refined, rough)
+    # An unusual offset that the search left in doubt is settled at full size.
+    unusual = np.flatnonzero(~matched & (found[:, 3] > CHANCE))
+    refined = refine(matcher, pairs[unusual], axis, found[unusual, :2], binning, 0)
+    result[unusual] = np.where(refined[:, 3:4] > CERTAIN - 1, refined, np.nan)
     # A seam too faint to find among all offsets may still show near the usual one.
-    faint = np.flatnonzero(shown & ~matched)
+    faint = np.flatnonzero(shown & np.isnan(result[:, 0]))
     guesses = np.tile(usual, (len(faint), 1))
     guesses = refine(matcher, pairs[faint], axis, guesses, binning, AGREEMENT * size)[:, :2]
     refined = refine(matcher, pairs[faint], axis, guesses, binning, 0)

@@ -103,7 +103,9 @@ def stitch(
     scan, backend = scan or Scan(), backend_for(device, tiles)
     tiles = _checked(to_host(tiles))
     white = white_level(tiles)
-    grey = tiles if tiles.ndim == 3 else tiles[..., 1]
+    grey = tiles
+    if tiles.ndim == 4:  # A stain may show in one channel only.
+        grey = tiles[..., tiles[:, ::32, ::32].std(axis=(1, 2)).mean(axis=0).argmax()]
     spread = spread_between(grey)
     footer = footer_rows(spread)
     height = len(spread) - footer
@@ -123,9 +125,7 @@ def stitch(
         if level:
             levels = estimate_levels(matcher, seams, corners, used)
         del matcher, grey
-        ends = seams.pairs[used].ravel()
-        scores = np.bincount(ends, np.repeat(seams.scores[used], 2), len(tiles))
-        scores = scores / np.maximum(np.bincount(ends, minlength=len(tiles)), 1)
+        scores = _tile_scores(seams, used, len(tiles))
         shape = (height, tiles.shape[2])
         overlaps, doubtful = shape - np.diag(seams.steps), blank | (used.any() & (scores == 0))
         image = blend(
@@ -134,6 +134,12 @@ def stitch(
     return Mosaic(
         image, positions, scores, shape, footer, layout, basis, seams, used, blank, levels
     )
+
+
+def _tile_scores(seams: Seams, used: np.ndarray, count: int) -> np.ndarray:
+    ends = seams.pairs[used].ravel()
+    totals = np.bincount(ends, np.repeat(seams.scores[used], 2), count)
+    return totals / np.maximum(np.bincount(ends, minlength=count), 1)
 
 
 def _checked(tiles: np.ndarray) -> np.ndarray:

@@ -119,7 +119,7 @@ def simulate_mosaic(
     scene, layers = _section(skin, min(int(extent.max()) + 2, MAX_GROWN_UM), seed)
     gains = rng.lognormal(0, stage.gain, count)
     gains[list(stage.blank)] = 0
-    y, x = np.ogrid[-1 : 1 : stage.tile[0] * 1j, -1 : 1 : stage.tile[1] * 1j]  # type: ignore[misc]
+    y, x = np.ogrid[-1 : 1 : stage.tile[0] * 1j, -1 : 1 : stage.tile[1] * 1j]
     shading = 1 - stage.shading * (0.8 * ((x + 1) / 2) ** 3 + 0.2 * (y - 0.2) ** 2 / 1.44)
     fixed_grain = 1 + 0.2 * stage.grain * rng.standard_normal(stage.tile)
     optics = (shading * fixed_grain).astype(np.float32)
