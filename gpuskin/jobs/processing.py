@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-from gpuskin.backend import backend_for, thread_count
+from gpuskin.backend import Backend, backend_for, thread_count
 from gpuskin.backend.threads import serial_blas
 from gpuskin.errors import GpuskinError
 from gpuskin.io.output import plain
@@ -28,6 +28,8 @@ class Task:
 
     def process(self, items: Iterable[Item]) -> Generator[Result, None, None]:
         """Yield each item's result in order, reading the next items while one is computed."""
+        # Choosing a device imports CuPy, which a reader must not find half imported.
+        backend = backend_for(self.settings.device)
         ahead = self.job.inputs.read_ahead
         waiting: deque[tuple[Item, Future]] = deque()
         readers = ThreadPoolExecutor(min(ahead, thread_count()), "gpuskin-reader")
@@ -37,9 +39,9 @@ class Task:
                 for item in items:
                     waiting.append((item, readers.submit(self._read, item)))
                     if len(waiting) > ahead:
-                        yield self._compute(*waiting.popleft())
+                        yield self._compute(*waiting.popleft(), backend)
                 while waiting:
-                    yield self._compute(*waiting.popleft())
+                    yield self._compute(*waiting.popleft(), backend)
         finally:
             readers.shutdown(cancel_futures=True)
 
@@ -47,11 +49,11 @@ class Task:
         started = time.perf_counter()
         return self.job.read(item, self.settings), time.perf_counter() - started
 
-    def _compute(self, item: Item, reading: Future) -> Result:
+    def _compute(self, item: Item, reading: Future, backend: Backend) -> Result:
         try:
             item = self.records.reopen(item)
             loaded, read_seconds = reading.result()
-            backend, started = backend_for(self.settings.device), time.perf_counter()
+            started = time.perf_counter()
             outcome = self.job.compute(item, loaded, self.settings)
             libraries = outcome.libraries or {"compute": backend.libraries}
             result = Result(

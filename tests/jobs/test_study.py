@@ -7,6 +7,7 @@ import pytest
 
 import gpuskin
 from gpuskin.errors import InputError
+from gpuskin.jobs import processing
 from gpuskin.jobs.progress import describe
 from gpuskin.jobs.study import Outcome, run_study
 from tests.support.cli import summary_of
@@ -131,6 +132,14 @@ def test_the_next_input_is_read_while_one_is_computed(tree, out):
     computing = threading.Event()
     study = run_study(replace(COPY, read=read, compute=compute), [tree], out, Settings())
     assert study.results[0].figures == {"overlapped": True}
+
+
+def test_the_device_is_chosen_before_any_reader_starts(tree, out, monkeypatch):
+    events, choose = [], processing.backend_for
+    monkeypatch.setattr(processing, "backend_for", lambda one: events.append(one) or choose(one))
+    job = replace(COPY, read=lambda item, settings: events.append("read") or "text")
+    run_study(job, [tree], out, Settings())
+    assert events == ["cpu", "read", "read"]
 
 
 def test_a_command_with_its_own_report_still_gets_an_index(tree, out):
