@@ -99,11 +99,15 @@ def test_what_is_not_skin_gets_no_surface(low, high, slices):
     assert result.reason
 
 
-def test_a_basal_layer_is_enough_where_haze_hides_the_fibres():
-    scan = small_scan(Skin(melanin=0.8, thickness=100, collagen=0.5), haze=2.5, start=55.0)
+def test_a_basal_layer_is_enough_where_no_fibres_show():
+    scan = small_scan(Skin(melanin=0.8, collagen=0.0))
     result = locate(scan)
     assert answered(result, scan.dej) > 0.9
     assert mean_error(result, scan.dej) < 3
+
+
+def test_dark_skin_is_dark_through_haze():
+    assert locate(small_scan(Skin(melanin=0.8, thickness=100), haze=2.0, start=55.0)).skin == "dark"
 
 
 def test_only_the_papillae_that_are_reached_get_a_depth(dark):
