@@ -3,8 +3,9 @@ VENV ?= .venv
 EXTRAS ?= dev
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready-$(EXTRAS)
+SPEED_SUITES := stack_speed cluster_speed scaling $(basename $(notdir $(wildcard benchmarks/suites/mosaic_*speed.py)))
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint benchmark gpu-check
 
 demo: $(READY)
 	$(BIN)/gpuskin demo -o out/demo
@@ -20,6 +21,19 @@ lint: $(READY)
 
 benchmark: $(READY)
 	$(BIN)/python -m benchmarks -o docs
+
+# Without EXTRAS, this takes the CUDA wheels that match the driver.
+CUDA_EXTRA = $(if $(shell nvidia-smi 2>/dev/null | grep -E "CUDA.*Version: 12"),cuda12,cuda13)
+ifeq ($(EXTRAS),dev)
+gpu-check:
+	@$(MAKE) gpu-check EXTRAS=dev,$(CUDA_EXTRA)
+else
+gpu-check: $(READY)
+	$(BIN)/gpuskin demo --device gpu --no-report -o out/gpu-check/demo
+	$(BIN)/gpuskin doctor
+	$(BIN)/pytest -m gpu
+	$(BIN)/python -m benchmarks $(SPEED_SUITES) -o out/gpu-check
+endif
 
 $(READY): pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)

@@ -16,7 +16,7 @@ from gpuskin.backend import probe_gpu, thread_count
 from gpuskin.io.output import plain, write_json, write_text
 from gpuskin.jobs.doctor import library_versions
 
-PEERS = ("opencv-python-headless", "pywavelets")
+PEERS = ("opencv-python-headless", "pywavelets", "fast-hdbscan")
 
 
 def machine():

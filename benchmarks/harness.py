@@ -1,14 +1,17 @@
 """What every suite shares: timing, memory, outside data and the form of a result."""
 
+import functools
 import os
 import statistics
 import subprocess
 import sys
 import time
+import tracemalloc
 from dataclasses import dataclass
 from pathlib import Path
 
 from gpuskin.backend import probe_gpu
+from gpuskin.simulate import Microscope, simulate_stack
 
 ROOT = Path(__file__).parent.parent
 
@@ -31,6 +34,12 @@ def data_folder():
     return Path(os.environ["GPUSKIN_DATA"]) if os.environ.get("GPUSKIN_DATA") else None
 
 
+@functools.cache
+def usual_scan():
+    """Return a simulated fair stack of 60×1000×1000, at 0.5 µm a pixel and 1.5 µm a slice."""
+    return simulate_stack("fair", Microscope(size=1000, slices=60))
+
+
 def timed(work):
     """Return the result of one call, and its seconds."""
     started = time.perf_counter()
@@ -41,6 +50,24 @@ def warm_seconds(work, repeats=5):
     """Return the median time of `work`, after one call that is not counted."""
     work()
     return statistics.median(timed(work)[1] for _ in range(repeats))
+
+
+def working_megabytes(work, device):
+    """Return the most that `work` holds in arrays on `device`, its result included."""
+    if device == "gpu":
+        import cupy
+
+        pool = cupy.get_default_memory_pool()
+        pool.free_all_blocks()
+        before = pool.total_bytes()
+        work()
+        return (pool.total_bytes() - before) / 2**20
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1] / 2**20
+    finally:
+        tracemalloc.stop()
 
 
 def peak_megabytes(code):

@@ -27,6 +27,13 @@ def phase_correlate(stack):
     return np.cumsum([(0, 0), *steps], axis=0)[:, ::-1]
 
 
+def warp(stack, shifts):
+    def move(image, dy, dx):
+        return cv2.warpAffine(image, np.array([[1, 0, -dx], [0, 1, -dy]]), image.shape[::-1])
+
+    return np.array([move(image, *shift) for image, shift in zip(stack, shifts, strict=True)])
+
+
 def glcm(stack):
     return np.array([oracles.each_tile(image, TILE, oracles.glcm) for image in stack])
 

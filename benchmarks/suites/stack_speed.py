@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import peers
-from benchmarks.harness import Table, devices, peak_megabytes, timed, warm_seconds
+from benchmarks.harness import Table, devices, peak_megabytes, timed, usual_scan, warm_seconds
 from gpuskin import ops, rcm
 from gpuskin.backend import backend_for, to_host
-from gpuskin.simulate import Microscope, simulate_stack
 
 ORDER = 10
 
@@ -29,8 +28,27 @@ def check_features(stack, device, expected):
     assert np.abs(energies - 1).mean() < 0.02
 
 
+def host_to_host(stack, device, z_step=1.5):
+    """Each piece of work on `stack`, with the transfers that `device` needs."""
+    put = backend_for(device).put
+    return {
+        "stack_shifts": lambda: to_host(ops.stack_shifts(put(stack))),
+        "glcm_features": lambda: to_host(ops.glcm_features(put(stack))),
+        "texture_features": lambda: to_host(ops.texture_features(put(stack)).values),
+        "locate_dej": lambda: rcm.locate_dej(stack, 0.5, z_step, device).dej,
+    }
+
+
+def resident_glcm(stack):
+    """Time the GLCM with no transfer. Reading one value waits for the kernel."""
+    on_device = backend_for("gpu").put(stack)
+    seconds = warm_seconds(lambda: float(ops.glcm_features(on_device).ravel()[-1]), 20)
+    work = "`glcm_features`, on the device already"
+    return {"work": work, "device": "gpu", "seconds": seconds, "Mpx/s": stack.size / 1e6 / seconds}
+
+
 def run():
-    scan = simulate_stack("fair", Microscope(size=1000, slices=60))
+    scan = usual_scan()
     stack = scan.stack
     expected, seconds = {}, {}
     for name in ("glcm", "log_gabor", "wavelet", "moments"):
@@ -38,24 +56,25 @@ def run():
         expected[name], seconds[name] = timed(lambda name=name: getattr(peers, name)(stack))
     features, opencv = sum(seconds.values()), warm_seconds(lambda: peers.phase_correlate(stack), 3)
 
-    def step_error(shifts):
+    warp = warm_seconds(lambda: peers.warp(stack, scan.shifts), 3)
+
+    def step_error(shifts, worst=np.inf):
         errors = np.hypot(*np.diff(shifts - scan.shifts, axis=0).T)
+        assert errors.max() <= worst
         return f"{np.median(errors):.2f} px median, {errors.max():.2f} worst"
 
     rows = []
     for device in devices():
         check_features(stack, device, expected)
-        put = backend_for(device).put
-        work = {
-            "stack_shifts": lambda put=put: to_host(ops.stack_shifts(put(stack))),
-            "glcm_features": lambda put=put: to_host(ops.glcm_features(put(stack))),
-            "texture_features": lambda put=put: to_host(ops.texture_features(put(stack)).values),
-            "locate_dej": lambda device=device: rcm.locate_dej(stack, 0.5, 1.5, device).dej,
-        }
-        steps = step_error(work["stack_shifts"]()), step_error(peers.phase_correlate(stack))
+        work, put = host_to_host(stack, device), backend_for(device).put
+        work["apply_shifts"] = lambda put=put: to_host(ops.apply_shifts(put(stack), scan.shifts))
+        gaps = np.abs(work["apply_shifts"]().astype(np.int16) - peers.warp(stack, scan.shifts))
+        assert np.mean(gaps > 1) < 0.01  # The edges differ: OpenCV blends them with black.
+        steps = step_error(work["stack_shifts"](), 1), step_error(peers.phase_correlate(stack))
         error = np.nanmean(np.abs(work["locate_dej"]() - scan.dej))
         for name, peer, peer_seconds, check in (
             ("stack_shifts", "OpenCV", opencv, "step error {}; peer {}".format(*steps)),
+            ("apply_shifts", "OpenCV", warp, "equal to a grey level"),
             ("glcm_features", "scikit-image", seconds["glcm"], "equal"),
             ("texture_features", "libraries", features, "equal where shared"),
             ("locate_dej", "libraries and OpenCV", features + opencv, f"error {error:.2f} µm"),
@@ -73,6 +92,8 @@ def run():
                     "result": check,
                 }
             )
+    if "gpu" in devices():
+        rows.append(resident_glcm(stack))
     with tempfile.TemporaryDirectory() as folder:
         np.save(saved := Path(folder, "stack.npy"), stack)
         peak = peak_megabytes(

@@ -14,6 +14,8 @@ from gpuskin.ops.grey import as_images
 LOOK_BACK = 5
 # A match is poor when it scores under this share of the recent ones.
 POOR_SHARE = 0.6
+# Repeated slices score 1, and must not make the next true step look poor.
+MAX_USUAL_SCORE = 0.75
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,7 @@ class StackRegistrar:
         usual = statistics.median(self._neighbour_scores[-LOOK_BACK:] or [0.5])
         self._neighbour_scores.append(float(peak[2]))
         far = (np.abs(peak[:2]) > self._near).any()
-        return bool(far or peak[3] < 1.5 or peak[2] < POOR_SHARE * usual)
+        return bool(far or peak[3] < 1.5 or peak[2] < POOR_SHARE * min(usual, MAX_USUAL_SCORE))
 
     def _search_further(
         self, frames: Array, spectra: Array, poor: list[int]

@@ -61,9 +61,13 @@ def apply_shifts(stack: Array, shifts: Array) -> Array:
     def move(images: Array, origins: Array) -> Array:
         source = images if images.dtype == "uint8" else images.astype(xp.float32)
         moved = resample(source, 1, stack.shape[1:], origins)
+        moved = (moved if stack.dtype.kind == "f" else xp.rint(moved, out=moved)).astype(
+            stack.dtype
+        )
         for axis, size in enumerate(stack.shape[1:]):
             position = origins[:, axis, None] + xp.arange(size)
-            moved *= xp.expand_dims((position >= -0.5) & (position <= size - 0.5), 2 - axis)
-        return (moved if stack.dtype.kind == "f" else xp.rint(moved)).astype(stack.dtype)
+            covered = (position >= -0.5) & (position <= size - 0.5)
+            moved *= xp.expand_dims(covered.astype(stack.dtype), 2 - axis)
+        return moved
 
     return backend.map_batches(move, stack, backend.put(shifts), item_bytes=14 * stack[0].size)
