@@ -36,6 +36,8 @@ _LOCAL_CONFIG = {
     "distributed.scheduler.active-memory-manager.start": False,
     # What a dead worker held is run again by `process_on_cluster`, which can tell the culprit.
     "distributed.scheduler.allowed-failures": 0,
+    # A worker can take longer to restart from a network disk than Dask would wait.
+    "distributed.deploy.lost-worker-timeout": "10 minutes",
 }
 
 
