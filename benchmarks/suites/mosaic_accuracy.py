@@ -27,8 +27,8 @@ STRIPS = {
         STRIP, grid=(8, 1), drift=0.1, start="bottom-left"
     ),
 }
-# The method was developed on seed 0.
-SEEDS = (11, 12)
+# None of these was seen while the method was set up.
+SEEDS = (21, 22)
 
 
 def placement():

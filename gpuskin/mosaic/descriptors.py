@@ -26,7 +26,7 @@ POWERS = (
 NAMES = (*SHAPES, *SIZES, *POWERS, *(f"{name} / mean²" for name in POWERS))
 CLIP_SD = 4.0
 # Brightness, and bright detail on a dark ground, would be lost among so many filters.
-EMPHASIS = {"moment_mean": 2.0, "moment_skewness": 2.0}
+EMPHASIS = {"moment_mean": 2.0, "moment_skewness": 3.0}
 
 
 def standard_scores(
