@@ -11,6 +11,8 @@ from PIL import Image
 
 from gpuskin.backend import probe_gpu
 from gpuskin.io.stacks import read_stack
+from gpuskin.jobs.rcm_training import load_model
+from gpuskin.rcm import locate_dej
 from tests.support.cli import gpuskin, summary_of
 from tests.support.dicom import PRIVATE, save_dicom
 from tests.support.studies import make_tree, rows_of
@@ -219,3 +221,14 @@ def test_a_full_disk_leaves_no_partial_file_and_a_second_run_finishes(study, tmp
     assert files_in(out) == {".gpuskin/README", "results.csv", "summary.json"}
     assert gpuskin(*study, out).status == 0
     assert files_in(out) == files_in(tmp_path / "whole")
+
+
+def test_dej_uses_the_model_that_it_is_given(export, dark, tmp_path):
+    tifffile.imwrite(tmp_path / "truth.tif", dark.dej)
+    options = (export, *SPACING, "--no-report", "-o", tmp_path / "out")
+    assert gpuskin("rcm", "train", *options, "--truth", tmp_path / "truth.tif").status == 0
+    model = tmp_path / "out/model.json"
+    assert gpuskin("rcm", "dej", *options, "--model", model).status == 0
+    dej = tifffile.imread(tmp_path / "out/dej.tif")
+    np.testing.assert_array_equal(dej, locate_dej(dark.stack, 1, 2, model=load_model(model)).dej)
+    assert not np.array_equal(dej, locate_dej(dark.stack, 1, 2).dej, equal_nan=True)
