@@ -23,7 +23,7 @@ BLANKS = frozenset({"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "-",
 _GUARD = re.compile(r"""^'(?=[=+\-@\t\r])|^="(.*)"$""")
 _INVISIBLE = re.compile("[\u200b\ufeff]")
 _WHOLE = re.compile(r"([+-]?\d+)[.,]0{1,2}")
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+")
+_THOUSANDS = {mark: re.compile(rf"[+-]?[1-9]\d?\d?[{mark}]\d\d\d") for mark in ",."}
 
 
 @dataclass(frozen=True)
@@ -112,16 +112,28 @@ def read_sheets(path: Path) -> list[list[Row]]:
     return sheets
 
 
+def _check_marks(path: Path, rows: list[Row], columns: dict[int, str]) -> None:
+    """Refuse 1,234 unless other cells show that commas mark decimals, and 1.234 if they do."""
+    cells = [(row.line, row.cells[i]) for row in rows for i in columns if i < len(row.cells)]
+    decimal_commas = any("," in text and not _THOUSANDS[","].fullmatch(text) for _, text in cells)
+    for line, text in cells:
+        if _THOUSANDS["." if decimal_commas else ","].fullmatch(text):
+            raise InputError(
+                f"{path}: line {line} has {text!r}, whose mark may be for decimals or thousands;"
+                " write it without the mark, or with a fourth decimal"
+            )
+
+
 def read_numbers(path: Path, rows: list[Row], columns: dict[int, str]) -> np.ndarray:
     """Return the named `columns` of `rows`, with NaN for blanks. Decimals may have commas.
 
     Raises
     ------
     InputError
-        If a cell is not a number, or has a comma that may as well mark thousands.
+        If a cell is not a number, or has a comma or point that may as well mark thousands.
     """
     values = np.full((len(rows), len(columns)), np.nan)
-    doubtful, decimal_commas = None, False
+    commas = False
     for numbers, row in zip(values, rows, strict=True):
         try:
             numbers[:] = [float(row.cells[column]) for column in columns]
@@ -132,17 +144,16 @@ def read_numbers(path: Path, rows: list[Row], columns: dict[int, str]) -> np.nda
         for place, (column, name) in enumerate(columns.items()):
             if (text := row[column]).casefold() in BLANKS:
                 continue
-            cell = f"{path}: line {row.line} has {text!r} for {name}"
             try:
                 numbers[place] = float(text.replace(",", ".").replace("−", "-"))
             except ValueError:
                 numbers[place] = np.inf
             if np.isinf(numbers[place]):
-                raise InputError(f"{cell}; write a plain number, with no unit or thousands mark")
-            if _THOUSANDS.fullmatch(text):
-                doubtful = doubtful or cell
-            else:
-                decimal_commas |= "," in text
-    if doubtful and not decimal_commas:
-        raise InputError(f"{doubtful}, whose comma may mark decimals or thousands; use no comma")
+                raise InputError(
+                    f"{path}: line {row.line} has {text!r} for {name}; write a plain number, with"
+                    " no unit or thousands mark"
+                )
+            commas |= "," in text
+    if commas:
+        _check_marks(path, rows, columns)
     return values

@@ -10,7 +10,7 @@ from scipy.special import logsumexp, softmax
 from gpuskin.learn.calibration import Calibration
 from gpuskin.learn.examples import Examples, held_out
 
-RIDGE = 0.05
+RIDGE, LINEAR_SHARE = 0.1, 0.5
 # Features are weighed by their effect to a power. The broad one suits many weak features. The
 # sharp one suits a few strong ones, and is taken only if it lowers the log loss to this share.
 BROAD, SHARP, CLEARLY_BETTER = 0.5, 1.25, 0.85
@@ -24,13 +24,15 @@ BATCH = 2000
 
 
 def _similarity(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Return the exponential kernel between two sets of weighed rows."""
-    squares = first @ second.T
-    squares *= -2
+    """Return an exponential plus a linear kernel, between two sets of weighed rows."""
+    products = first @ second.T
+    squares = -2 * products
     squares += (first * first).sum(axis=1)[:, None]
     squares += (second * second).sum(axis=1)
     distance = np.sqrt(np.maximum(squares, 0, out=squares), out=squares)
-    return np.exp(np.negative(distance, out=distance), out=distance)
+    products *= LINEAR_SHARE
+    products += np.exp(np.negative(distance, out=distance), out=distance)
+    return products
 
 
 def _feature_weights(pair: Examples, sharpness: float) -> np.ndarray:
@@ -43,7 +45,7 @@ def _coefficients(pair: Examples, weights: np.ndarray) -> np.ndarray:
     """Regress ±1 on the rows. Each class weighs the same, however few rows it has."""
     rows = (pair.values * weights).astype(np.float32)
     matrix = _similarity(rows, rows)
-    np.fill_diagonal(matrix, 1 + RIDGE * 2 * pair.counts[pair.labels] / len(rows))
+    matrix[np.diag_indices(len(rows))] += RIDGE * 2 * pair.counts[pair.labels] / len(rows)
     factor = cho_factor(matrix.T, overwrite_a=True, check_finite=False)
     return cho_solve(factor, (2 * pair.labels - 1).astype(np.float32)).astype(float)
 
@@ -51,8 +53,8 @@ def _coefficients(pair: Examples, weights: np.ndarray) -> np.ndarray:
 def _scores(
     values: np.ndarray, rows: np.ndarray, weights: np.ndarray, coefficients: np.ndarray
 ) -> np.ndarray:
-    batches = np.array_split(values * weights, len(values) // BATCH + 1)
-    score = np.concatenate([_similarity(part, rows * weights) @ coefficients for part in batches])
+    batches, rows = np.array_split(values * weights, len(values) // BATCH + 1), rows * weights
+    score = np.concatenate([_similarity(part, rows) @ coefficients for part in batches])
     return np.stack([-score, score], axis=1)
 
 

@@ -115,8 +115,9 @@ class Model:
             classifier = _rebuilt(METHODS[content["method"]], content["classifier"])
             model = dataclasses.replace(_rebuilt(cls, content), classifier=classifier)
             trial = model.probabilities(model.scaling.quantiles[:, :1].T, model.features)
-            square = (len(model.classes),) * 2
-            if not np.isfinite(trial @ model.loss).all() or model.loss.shape != square:
+            sizes = (*model.loss.shape, len(model.scaling.quantiles))
+            expected = (len(model.classes), len(model.classes), len(model.features))
+            if sizes != expected or not np.isfinite(trial @ model.loss).all():
                 raise ValueError
         except (KeyError, TypeError, ValueError, IndexError) as error:
             raise InputError("the model is incomplete or was edited; train it again") from error

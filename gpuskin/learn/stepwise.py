@@ -10,8 +10,6 @@ from gpuskin.learn.selection import Step
 
 SPLITS, TEST_TENTHS = 10, 3
 MAX_FEATURES = 30
-# A feature has to lower the held-out error by this share to enter, and by half of it to stay.
-MIN_GAIN = 0.004
 # Only keeps a duplicated or constant feature from making the equations singular.
 RIDGE = 1e-3
 
@@ -72,19 +70,20 @@ class _Splits:
         return int(gain[: self.constant].argmax())
 
 
-def _select(splits: _Splits, most: int) -> tuple[list[int], list[Step]]:
+def _select(splits: _Splits, most: int, min_gain: float) -> tuple[list[int], list[Step]]:
+    """A feature has to lower the error by the share `min_gain` to enter, and half that to stay."""
     chosen: list[int] = []
     path, error = [], splits.error(chosen)
     while len(chosen) < most:
         entrant = splits.best_to_add(chosen)
         lower = splits.error([*chosen, entrant])
-        if chosen and lower >= error * (1 - MIN_GAIN):
+        if chosen and lower >= error * (1 - min_gain):
             break
         chosen, error = [*chosen, entrant], lower
         path.append(Step(entrant, True, error))
         without = {old: splits.error([one for one in chosen if one != old]) for old in chosen[:-1]}
         leaver = min(without, key=without.__getitem__, default=None)
-        if leaver is not None and without[leaver] < error * (1 + MIN_GAIN / 2):
+        if leaver is not None and without[leaver] < error * (1 + min_gain / 2):
             chosen.remove(leaver)
             error = without[leaver]
             path.append(Step(leaver, False, error))
@@ -104,7 +103,9 @@ class LinearClassifier:
         test = _test_rows(examples, seed)
         splits = _Splits(examples, test)
         count, features = examples.values.shape
-        chosen, path = _select(splits, min(MAX_FEATURES, features, max(count // 10, 1)))
+        most = min(MAX_FEATURES, features, max(count // 10, 1))
+        # The more candidates and the fewer rows, the more the best of them gains by chance.
+        chosen, path = _select(splits, most, min(np.log(features + 1) / count, 0.5))
         design = splits.columns[:, [splits.constant, *chosen]]
         unseen = (design @ splits.regress(chosen, splits.targets))[test]
         calibration = Calibration.fit(unseen, examples.labels[np.nonzero(test)[1]])

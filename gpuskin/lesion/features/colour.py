@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuskin.backend import Array, backend_of, to_host
 from gpuskin.lesion.features.statistics import FLAT, MOMENTS, Features, moments, named, percentiles
-from gpuskin.lesion.features.view import View, pixels_at
+from gpuskin.lesion.features.view import View, offsets_of, pixels_at
 
 CHANNELS = ("l", "a", "b", "chroma", "hue", "haemoglobin", "melanin")
 PERCENTS = (2, 10, 50, 90, 98)
@@ -21,6 +21,8 @@ ABCD_COLOURS = {
 # A tint of the skin is partly the light's, which tints those colours too.
 FOLLOWS_SKIN = (0.25, 0.5, 0.5)
 PRESENT_SHARE = 0.05
+# Percent of the way from the lesion's lightest to its darkest.
+DARKNESSES = (25, 50, 75)
 
 
 def _channels(view: View, indices: Array) -> Array:
@@ -41,6 +43,28 @@ def _abcd_colours(lab: Array, skin: np.ndarray) -> Features:
     return named(shares, ["colour_share"], ABCD_COLOURS) | count
 
 
+def _blotches(view: View, places: Array, darkest: float, lightest: float) -> Features:
+    """Describe the parts of the lesion that are darker than each of `DARKNESSES`."""
+    backend = backend_of(places)
+    xp, count = backend.xp, places.shape[1]
+    levels = lightest - (lightest - darkest) * np.float32(DARKNESSES)[:, None, None] / 100
+    # A soft edge, so that a pixel at the very level does not tip a small lesion's figures.
+    dark = xp.clip(backend.put(levels) - view.lab[0] + 0.5, 0, 1) * (view.inset > 0)
+    edge = sum(to_host(xp.abs(xp.diff(dark, axis=axis)).sum(axis=(1, 2))) for axis in (1, 2))
+    terms = xp.stack([xp.ones(count, xp.float32), *places, (places * places).sum(axis=0)], axis=1)
+    area, y, x, squares = to_host(pixels_at(dark, view.lesion) @ terms).T + 1e-6
+    offset = np.hypot(y, x) / area
+    shape = [
+        area / count,
+        edge / area**0.5,
+        offset / count**0.5,
+        (squares / area - offset**2) / area,
+    ]
+    return named(
+        np.transpose(shape), ["blotch"], DARKNESSES, ["share", "edge", "offset", "scatter"]
+    )
+
+
 def colour_features(view: View) -> Features:
     """Describe the distribution of colour, and how it lies from the centre to the skin."""
     backend = backend_of(view.lab)
@@ -49,12 +73,11 @@ def colour_features(view: View) -> Features:
     skin = around[:, 0]
     spread, ranks = to_host(moments(lesion)), percentiles(lesion, PERCENTS)
     standard = (lesion - backend.put(spread[:, :1])) / backend.put(spread[:, 1:2] + FLAT)
-    inset, width = pixels_at(view.inset, view.lesion), view.inset.shape[1]
+    inset = pixels_at(view.inset, view.lesion)
     inset = inset / inset.max()
     zones = xp.stack([xp.exp(-8 * inset), inset**3], axis=1)
     rim, core = to_host(lesion @ zones / zones.sum(axis=0)).T
-    places = xp.stack([view.lesion // width, view.lesion % width]).astype(xp.float32)
-    places -= places.mean(axis=1, keepdims=True)
+    places = offsets_of(view, view.lesion)
     drift = view.axes @ to_host(places @ standard.T) / (view.spread[:, None] * len(inset))
     links = to_host(standard[:3] @ standard[:3].T)[np.triu_indices(3, 1)] / len(inset)
     ranked = [f"p{percent}" for percent in PERCENTS]
@@ -65,6 +88,7 @@ def colour_features(view: View) -> Features:
         **_abcd_colours(lesion[:3], skin[:3]),
         **named(np.hstack([spread, ranks]), ["colour"], CHANNELS, [*MOMENTS, *ranked]),
         **named(links, ["colour_correlation"], ["la", "lb", "ab"]),
+        **_blotches(view, places, ranks[0, 0], ranks[0, -1]),
         **named(core - rim, ["colour"], CHANNELS, ["core"]),
         **named(np.hypot(*drift), ["colour"], CHANNELS, ["drift"]),
         **named(ranks[:, ::2] - skin[:, None], ["contrast"], CHANNELS, ranked[::2]),

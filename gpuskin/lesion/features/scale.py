@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuskin.backend import Array, Backend, backend_of, device_constant
 
-WORKING_SIDE = 96
+WORKING_SIDE = 128
 # In working pixels. It removes the detail in which a small and a large original differ.
 WORKING_BLUR = 0.7
 # Samples of the original to a working pixel, along each axis, past which more change little.

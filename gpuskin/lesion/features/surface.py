@@ -89,7 +89,7 @@ def surface_features(
     # The smallest step that the map can hold: below it lies rounding, not relief.
     values = depth[known]
     whole = bool((values == xp.rint(values)).all()) and float(values.max() - values.min()) > 255
-    resolution = 0.5 if whole else 1e-6 * float(xp.abs(values).max()) + 1e-30
+    resolution = 1 if whole else 1e-6 * float(xp.abs(values).max()) + 1e-30
     interior = ndimage.minimum_filter(inside, PEAK_WINDOW) & measured
     peaks, pits = (_count_peaks(side * height, interior, resolution) for side in (1, -1))
     area = max(int(interior.sum()), 1) / SURFACE_SIDE**2

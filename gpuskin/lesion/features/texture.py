@@ -5,7 +5,7 @@ import numpy as np
 from gpuskin.backend import Array, backend_of, to_host
 from gpuskin.lesion.features.scale import blur
 from gpuskin.lesion.features.statistics import FLAT, Features, moments, named, percentiles
-from gpuskin.lesion.features.view import View, pixels_at
+from gpuskin.lesion.features.view import View, offsets_of, pixels_at
 from gpuskin.ops.texture.glcm import PROPERTIES, glcm_features
 
 # In working pixels. Band k lies between the blurs k and k + 1.
@@ -15,26 +15,33 @@ CHANNELS = ("l", "a", "b", "haemoglobin", "melanin")
 BORDER_REACH = 2
 
 
-def _band_features(bands: Array, view: View) -> Features:
-    """Describe ``(bands, channels, y, x)``: strength, sign and sparsity, and how channels agree."""
-    xp = backend_of(bands).xp
-    inside = pixels_at(bands, view.lesion)
-    _, sd, skewness, _ = to_host(moments(inside)).transpose(2, 0, 1)
-    size = to_host(xp.abs(inside).mean(axis=-1)) + FLAT
-    skin = to_host(xp.abs(pixels_at(bands, view.skin)).mean(axis=-1)) + FLAT
-    products = to_host(inside @ inside.transpose(0, 2, 1)) / inside.shape[-1]
+def _band_statistics(samples: Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Describe ``(bands, channels, n)``: each channel, how pairs agree, and the marks' colours."""
+    xp, count = backend_of(samples).xp, samples.shape[-1]
+    columns = samples.transpose(0, 2, 1)
+    products = to_host(samples @ columns) / count
     power = np.sqrt(np.diagonal(products, axis1=1, axis2=2)) + FLAT
+    size = to_host(xp.abs(samples).mean(axis=-1)) + FLAT
+    skewness = to_host((samples * samples * samples).mean(axis=-1)) / power**3
     links = (products / power[:, :, None] / power[:, None])[:, [0, 0, 1, 3], [1, 2, 2, 4]]
     # The colour of the dark marks and of the light ones: blood, melanin or keratin.
-    marks = xp.stack([xp.minimum(inside[:, 0], 0), xp.maximum(inside[:, 0], 0)], axis=1) ** 2
-    tints = to_host(marks @ inside.transpose(0, 2, 1)) / inside.shape[-1]
+    marks = xp.stack([xp.minimum(samples[:, 0], 0), xp.maximum(samples[:, 0], 0)], axis=1) ** 2
+    tints = to_host(marks @ columns) / count
     tints = tints[..., 3:] / (np.abs(tints[..., :1]) + FLAT**3)
-    statistics = np.stack([size, skewness, sd / size, skin, size / skin], axis=-1)
-    words = ["size", "skewness", "sparsity", "skin", "over_skin"]
-    return {
-        **named(statistics, ["band"], BANDS, CHANNELS, words),
-        **named(links, ["band"], BANDS, ["correlation"], ["la", "lb", "ab", "pigments"]),
-        **named(tints, ["band"], BANDS, ["dark", "light"], CHANNELS[3:]),
+    return np.stack([size, skewness, power / size], axis=-1), links, tints
+
+
+def _band_features(bands: Array, view: View) -> Features:
+    features, sizes = {}, []
+    for band, region in (("band", view.lesion), ("skin_band", view.skin)):
+        statistics, links, tints = _band_statistics(pixels_at(bands, region))
+        features |= named(statistics, [band], BANDS, CHANNELS, ["size", "skewness", "sparsity"])
+        features |= named(links, [band], BANDS, ["correlation"], ["la", "lb", "ab", "pigments"])
+        features |= named(tints, [band], BANDS, ["dark", "light"], CHANNELS[3:])
+        sizes.append(statistics[..., 0])
+    size, skin = sizes
+    return features | {
+        **named(size / skin, ["band"], BANDS, CHANNELS, ["over_skin"]),
         **named(size[:-1, :3] / size[1:, :3], ["band"], BANDS[:-1], CHANNELS[:3], ["over_next"]),
         **named(size[:, 1:3] / size[:, :1], ["band"], BANDS, CHANNELS[1:3], ["over_l"]),
     }
@@ -68,7 +75,11 @@ def _structure_features(planes: Array, view: View) -> Features:
     summary = [share.mean(axis=1) for share in (*shares, slope)]
     summary.append(slope.std(axis=1) / (summary[-1] + FLAT))
     summary.append(strength.std(axis=1) / strength.mean(axis=1))
+    down, across = offsets_of(view, view.lesion)
+    outward = (y * down + x * across) / ((slope + FLAT) * (xp.hypot(down, across) + 0.5))
+    summary += [outward.mean(axis=1), (outward * outward).mean(axis=1)]
     words = ["pits", "peaks", "valleys", "ridges", "slope", "slope_variation", "patchiness"]
+    words += ["outward", "concentric"]
     features = named(xp.stack(summary, axis=1), ["structure"], ["l", "a", "b", "coarse"], words)
     border = xp.flatnonzero(xp.abs(view.inset) <= BORDER_REACH)
     edge = xp.hypot(*pixels_at(differences[:2, 0], border))

@@ -11,13 +11,15 @@ from gpuskin.lesion.features.statistics import percentiles
 
 # Lengths are in working pixels, and colour differences in CIELAB units.
 MIN_LESION_PIXELS, MIN_SKIN_PIXELS = 6, 24
-SKIN_GAP, SKIN_REACH = 2, 9
-SKIN_TOLERANCE = 14.0
+SKIN_GAP, SKIN_REACH = 2, 14
+SKIN_TOLERANCE = 16.0
 BLACK_LIGHTNESS = 12.0
-VIGNETTE_HALO = 3
+VIGNETTE_HALO = 4
 ALIGNED_SIDE = 48
-# JPEG keeps colour at half the resolution of brightness.
-CHROMA_BLUR = 0.8
+# JPEG keeps colour at half the resolution of brightness, and more coarsely still.
+CHROMA_BLUR = 1.8
+# It smooths the steps of a coarse mask, which would lengthen its border.
+OUTLINE_BLUR = 1.0
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,12 @@ class View:
 def pixels_at(planes: Array, indices: Array) -> Array:
     """Return ``(..., n)`` from `planes`, ``(..., y, x)``, at flat `indices`."""
     return planes.reshape(*planes.shape[:-2], -1).take(indices, axis=-1)
+
+
+def offsets_of(view: View, indices: Array) -> Array:
+    """Return how far down and across from the centre the pixels at `indices` lie, ``(2, n)``."""
+    xp, width, (y, x) = backend_of(indices).xp, view.inset.shape[1], view.centre.tolist()
+    return xp.stack([indices // width - y, indices % width - x]).astype(xp.float32)
 
 
 @device_constant
@@ -139,7 +147,7 @@ def view_of(image: Array, mask: Array, backend: Backend) -> View:
     grey = 0.299 * rgb[0] + 0.587 * rgb[1] + 0.114 * rgb[2]
     # Rounding gives every image the same noise floor, however many pixels were averaged.
     rgb = xp.clip(xp.rint(grey + blur(rgb - grey, CHROMA_BLUR)), 0, 255)
-    cover = rescale(mask[..., None], rgb.shape[1:], backend)[0]
+    cover = blur(rescale(mask[..., None], rgb.shape[1:], backend)[0], OUTLINE_BLUR)
     lab, inside = _to_lab(rgb), cover > 0.5
     if int(inside.sum()) < MIN_LESION_PIXELS:
         raise InputError("the mask is empty or too small to measure; crop closer to the lesion")

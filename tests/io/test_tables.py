@@ -1,0 +1,176 @@
+import numpy as np
+import openpyxl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpuskin.errors import InputError
+from gpuskin.io.output import write_csv
+from gpuskin.io.tables import read_features, read_labels, read_loss
+
+IMAGES = ["a.1", "b", "007", "é"]
+LABELS = "image,dx,patient\na.1,mel,1\nb,nv,2\n007,mel,2\né,nv,3\n"
+LOSS = "truth,mel,nv\nmel,0,2.5\nnv,1,0\n"
+FEATURES = "image,size,hue\na,1.5,2\nb,-0.25,\n"
+ANY_TABLE = {
+    "clean": lambda text: text,
+    "bom and crlf": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+    "old mac": lambda text: text.replace("\n", "\r"),
+    "semicolons": lambda text: text.replace(",", ";").replace(".5", ",5").replace(".25", ",25"),
+    "tabs": lambda text: text.replace(",", "\t"),
+    "excel's hint": lambda text: "sep=;\n" + text.replace(",", ";"),
+    "spaces": lambda text: text.replace(",", " , "),
+    "quotes": lambda text: "".join(
+        '"' + '","'.join(row.split(",")) + '"\n' for row in text.split()
+    ),
+    "title": lambda text: "Lesions; 2024,,\n,,\n" + text,
+    "empty rows": lambda text: "\n" + text.replace("\n", "\n,,\n\n"),
+    "empty columns": lambda text: "".join(f",{row},,\n" for row in text.split()),
+    "header again": lambda text: text + text.split()[0],
+}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(text, name="table.csv"):
+        (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
+        return tmp_path / name
+
+    return save
+
+
+def assert_labels(path):
+    labels = read_labels(path, IMAGES, "dx", "patient")
+    assert [name.lower() for name in labels.classes] == ["mel", "nv", "mel", "nv"]
+    assert len(set(labels.classes)) == 2
+    assert (labels.groups, labels.unlabelled) == (["1", "2", "2", "3"], [])
+
+
+@pytest.mark.parametrize("form", ANY_TABLE)
+def test_every_table_reads_the_same_however_it_was_saved(saved, form):
+    assert_labels(saved(ANY_TABLE[form](LABELS)))
+    assert read_loss(saved(ANY_TABLE[form](LOSS)), ["nv", "mel"]).tolist() == [[0, 1], [2.5, 0]]
+    table = read_features(saved(ANY_TABLE[form](FEATURES)))
+    assert (table.images, table.names) == (["a", "b"], ["size", "hue"])
+    np.testing.assert_array_equal(table.values, [[1.5, 2], [-0.25, np.nan]])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        LABELS.upper(),
+        LABELS.replace("007,mel,2", "7,Mel ,2.0"),
+        LABELS.replace("007", '="007"'),
+        LABELS.replace("a.1", "C:\\study\\a.1.JPG").replace("\nb", "\nimages/b.png"),
+        LABELS.replace("é", "e\u0301"),
+        LABELS + "b,NV,2\nother,bcc,\nTotal,4,\n",
+        "dx\n" + LABELS,
+        LABELS.replace("image", ""),
+        "".join(f"{number or ''},{row}\n" for number, row in enumerate(LABELS.split())),
+    ],
+)
+def test_labels_as_people_type_them(saved, text):
+    assert_labels(saved(text))
+
+
+def test_a_workbook_with_notes_before_the_table(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Read me first"])
+    sheet = book.create_sheet()
+    for row in (["Study"], [], *([None, *line.split(",")] for line in LABELS.split())):
+        sheet.append([int(cell) if str(cell).isdecimal() else cell for cell in row])
+    book.save(tmp_path / "labels.XLSX")
+    assert_labels(tmp_path / "labels.XLSX")
+
+
+def test_images_without_a_label_are_listed(saved):
+    path = saved("image,dx\na.1,1.0\nb,N/A\né,1\n")
+    labels = read_labels(path, IMAGES, None)
+    assert (labels.rows, labels.classes, labels.unlabelled) == ([0, 3], ["1", "1"], ["b", "007"])
+
+
+def test_namesakes_are_told_apart(saved):
+    path = saved("image,dx\nleft/x.jpg,a\nright\\x,b\n01,c\n1,d\ny.png,e\ny.jpg,f\n")
+    images = ["right/x", "left/x", "1", "01", "y.jpg", "y.png"]
+    assert "".join(read_labels(path, images, "dx").classes) == "badcfe"
+    with pytest.raises(InputError, match="line 2 could mean right/x or left/x"):
+        read_labels(saved("image,dx\nx,a\n"), images, "dx")
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        (LABELS + "b,mel,2\n", "b is 'nv' on line 3 but 'mel' on line 6"),
+        (LABELS.replace("nv,2", "nv,"), "line 3 has no patient"),
+        (
+            LABELS.replace("dx", "diagnosis"),
+            "no column dx; choose one of image, diagnosis, patient",
+        ),
+        (LABELS.replace("patient", "DX"), "column dx twice"),
+        (LABELS.replace("b,nv", "b,nv, atypical"), "line 3 has more cells"),
+        (LABELS.replace("b,nv", 'b,"nv'), "line 3 opens"),
+        ("id,dx,patient\nz,mel,1\n", "no dx for any image"),
+        (LABELS.encode("cp1252"), "save it as CSV UTF-8"),
+        ("", "is empty"),
+    ],
+)
+def test_doubtful_labels_are_refused_in_one_line(saved, text, complaint):
+    with pytest.raises(InputError, match=rf"^\S*table\.csv: .*{complaint}.*$"):
+        read_labels(saved(text), IMAGES, "dx", "patient")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ",NV,bcc,Mel\nbcc,9,0,9\nMEL,2.5,9,0\nnv,0,9,1\n",
+        '"mel" ,"nv"\n"mel",0,2.5\n"nv",1,0\n',
+        ",decision,\ntruth,mel,nv\nmel,-,2.5\nnv,1,\n",
+    ],
+)
+def test_a_loss_matrix_is_read_by_its_names(saved, text):
+    assert read_loss(saved(text), ["mel", "nv"]).tolist() == [[0, 2.5], [1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("0,1\n1,0\n", "no row names the classes mel, nv"),
+        ("truth,mel,nv\nmel,0,1\n", "one row that begins with nv"),
+        (LOSS.replace("2.5", "-1"), "line 2 has a cost"),
+        (LOSS.replace("2.5", ""), "line 2 has a cost"),
+        (LOSS.replace("2.5", "high"), "line 2 has 'high' for nv"),
+        (LOSS.replace("2.5", '"1,000"'), "decimals or thousands"),
+        ("truth;mel;nv\nmel;0;1.000\nnv;0,5;0\n", "decimals or thousands"),
+        ("truth,mel,nv\nmel,0,0\nnv,0,0\n", "no mistake costs anything"),
+    ],
+)
+def test_a_doubtful_loss_is_refused(saved, text, complaint):
+    with pytest.raises(InputError, match=complaint):
+        read_loss(saved(text), ["mel", "nv"])
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        (FEATURES + "a,1,1\n", "image a twice"),
+        (FEATURES + "c,1", "line 4 is cut short"),
+        (FEATURES + "c,1,inf\n", "line 4 has 'inf' for hue"),
+        (FEATURES + ",1,1\n", "line 4 names no image"),
+        ("image,size\n", "holds no features"),
+    ],
+)
+def test_broken_features_are_refused(saved, text, complaint):
+    with pytest.raises(InputError, match=complaint):
+        read_features(saved(text))
+
+
+def test_the_label_is_never_a_feature(saved):
+    assert read_features(saved(FEATURES), without=["HUE", None]).names == ["size"]
+
+
+@given(st.text('=+-@a1,;"é', min_size=1, max_size=6).filter(lambda name: name[:2] != '="'))
+def test_any_name_comes_back_as_it_was_written(tmp_path_factory, name):
+    path = tmp_path_factory.mktemp("table") / "features.csv"
+    write_csv(path, ["image", "x", "y"], [[name, -1.5, 2]])
+    table = read_features(path)
+    assert (table.images, table.values.tolist()) == ([name], [[-1.5, 2]])
