@@ -16,7 +16,6 @@ from gpuskin.rcm.model import BAND_UM
 
 # Basal cells this much brighter than their surroundings, in `Cues.spots`, are pigmented.
 DARK_SPOTS = 0.08
-DARK_PEAK = 0.15
 # No fibre mesh or noise has a layer of spots this strong, bright or dark.
 CELL_SPOTS = 0.065
 # Fibres begin at the junction, and take an optical section to fill the view.
@@ -57,11 +56,8 @@ class JunctionProfile:
     @property
     def skin(self) -> str:
         """``"dark"`` if a layer of bright cells lies near the surface, else ``"fair"``."""
-        top = max(range(-16, 1, 2), key=lambda top: self._mean(self.spots, top, top + 6))
-        spots = self._mean(self.spots, top, top + 6)
-        # Haze merges the cells, but their layer still outshines the one above it.
-        peak = self._mean(self.brightness, top, top + 6) - self.brightness[0]
-        return "dark" if spots > DARK_SPOTS * (0.5 if peak > DARK_PEAK else 1) else "fair"
+        brightest = max(self._mean(self.spots, top, top + 4) for top in range(-16, 3, 2))
+        return "dark" if brightest > DARK_SPOTS else "fair"
 
     def _edge(self, values: np.ndarray) -> tuple[float, float]:
         """Return where `values` rises most steeply, and by how much a µm."""
@@ -101,6 +97,6 @@ class JunctionProfile:
         fibrous = below > max(above, ISOTROPIC) + FIBRE_MARGIN + chance
         spots_below = self._mean(self.spots, junction + 2, junction + 8)
         # Haze can hide the fibres, but nothing except dermis lies under a basal layer.
-        basal = self._mean(self.spots, junction - 8, junction - 2) - max(spots_below, 0)
-        found = fibrous or basal > CELL_SPOTS + 2 * chance
+        basal = self._mean(self.spots, junction - 6, junction - 2) - max(spots_below, 0)
+        found = fibrous or basal > CELL_SPOTS + chance
         return None if found and spots_below > -CELL_SPOTS else NO_DERMIS

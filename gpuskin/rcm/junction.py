@@ -95,10 +95,7 @@ def fit_junction(
 
     seed = texture_evidence(cues, grid)
     belief = propagate(seed, grid)
-    detect = skin == "auto"
-    if detect:
-        skin = JunctionProfile.across(belief, cues, grid).skin
-    if skin == "dark":
+    if (JunctionProfile.across(belief, cues, grid).skin if skin == "auto" else skin) == "dark":
         seed += basal_evidence(cues, grid)
         belief = propagate(seed, grid)
     odds = 0
@@ -110,7 +107,8 @@ def fit_junction(
     for _ in range(rounds):
         evidence = layers.evidence(belief) + CUE_SHARE * seed
         belief = propagate(evidence, grid)
-    level, reason = _judge(JunctionProfile.across(belief, cues, grid, odds), model)
+    profile = JunctionProfile.across(belief, cues, grid, odds)
+    level, reason = _judge(profile, model)
 
     depth = polish(grid.candidates @ belief, evidence, grid)
     error = xp.abs(grid.candidates[:, None] - depth)
@@ -131,5 +129,6 @@ def fit_junction(
         reason = NO_EPIDERMIS if shallow.sum() > deep.sum() else NO_DERMIS
     if reason is not None:
         known[:] = False
-        skin = "unknown" if detect else skin
+    if skin == "auto":  # A thin basal layer shows more clearly along the final surface.
+        skin = "unknown" if reason else profile.skin
     return TileSurface(depth, spread, confidence, known, wrinkle > 0, surface, skin, reason)
