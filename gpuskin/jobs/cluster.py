@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import dask
-from distributed import Client, KilledWorker, Nanny, Scheduler, SpecCluster, as_completed
+from distributed import Client, KilledWorker, Nanny, Scheduler, Security, SpecCluster, as_completed
 
 import gpuskin
 from gpuskin.backend import backend_for, thread_count
@@ -69,6 +69,9 @@ def worker_environments(workers: int, device: str) -> list[dict[str, str]]:
 def _local_cluster(workers: int, device: str) -> Iterator[SpecCluster]:
     # Even with no dashboard, each process serves HTTP, by default on every interface.
     private = {"host": LOOPBACK, "dashboard": False, "dashboard_address": f"{LOOPBACK}:0"}
+    # Dask runs any code that it is sent, so other accounts on this machine must not get in.
+    keys = Security.temporary()
+    private |= {"security": keys, "protocol": "tls"}
     scheduler = {"cls": Scheduler, "options": private | {"port": 0}}
     environment_before = dict(os.environ)
     with (
@@ -82,7 +85,9 @@ def _local_cluster(workers: int, device: str) -> Iterator[SpecCluster]:
             for index, environment in enumerate(worker_environments(workers, device))
         }
         try:
-            with SpecCluster(nannies, scheduler, silence_logs=logging.CRITICAL) as cluster:
+            with SpecCluster(
+                nannies, scheduler, security=keys, silence_logs=logging.CRITICAL
+            ) as cluster:
                 yield cluster
         finally:
             for name in os.environ.keys() - environment_before.keys():  # Nannies leave theirs.

@@ -158,7 +158,7 @@ def run_study(
                 _log_failure(result)
                 results[result.item.name] = result
     places = {folder for item in pending for folder in (item.out, item.out.parent)}
-    for folder in (out / RECORDS, *places):
+    for folder in {out / RECORDS, *places} - {out.parent}:
         remove_partial_files(folder)
     study = Study(run, [results[item.name] for item in items])
     _summarise(run, study.succeeded)

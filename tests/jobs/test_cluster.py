@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 import tifffile
-from distributed import LocalCluster
+from distributed import Client, LocalCluster
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -39,6 +39,9 @@ def test_local_workers_share_the_cores_on_loopback_and_outlive_a_death(
     def watched(*arguments):
         with start(*arguments) as client:
             opened.update(listening() - before)
+            assert client.security.require_encryption
+            with pytest.raises((OSError, RuntimeError)):  # A client that lacks this run's keys.
+                Client(client.scheduler.address.replace("tls:", "tcp:"), timeout=1)
             yield client
 
     monkeypatch.setattr(cluster, "_connected", watched)
