@@ -3,7 +3,7 @@ VENV ?= .venv
 EXTRAS ?= dev
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready-$(EXTRAS)
-SPEED_SUITES := stack_speed cluster_speed scaling $(basename $(notdir $(wildcard benchmarks/suites/mosaic_*speed.py)))
+SPEED_SUITES := stack_speed cluster_speed scaling mosaic_speed lesion_segment_speed
 
 .PHONY: demo test lint benchmark gpu-check
 

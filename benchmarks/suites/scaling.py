@@ -71,13 +71,13 @@ def start_up(stack):
         ]
         for device in devices():
             job = ["-m", "gpuskin", "rcm", "dej", saved, "--pixel-size=0.5", "--z-step=1.5"]
-            job += [f"--device={device}", "-o", Path(folder, "out")]
-            first = "`rcm dej`, the first ever run, which compiles"
-            rows += [
-                row(first, *job, device=device, runs=1),
-                row("`rcm dej`", *job, device=device, runs=1),
-                row("`rcm dej --no-report`", *job, "--no-report", device=device, runs=1),
-            ]
+            for what, options in (
+                ("`rcm dej`, the first ever run, which compiles", []),
+                ("`rcm dej`", []),
+                ("`rcm dej --no-report`", ["--no-report"]),
+            ):
+                options += [f"--device={device}", "-o", Path(folder, f"out-{len(rows)}")]
+                rows.append(row(what, *job, *options, device=device, runs=1))
     return Table(
         "Start-up, and the whole job",
         """Each is a new process. The job reads the stack of 60×1000×1000 from a TIFF and

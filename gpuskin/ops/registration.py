@@ -108,7 +108,8 @@ class StackRegistrar:
     def _link(self, frames: Array, spectra: Array) -> None:
         """Place `frames`, whose spectra are the last of `spectra`."""
         first = len(spectra) - len(frames)
-        neighbours = to_host(self._peaks(spectra[first - 1 : -1], spectra[first:]))
+        # A slice that holds a NaN matches nothing.
+        neighbours = np.nan_to_num(to_host(self._peaks(spectra[first - 1 : -1], spectra[first:])))
         matches = [{1: peak} for peak in neighbours]
         poor = [index for index, peak in enumerate(neighbours) if self._is_poor(peak)]
         if poor:
@@ -140,7 +141,7 @@ class StackRegistrar:
             reference = xp.stack([spectra[first + i - lag] for i, lag in earlier])
             peaks.append(self._peaks(reference, xp.stack([spectra[first + i] for i, _ in earlier])))
         tried = [(i, 1) for i in poor] + earlier
-        return list(zip(tried, to_host(xp.concatenate(peaks)), strict=True))
+        return list(zip(tried, np.nan_to_num(to_host(xp.concatenate(peaks))), strict=True))
 
 
 @follows_array

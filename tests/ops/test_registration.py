@@ -32,6 +32,23 @@ def test_a_known_shift_is_found_to_a_tenth_of_a_pixel(dy, dx):
     np.testing.assert_allclose(shifts, [(0, 0), (dy, dx)], atol=0.1)
 
 
+@pytest.mark.parametrize("shape", [(40, 301), (127, 129), (131, 257), (399, 140), (403, 401)])
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_frames_of_any_shape_give_their_shift(shape, dtype):
+    pair = moved_pair(SCENE, (-2.5, 7.25), 430)[:, : shape[0], : shape[1]].astype(dtype)
+    np.testing.assert_allclose(ops.stack_shifts(pair)[1], (-2.5, 7.25), atol=0.15)
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_a_slice_with_a_nan_spoils_no_other(dark):
+    stack = dark.stack[:8].astype(np.float32)
+    stack[3, 100, 100] = np.nan
+    found = ops.register_stack(stack)
+    assert (found.scores == 0).tolist() == [index == 3 for index in range(8)]
+    good = found.scores > 0
+    assert step_errors(found.shifts[good], dark.shifts[:8][good]).max() < 1
+
+
 def test_steps_through_skin_are_sub_pixel_despite_fixed_grain_and_dust():
     scan = small_scan("fair", size=500, pixel_size=0.5, z_step=1.5)
     errors = step_errors(ops.stack_shifts(scan.stack), scan.shifts)

@@ -26,6 +26,8 @@ MIN_SAMPLES = 3
 MAX_SAMPLE_GAP = 8
 # Pixels beyond a tile that its features depend on, to within a few per cent.
 REACH = 2 * max(WAVELENGTHS)
+# The last two pixels are not worth a second ring of the usual 50 px tiles around a window.
+WINDOW_REACH = REACH - 2
 # Far below the energy of 8-bit rounding; it keeps a flat tile's ratios finite.
 ENERGY_FLOOR = 1e-5
 SUMMARIES = ("energy", "anisotropy", "coherence", "bright_blobs", "dark_blobs", "polarity")
@@ -124,5 +126,8 @@ def _names(wavelength: int) -> tuple[str, ...]:
 
 
 GABOR = Family(
-    {length: _names(length) for length in WAVELENGTHS}, _compute, bytes_per_pixel=48, reach=REACH
+    {length: _names(length) for length in WAVELENGTHS},
+    _compute,
+    bytes_per_pixel=48,
+    reach=WINDOW_REACH,
 )

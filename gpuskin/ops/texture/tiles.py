@@ -15,7 +15,7 @@ from gpuskin.ops.grey import as_images, to_uint8, white_level
 MAX_TILE = 1024
 # An image with a longer side is worked on in windows, so that memory does not grow with it.
 MAX_WHOLE_SIDE = 3072
-WINDOW_SIDE = 2000
+WINDOW_SIDE = 1200
 
 
 @dataclass(frozen=True)

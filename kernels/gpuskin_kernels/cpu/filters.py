@@ -40,11 +40,12 @@ def clip_and_smooth(
     """
     height, width = window.shape
     # The last few rows, clipped and windowed; row y is at y % TAPS.
-    ring, weights = np.zeros((TAPS, width), np.float32), np.empty(TAPS, np.float32)
+    ring, weights = np.empty((TAPS, width), np.float32), np.empty(TAPS, np.float32)
     line = np.zeros(width + TAPS, np.float32)
     middle = line[SMOOTHING_REACH:]
     for n in range(out.shape[0]):
         limit, ready = limits[n], 0
+        ring.fill(0)  # A weight of zero would not hide a NaN from the image before.
         for y in range(out.shape[1]):
             while ready < min(y * stride + SMOOTHING_REACH + 1, height):
                 source, gains, target = images[n, ready], window[ready], ring[ready % TAPS]

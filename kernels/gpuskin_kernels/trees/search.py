@@ -36,9 +36,16 @@ def _to_points(
 
 @inlined
 def _push_children(
-    node: int, left: float, right: float, nodes: np.ndarray, gaps: np.ndarray, top: int
+    point: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+    node: int,
+    nodes: np.ndarray,
+    gaps: np.ndarray,
+    top: int,
 ) -> int:
     """Stack both children, the nearer on top."""
+    left, right = _to_box(point, low, high, 2 * node), _to_box(point, low, high, 2 * node + 1)
     nearer = 2 * node + (right < left)
     nodes[top], gaps[top] = nearer ^ 1, max(left, right)
     nodes[top + 1], gaps[top + 1] = nearer, min(left, right)
@@ -80,9 +87,7 @@ def nearest_neighbours(tree: tuple, queries: np.ndarray, count: int, out: np.nda
             if gaps[top] >= heap[0]:
                 continue
             if node < leaves:
-                left = _to_box(point, low, high, 2 * node)
-                right = _to_box(point, low, high, 2 * node + 1)
-                top = _push_children(node, left, right, nodes, gaps, top)
+                top = _push_children(point, low, high, node, nodes, gaps, top)
                 continue
             start = bounds[node - leaves]
             size = bounds[node - leaves + 1] - start
@@ -122,9 +127,7 @@ def nearest_outside(tree: tuple, forest: tuple, marks: tuple, queries: np.ndarra
             if gaps[top] >= best or least_core[node] >= best or node_component[node] == own:
                 continue
             if node < leaves:
-                left = _to_box(point, low, high, 2 * node)
-                right = _to_box(point, low, high, 2 * node + 1)
-                top = _push_children(node, left, right, nodes, gaps, top)
+                top = _push_children(point, low, high, node, nodes, gaps, top)
                 continue
             start = bounds[node - leaves]
             size = bounds[node - leaves + 1] - start
