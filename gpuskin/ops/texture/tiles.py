@@ -93,7 +93,9 @@ class _Window(NamedTuple):
 
 def _windows(count: int, tile: int, halo: int) -> list[_Window]:
     """Cover `count` tiles with windows of one size, which share filters and FFT plans."""
-    parts = batch_slices(count, WINDOW_SIDE // tile - 2 * halo)
+    # Large tiles get larger windows, which would otherwise be mostly halo.
+    side = min(max(WINDOW_SIDE, 10 * tile), MAX_WHOLE_SIDE)
+    parts = batch_slices(count, side // tile - 2 * halo)
     size = min(max(part.stop - part.start for part in parts) + 2 * halo, count)
     windows = []
     for part in parts:
