@@ -31,8 +31,9 @@ def _backend(gpu_index: int | None) -> Backend:
 
 def backend_of(array: Array) -> Backend:
     """Return the back end of the device that holds `array`."""
-    cupy = sys.modules.get("cupy")
-    return _backend(array.device.id if cupy and isinstance(array, cupy.ndarray) else None)
+    # Another thread may be half way through importing CuPy.
+    on_gpu = isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ()))
+    return _backend(array.device.id if on_gpu else None)
 
 
 def backend_for(device: str = "auto", array: Array = None) -> Backend:

@@ -68,6 +68,10 @@ def doctor(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] 
         typer.echo(f"GPU: {found['gpu']['state']}: {found['gpu']['detail']}")
         for name, version in found["libraries"].items():
             typer.echo(f"  {name:14} {version or 'not installed'}")
+        for name, cause in found["unusable"].items():
+            typer.echo(f"{name} is installed but unusable: {cause}")
+        for stage, libraries in found["stages"].items():
+            typer.echo(f"Stage {stage}: {libraries}")
         if check is None:
             typer.echo("Self-check: not run, as there is no GPU to compare with the CPU")
         else:

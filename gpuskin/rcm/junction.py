@@ -10,9 +10,9 @@ from gpuskin.errors import UsageError
 from gpuskin.rcm.anchor import NO_DERMIS, NO_EPIDERMIS, JunctionProfile
 from gpuskin.rcm.cues import basal_evidence, measure_cues, spots_under, texture_evidence
 from gpuskin.rcm.depths import DepthGrid
-from gpuskin.rcm.layers import LayerModel, normalised
+from gpuskin.rcm.layers import LayerModel
 from gpuskin.rcm.masks import find_masks
-from gpuskin.rcm.model import DEJModel, features_for, model_evidence
+from gpuskin.rcm.model import DEJModel, model_evidence
 from gpuskin.rcm.profiles import Profiles
 from gpuskin.rcm.smoothing import polish, propagate
 
@@ -103,7 +103,7 @@ def fit_junction(
         odds = model.discriminant(profiles, belief, cues, grid)
         seed += model_evidence(odds, cues, grid)
         belief = propagate(seed, grid)
-    layers = LayerModel(normalised(profiles.features, features_for(model)), cues.usable, grid)
+    layers = LayerModel(profiles.features, cues.usable, grid)
     for _ in range(rounds):
         evidence = layers.evidence(belief) + CUE_SHARE * seed
         belief = propagate(evidence, grid)

@@ -19,7 +19,7 @@ PRIOR_VOXELS = 5.0
 
 
 def normalised(features: TextureFeatures, names: tuple[str, ...]) -> Array:
-    """Return the named features as ``(z, features, tiles)``, each with a roughly normal spread."""
+    """Return the named features as ``(features, z, tiles)``, each with a roughly normal spread."""
     xp = backend_of(features.values).xp
     columns = []
     for name in names:
@@ -29,7 +29,7 @@ def normalised(features: TextureFeatures, names: tuple[str, ...]) -> Array:
         elif any(word in name for word in ("anisotropy", "blobs", "amplitude")):
             values = xp.sqrt(xp.maximum(values, 0))
         columns.append(values)
-    return xp.stack(columns, axis=1)
+    return xp.stack(columns)
 
 
 class LayerModel:
@@ -37,32 +37,40 @@ class LayerModel:
 
     Parameters
     ----------
-    sequences : array, (z, features, tiles)
+    features : TextureFeatures, (z, rows, cols, features)
     usable : array, (z, tiles)
         1 or 0.
     grid : DepthGrid
     """
 
-    def __init__(self, sequences: Array, usable: Array, grid: DepthGrid) -> None:
-        xp = backend_of(sequences).xp
+    def __init__(self, features: TextureFeatures, usable: Array, grid: DepthGrid) -> None:
+        backend = backend_of(usable)
+        xp = backend.xp
         self._knots = xp.ascontiguousarray(grid.knots[:, 1:]).reshape(-1, len(grid.offsets))
         self._paired = usable[1:] * usable[:-1]
         self._count = xp.maximum(self._paired.sum(), 1)
-        paired = self._paired[:, None]
+        news = backend.map_batches(
+            lambda names: self._news_in(normalised(features, names)),
+            features.names,
+            item_bytes=16 * usable.size,
+        )
+        by_feature = news.reshape(len(news), -1)
+        self._scatter = by_feature @ by_feature.T
+        self._news = news.reshape(-1, news.shape[2])
+
+    def _news_in(self, sequences: Array) -> Array:
+        """Return what the slice above does not predict; the rest would be counted twice."""
+        xp, paired = backend_of(sequences).xp, self._paired
 
         def mean(values: Array) -> Array:
-            return (values.sum(axis=2).sum(axis=0) / self._count)[:, None]
+            return values.sum(axis=(1, 2), keepdims=True) / self._count
 
-        # What the slice above does not predict is news; the rest would be counted twice.
-        centred = sequences - mean(sequences[1:] * paired)
-        previous = centred[:-1] * paired
-        news = centred[1:] * paired
+        sequences -= mean(sequences[:, 1:] * paired)
+        previous, news = sequences[:, :-1] * paired, sequences[:, 1:] * paired
         news -= previous * (mean(news * previous) / (mean(previous * previous) + 1e-12))
         news -= mean(news) * paired
         news *= 1 / xp.sqrt(mean(news * news) + 1e-12)
-        news = xp.clip(news, -OUTLIER_SD, OUTLIER_SD)
-        self._scatter = (news @ news.transpose(0, 2, 1)).sum(axis=0)
-        self._news = news.reshape(-1, news.shape[2])
+        return xp.clip(news, -OUTLIER_SD, OUTLIER_SD)
 
     def evidence(self, belief: Array) -> Array:
         """Fit the layers to `belief`, and return each depth's log-likelihood under them.
@@ -71,7 +79,8 @@ class LayerModel:
         """
         xp = backend_of(belief).xp
         features = len(self._scatter)
-        sums = (belief @ self._news.T).reshape(-1, features)
+        by_depth = len(belief), features, len(self._paired)
+        sums = (belief @ self._news.T).reshape(by_depth).transpose(0, 2, 1).reshape(-1, features)
         counts = (belief @ self._paired.T).reshape(-1)
         profile = (self._knots.T @ sums) / (counts @ self._knots + PRIOR_VOXELS)[:, None]
         expected = self._knots @ profile
@@ -80,4 +89,5 @@ class LayerModel:
         covariance = residual / self._count + RIDGE * xp.eye(features, dtype=xp.float32)
         weights = expected @ xp.linalg.inv(covariance)
         cost = (weights * expected).sum(axis=1).reshape(len(belief), -1) @ self._paired
+        weights = weights.reshape(len(belief), -1, features).transpose(0, 2, 1)
         return INDEPENDENT_SHARE * (weights.reshape(len(belief), -1) @ self._news - cost / 2)

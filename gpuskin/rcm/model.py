@@ -71,7 +71,7 @@ class DEJModel:
         backend = backend_of(belief)
         xp = backend.xp
         weights = backend.put(np.array(self.weights, np.float32))
-        odds = (normalised(profiles.features, self.features) * weights[:, None]).sum(axis=1)
+        odds = (normalised(profiles.features, self.features) * weights[:, None, None]).sum(axis=0)
         means = []
         for side in (-1, 1):
             band = (side * grid.under > 0) & (side * grid.under < BAND_UM)

@@ -99,7 +99,7 @@ def _class_statistics(profiles: Profiles, tile_depths: np.ndarray) -> tuple[np.n
     backend = backend_of(profiles.in_view)
     usable = to_host(find_masks(profiles).usable)
     under = np.arange(len(usable))[:, None, None] * profiles.z_step - tile_depths
-    values = normalised(profiles.features, FEATURE_NAMES).transpose(0, 2, 1)
+    values = normalised(profiles.features, FEATURE_NAMES).transpose(1, 2, 0)
     covariances, means = [], []
     for side in (-1, 1):
         chosen = usable & (side * under > 0) & (side * under < BAND_UM)
