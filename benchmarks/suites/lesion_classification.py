@@ -27,7 +27,7 @@ from gpuskin.lesion.features import feature_names, lesion_features
 
 ORDER = 65
 MELANOMA, KERATOSIS = "melanoma", "seborrheic_keratosis"
-CONTROL_IMAGES, SHUFFLES, CLUSTERED_A_CLASS = 500, 3, 100
+CONTROL_IMAGES, SHUFFLES, CLUSTERED_A_CLASS, SEEDS = 500, 3, 100, 6
 RESOLUTIONS = {"768 px": (768, None), "128 px": (128, None), "200 px, as JPEG": (200, 90)}
 READINGS = [
     Reading(1, 64),
@@ -88,11 +88,11 @@ def _measure_resized(path, width, quality):
     return lesion_features(np.asarray(image), np.asarray(mask.resize(size))).values
 
 
-def _score(values, labels, groups, method, unseen=None):
+def _score(values, labels, groups, method, unseen=None, seed=0):
     """Return the figures of a cross-validation, and those of the rows `unseen` in it."""
     kept = np.isfinite(values).all(axis=1)
     examples, classes = make_examples(values[kept], labels[kept], groups[kept].tolist())
-    found = cross_validate(examples, feature_names(), classes, Recipe(method))
+    found = cross_validate(examples, feature_names(), classes, Recipe(method, seed=seed))
     return [
         {
             "auc": found.auc(weights),
@@ -104,10 +104,10 @@ def _score(values, labels, groups, method, unseen=None):
 
 
 def _accuracy(pool, isic, ham, features):
-    def submit(name, collection, side, method, labels=None):
+    def submit(name, collection, side, method, labels=None, seed=0):
         labels = collection.labels if labels is None else labels
         arguments = features[name][:, side], labels, collection.groups, method, collection.unseen
-        return pool.submit(_score, *arguments)
+        return pool.submit(_score, *arguments, seed)
 
     runs = {
         (masks, method): [submit("isic", isic, side, method), submit("ham", ham, side, method)]
@@ -115,6 +115,7 @@ def _accuracy(pool, isic, ham, features):
         for method in METHODS
     }
     alone = submit("isic", isic, 0, "kernel", isic.labels == MELANOMA)
+    repeats = [submit("ham", ham, 0, "kernel", seed=seed) for seed in range(SEEDS)]
 
     def rows(part):
         for (masks, method), tasks in runs.items():
@@ -129,6 +130,9 @@ def _accuracy(pool, isic, ham, features):
             }
         name, auc = "kernel, melanoma against the rest", alone.result()[part]["auc"]
         yield {"method": name, "masks": "given", "ISIC melanoma AUC": auc}
+        name = f"kernel, mean of {SEEDS} draws of the folds"
+        mean = np.mean([task.result()[part]["accuracy"] for task in repeats])
+        yield {"method": name, "masks": "given", "HAM10000 balanced accuracy": mean}
 
     lost = [np.isnan(values[:, 1, 0]).sum() for values in features.values()]
     yield Table(

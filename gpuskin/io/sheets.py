@@ -40,8 +40,8 @@ class Row:
 
 
 def spelling(text: str) -> str:
-    """Return `text` with single spaces and one form of each accent, and ``1.0`` as ``1``."""
-    text = " ".join(unicodedata.normalize("NFC", text).split())
+    """Return `text` with single spaces and one form of each letter, and ``1.0`` as ``1``."""
+    text = " ".join(unicodedata.normalize("NFKC", text).split())
     return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
 
 
@@ -150,8 +150,8 @@ def read_numbers(path: Path, rows: list[Row], columns: dict[int, str]) -> np.nda
                 numbers[place] = np.inf
             if np.isinf(numbers[place]):
                 raise InputError(
-                    f"{path}: line {row.line} has {text!r} for {name}; write a plain number, with"
-                    " no unit or thousands mark"
+                    f"{path}: line {row.line} has {text!r} for {name}; write a plain number with"
+                    " no unit or thousands mark, or remove the column"
                 )
             commas |= "," in text
     if commas:

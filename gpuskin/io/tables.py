@@ -13,6 +13,7 @@ from gpuskin.io.images import IMAGE_SUFFIXES
 from gpuskin.io.sheets import BLANKS, Row, key, read_numbers, read_sheets, spelling
 
 HEADER_SEARCH_ROWS = 30
+TOTALS = ("total", "sum", "mean", "average")
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ def read_features(
         for column, name in enumerate(keys)
         if name not in skipped and (wanted is None or name in wanted)
     }
-    body = [row for row in body if row.cells != header.cells]
+    body = [row for row in body if row.cells != header.cells and key(row[first]) not in TOTALS]
     if not body or not (columns or wanted):
         raise InputError(f"{path}: holds no features; give the table that `lesion features` wrote")
     _check_lengths(path, header, body)

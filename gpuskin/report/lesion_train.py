@@ -38,7 +38,7 @@ def _class_figure(found: Validation, label: int) -> str:
     rates.step(thresholds, [*true, 1], where="post", color=BLUE, label="sensitivity")
     rates.step(thresholds, [*(1 - false), 0], where="post", color=ORANGE, label="specificity")
     rates.set(title="By threshold", xlabel="probability that counts as positive")
-    rates.legend(frameon=False, loc="center right")
+    rates.legend(frameon=False, loc="best")
     curve = metrics.calibration_curve(found.probabilities[:, label], positive)
     calibration.plot(*curve, "o-", color=BLUE)
     calibration.set(title="Calibration", xlabel="predicted probability", ylabel="share that were")

@@ -26,6 +26,7 @@ ANY_TABLE = {
     "title": lambda text: "Lesions; 2024,,\n,,\n" + text,
     "empty rows": lambda text: "\n" + text.replace("\n", "\n,,\n\n"),
     "empty columns": lambda text: "".join(f",{row},,\n" for row in text.split()),
+    "total": lambda text: text + "Total,4,2\n",
     "header again": lambda text: text + text.split()[0],
 }
 

@@ -10,15 +10,15 @@ from gpuskin.learn.rules import try_rule
 
 # McDonagh's results for AK, BCC, ML, SCC and SK, and the "overall accuracy" that he gives for each.
 MCDONAGH = {
-    83.7: [[11, 0, 0, 0, 0], [0, 57, 1, 4, 3], [0, 4, 48, 2, 7], [0, 4, 1, 19, 1], [0, 4, 8, 5, 55]],
-    81.3: [[11, 0, 0, 0, 0], [0, 47, 3, 14, 1], [0, 4, 48, 4, 5], [0, 0, 1, 23, 1], [0, 6, 15, 5, 46]],
-    77.3: [[11, 0, 0, 0, 0], [0, 55, 3, 2, 5], [0, 7, 49, 0, 5], [0, 9, 2, 11, 3], [0, 7, 8, 1, 56]],
-}  # fmt: skip
+    83.7: "11 0 0 0 0; 0 57 1 4 3; 0 4 48 2 7; 0 4 1 19 1; 0 4 8 5 55",
+    81.3: "11 0 0 0 0; 0 47 3 14 1; 0 4 48 4 5; 0 0 1 23 1; 0 6 15 5 46",
+    77.3: "11 0 0 0 0; 0 55 3 2 5; 0 7 49 0 5; 0 9 2 11 3; 0 7 8 1 56",
+}
 
 
 @pytest.mark.parametrize("published", MCDONAGH)
 def test_mcdonaghs_accuracy_is_the_mean_of_the_recalls(published):
-    counts = np.array(MCDONAGH[published])
+    counts = np.array([row.split() for row in MCDONAGH[published].split(";")], int)
     truth, decided = (np.repeat(index.ravel(), counts.ravel()) for index in np.indices((5, 5)))
     confusion = metrics.confusion_matrix(truth, decided, 5)
     assert 100 * metrics.balanced_accuracy(confusion) == pytest.approx(published, abs=0.1)

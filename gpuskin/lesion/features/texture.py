@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuskin.backend import Array, backend_of, to_host
 from gpuskin.lesion.features.scale import blur
-from gpuskin.lesion.features.statistics import FLAT, Features, moments, named, percentiles
+from gpuskin.lesion.features.statistics import FLAT, Features, named, percentiles
 from gpuskin.lesion.features.view import View, offsets_of, pixels_at
 from gpuskin.ops.texture.glcm import PROPERTIES, glcm_features
 
