@@ -56,13 +56,14 @@ def interval(
 
     Whole groups are resampled, since one patient's images are not independent.
     """
-    random, found = np.random.default_rng(0), []
+    random = np.random.default_rng(0)
+    found: list[np.ndarray] = []
     _, group = np.unique(groups, return_inverse=True)
     count = group.max() + 1
     while len(found) < RESAMPLES:
         weights = np.bincount(random.integers(count, size=count), minlength=count)[group]
         if np.bincount(labels, weights).all():
-            found.append(statistic(weights))
+            found.append(np.asarray(statistic(weights)))
     return np.percentile(found, [2.5, 97.5], axis=0)
 
 

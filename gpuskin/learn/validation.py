@@ -87,9 +87,11 @@ def make_examples(
         group = csgraph.connected_components(links, directed=False)[1][group]
     sizes = {name: len(set(group[numbers == label])) for label, name in enumerate(classes)}
     if small := [f"{name} ({size})" for name, size in sizes.items() if size < MIN_GROUPS_A_CLASS]:
+        unit = "images" if groups is None else "groups"
         raise InputError(
-            f"a class needs {MIN_GROUPS_A_CLASS} different {'groups' if groups else 'images'} to be"
-            f" validated, but these have fewer: {listed(small)}; merge them or clear their labels"
+            f"a class needs {MIN_GROUPS_A_CLASS} different {unit}"
+            f" to be validated, but these have fewer: {listed(small)}; merge them or clear their"
+            " labels"
         )
     return Examples(values, numbers, group, len(classes)), classes
 

@@ -110,4 +110,5 @@ def blue_clusters(
             points = matrix if reading.points == "rows" else matrix.T
         tree = ops.hdbscan_tree(points, min_cluster_size)
         counts = tuple(len(ops.hdbscan_tree(points, size).selected) for size in sweep)
-        return BlueClusters(*map(to_host, (sds, matrix, points, tree.labels)), tree, counts)
+        sds, matrix, points, labels = map(to_host, (sds, matrix, points, tree.labels))
+        return BlueClusters(sds, matrix, points, labels, tree, counts)

@@ -151,6 +151,15 @@ def test_our_own_masks_and_images_that_fail_alone(study, tmp_path):
     assert float(rows[0]["diameter_relative"]) == pytest.approx(float(given), rel=0.15)
 
 
+@pytest.mark.parametrize("command", ["features", "clusters", "classify"])
+def test_a_study_in_which_every_image_fails(study, model, tmp_path, command):
+    (tmp_path / "x2.png").write_bytes(b"not a picture")
+    options = ("--model", model, *measuring(study)) if command == "classify" else ()
+    outcome = gpuskin("lesion", command, tmp_path / "x2.png", *options, "-o", tmp_path / "out")
+    assert (outcome.status, summary_of(tmp_path / "out")["failed"]) == (1, 1)
+    assert "x2.png: cannot be read" in (tmp_path / "out" / "report.html").read_text("utf-8")
+
+
 def test_a_reduced_decoding_keeps_the_millimetres(tmp_path):
     mask = np.hypot(*(np.indices((1500, 2000)) - 750)) < 500
     Image.fromarray(np.uint8(200 - 120 * mask)).save(tmp_path / "x.jpg")

@@ -47,7 +47,7 @@ def _blotches(view: View, places: Array, darkest: float, lightest: float) -> Fea
     """Describe the parts of the lesion that are darker than each of `DARKNESSES`."""
     backend = backend_of(places)
     xp, count = backend.xp, places.shape[1]
-    levels = lightest - (lightest - darkest) * np.float32(DARKNESSES)[:, None, None] / 100
+    levels = lightest - (lightest - darkest) * np.array(DARKNESSES, np.float32)[:, None, None] / 100
     # A soft edge, so that a pixel at the very level does not tip a small lesion's figures.
     dark = xp.clip(backend.put(levels) - view.lab[0] + 0.5, 0, 1) * (view.inset > 0)
     edge = sum(to_host(xp.abs(xp.diff(dark, axis=axis)).sum(axis=(1, 2))) for axis in (1, 2))

@@ -32,7 +32,8 @@ def _band_statistics(samples: Array) -> tuple[np.ndarray, np.ndarray, np.ndarray
 
 
 def _band_features(bands: Array, view: View) -> Features:
-    features, sizes = {}, []
+    features: Features = {}
+    sizes = []
     for band, region in (("band", view.lesion), ("skin_band", view.skin)):
         statistics, links, tints = _band_statistics(pixels_at(bands, region))
         features |= named(statistics, [band], BANDS, CHANNELS, ["size", "skewness", "sparsity"])

@@ -74,7 +74,8 @@ def _lab_tables() -> tuple[np.ndarray, ...]:
     linear = np.where(level > 0.04045, ((level + 0.055) / 1.055) ** 2.4, level / 12.92)
     xyz = np.array([[0.4124, 0.3576, 0.1805], [0.2126, 0.7152, 0.0722], [0.0193, 0.1192, 0.9505]])
     lab = np.array([[0, 116, 0], [500, -500, 0], [0, 200, -200]])
-    return tuple(np.float32(table) for table in (linear, xyz / xyz.sum(1, keepdims=True), lab))
+    xyz /= xyz.sum(axis=1, keepdims=True)
+    return tuple(table.astype(np.float32) for table in (linear, xyz, lab))
 
 
 def _to_lab(rgb: Array) -> Array:
