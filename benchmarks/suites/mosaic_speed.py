@@ -21,7 +21,8 @@ from tests.support.mosaics import read_positions, worst_error
 
 ORDER = 40
 STAGE = Stage(grid=(16, 16), tile=(1000, 1000), blank=(100,))
-CORNER = 4
+# With the usual grain, m2stitch finds no pair and gives up.
+PEER_STAGE = Stage(grid=(3, 3), tile=(1000, 1000), grain=0.03)
 
 
 def command(*arguments):
@@ -49,12 +50,16 @@ def m2stitch_positions(tiles, cells):
     return table[["y_pos", "x_pos"]].to_numpy(float)
 
 
-def beside_m2stitch(scan, layout):
-    corner = (layout.cells < CORNER).all(axis=1)
-    tiles, truth = scan.tiles[corner], scan.positions[corner]
+def layout_of(stage):
+    return Layout.of(stage.grid, stage.order, stage.start, np.arange(np.prod(stage.grid)))
+
+
+def beside_m2stitch():
+    scan = simulate_mosaic("dark", PEER_STAGE)
+    tiles, truth = scan.tiles, scan.positions
     own = warm_seconds(lambda: mosaic.stitch(tiles, device="cpu"), 3)
     row = {
-        "work": f"`stitch` on {CORNER}×{CORNER} tiles in memory",
+        "work": "`stitch` on 3×3 tiles in memory",
         "device": "cpu",
         "seconds": own,
         "peak MB": None,
@@ -64,7 +69,7 @@ def beside_m2stitch(scan, layout):
         "result": f"worst tile {worst_error(mosaic.stitch(tiles).positions, truth):.2f} px",
     }
     if importlib.util.find_spec("m2stitch"):
-        positions, seconds = timed(lambda: m2stitch_positions(tiles, layout.cells[corner]))
+        positions, seconds = timed(lambda: m2stitch_positions(tiles, layout_of(PEER_STAGE).cells))
         row |= {"peer": "m2stitch", "peer seconds": seconds, "ratio": seconds / own}
         row["result"] += f"; peer {worst_error(positions, truth):.2f} px"
     return row
@@ -72,8 +77,7 @@ def beside_m2stitch(scan, layout):
 
 def run():
     scan = simulate_mosaic("fair", STAGE)
-    layout = Layout.of(STAGE.grid, STAGE.order, STAGE.start, np.arange(len(scan.tiles)))
-    opencv = opencv_seconds(scan.tiles, layout)
+    opencv = opencv_seconds(scan.tiles, layout_of(STAGE))
     stitched, mapped = [], []
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -128,8 +132,8 @@ def run():
         changes, stage jitter and a blank tile, whose own error is left out. The command is told
         none of that. It runs in a fresh process, from starting Python to the written pyramid and
         report. OpenCV's time is that inside `phaseCorrelate` on the 480 whole-tile pairs. m2stitch
-        gets the top left tiles and their grid, and only finds positions.""",
-        [*stitched, beside_m2stitch(scan, layout)],
+        gets 3×3 tiles with a fifth of the usual grain, and their grid; it only finds positions.""",
+        [*stitched, beside_m2stitch()],
     )
     yield Table(
         "Texture of that mosaic",

@@ -110,6 +110,8 @@ def _stitch_figures(names: np.ndarray, result: mosaic.Mosaic) -> Summary:
         )
     if missing:
         warnings.append(f"the numbering skips {missing} of the grid's tiles, which are left black")
+    if not result.abutted and used.sum() < len(used) / 2:
+        warnings.append(f"only {used.sum()} of {len(used)} seams match; check them in the report")
     if len(unmatched):
         listed = ", ".join(unmatched[:5]) + ", …" * (len(unmatched) > 5)
         warnings.append(f"placed by the grid alone, as no neighbour matches: {listed}")

@@ -61,6 +61,7 @@ def blend(
         weight[overlay] = OVERLAY_WEIGHT
     weights = backend.put(weight), backend.put(np.minimum(weight, DOUBTFUL_WEIGHT))
     down, across = (backend.put(_interpolation(side, corrections.shape[1])) for side in size)
+    across = xp.ascontiguousarray(across.T)
     factors = backend.put(corrections.astype(np.float32))
 
     def each_channel(values: Array) -> Array:
@@ -77,14 +78,16 @@ def blend(
                 source = _box(starts[tile] - corners[tile], stops[tile] - corners[tile])
                 target = _box(starts[tile] - origin, stops[tile] - origin)
                 share = weights[int(doubtful[tile])][source]
-                factor = down[source[0]] @ factors[tile] @ across[source[1]].T
+                factor = down[source[0]] @ factors[tile] @ across[:, source[1]]
                 factor *= share
-                total[target] += each_channel(factor) * backend.put(tiles[tile][source])
+                pixels = backend.put(tiles[tile][source]).astype(xp.float32)
+                pixels *= each_channel(factor)
+                total[target] += pixels
                 cover[target] += share
             total /= each_channel(cover)
             if tiles.dtype.kind != "f":
                 total += 0.5
-            block[:] = to_host(xp.minimum(total, white, out=total).astype(tiles.dtype))
+            block[:] = to_host(xp.clip(total, 0, white, out=total).astype(tiles.dtype))
 
     thread_map(paint, itertools.product(*map(range, (0, 0), image.shape, BLOCK)))
     return image

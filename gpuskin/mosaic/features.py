@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from gpuskin import ops
 from gpuskin.backend import Array, Backend, thread_count, to_host
-from gpuskin.ops.texture.gabor import REACH
+from gpuskin.ops.texture.gabor import WINDOW_REACH
 
 BLOCK_PIXELS = 1600
 # Blocks in memory at once, however many cores there are.
@@ -47,8 +47,7 @@ def stream_features(
     ndarray of float32, (features, rows, cols)
         In the order of `ops.FEATURE_NAMES`.
     """
-    # The filters' last few pixels of reach are not worth another ring of cells.
-    halo = math.ceil(0.95 * REACH / cell)
+    halo = math.ceil(WINDOW_REACH / cell)
     cells = [-(-size // cell) for size in image.shape]
     most = max(block // cell - 2 * halo - 2, 1)
     counts, core = np.transpose([_split(size, most, halo + 1) for size in cells])

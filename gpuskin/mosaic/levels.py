@@ -146,11 +146,12 @@ def _shared_patches(
         if patch.min() == 0:
             return np.empty(0, int), np.empty((0, 2)), np.empty((0, 2, 2))
         centres = _lattice(*(np.arange(n) + 0.5 for n in counts)).reshape(-1, 2) * patch
+        bands = np.repeat(np.eye(counts[0], dtype=np.float32), patch[0], axis=1) / int(patch[0])
         means, places = [], []
         for tile, corner in ((first, np.maximum(offset, 0)), (second, np.maximum(-offset, 0))):
             (top, left), (bottom, right) = corner, corner + counts * patch
-            pixels = view[tile, top:bottom, left:right].reshape(counts[0], patch[0], -1)
-            lines = pixels.mean(axis=1, dtype=np.float32)
+            pixels = view[tile, top:bottom, left:right].astype(np.float32)
+            lines = bands @ pixels
             means.append(lines.reshape(-1, patch[1]).mean(axis=1))
             places.append(((corner + centres) / size)[:, ::turn])
         lit = np.minimum(*means) > dark

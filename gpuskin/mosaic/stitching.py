@@ -18,6 +18,8 @@ from gpuskin.ops import white_level
 MIN_TILE_SIDE = 48
 # The largest overlap that is looked for, as a share of a tile, unless a larger one is stated.
 REACH = 0.55
+# A grid that only the images suggest must hold at this share of its seams.
+MIN_HELD = 0.9
 
 
 @dataclass(frozen=True)
@@ -120,12 +122,14 @@ def stitch(
         layout, basis = find_layout(matcher, scan, reach)
         seams = measure_seams(matcher, layout, scan.overlap, reach)
         positions, used = solve_positions(seams, layout)
+        scores = _tile_scores(seams, used, len(tiles))
+        if used.any() and not (scan.grid or scan.line or layout.grid[0] == layout.grid[1]):
+            _check_found_grid(layout, seams, used, matcher.blank, scores == 0)
         corners, blank = np.rint(positions).astype(int), matcher.blank
         levels = Levels.unchanged(len(tiles))
         if level:
             levels = estimate_levels(matcher, seams, corners, used)
         del matcher, grey
-        scores = _tile_scores(seams, used, len(tiles))
         shape = (height, tiles.shape[2])
         overlaps, doubtful = shape - np.diag(seams.steps), blank | (used.any() & (scores == 0))
         image = blend(
@@ -140,6 +144,21 @@ def _tile_scores(seams: Seams, used: np.ndarray, count: int) -> np.ndarray:
     ends = seams.pairs[used].ravel()
     totals = np.bincount(ends, np.repeat(seams.scores[used], 2), count)
     return totals / np.maximum(np.bincount(ends, minlength=count), 1)
+
+
+def _check_found_grid(
+    layout: Layout, seams: Seams, used: np.ndarray, blank: np.ndarray, alone: np.ndarray
+) -> None:
+    """Refuse what fits only in part, as a grid that lacks its last tile fits a strip."""
+    rows, columns = layout.grid
+    # The odd spoilt tile says nothing against the grid, but several that match nothing do.
+    excused = alone if (alone & ~blank).sum() <= max(1, 0.05 * len(alone)) else blank
+    held = used[~excused[seams.pairs].any(axis=1)]
+    if held.sum() < MIN_HELD * len(held):
+        raise InputError(
+            f"its tiles fit a grid of {rows}x{columns} best, but only in part; restore any that "
+            "are missing, or give --grid ROWSxCOLS"
+        )
 
 
 def _checked(tiles: np.ndarray) -> np.ndarray:

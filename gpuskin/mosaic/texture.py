@@ -1,5 +1,6 @@
 """Grouping a mosaic's cells by their texture."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -124,7 +125,7 @@ def map_texture(
     features[:, ~filled] = np.nan
     sides = (np.minimum(size - np.arange(0, size, cell), cell) for size in image.shape)
     areas = np.outer(*sides) * pixel_size**2 * filled
-    described = _describe(labels, areas, to_host(scores), to_host(points))
+    described = _describe(labels, areas, rim, to_host(scores), to_host(points))
     return TextureMap(features, labels, described, areas, cell, pixel_size)
 
 
@@ -162,7 +163,7 @@ def _cell_pixels(shape: tuple[int, ...], wanted: float) -> int:
 
 
 def _describe(
-    labels: np.ndarray, areas: np.ndarray, scores: np.ndarray, points: np.ndarray
+    labels: np.ndarray, areas: np.ndarray, rim: np.ndarray, scores: np.ndarray, points: np.ndarray
 ) -> tuple[Cluster, ...]:
     places, described = np.argwhere(areas > 0), []
     for label in np.unique(labels[labels > 0]).tolist():
@@ -171,10 +172,10 @@ def _describe(
         # Neighbouring rings and scales say the same thing, so each kind of feature is named once.
         kinds: dict[str, int] = {}
         for index in np.argsort(-np.abs(means), kind="stable").tolist():
-            kinds.setdefault("".join(filter(str.isalpha, NAMES[index])), index)
+            kinds.setdefault(re.sub("_[0-9]+| /.*", "", NAMES[index]), index)
         strongest = list(kinds.values())[:DISTINGUISHING_FEATURES]
         distances = np.square(points[own] - points[own].mean(axis=0)).sum(axis=1)
-        typical = places[own][np.argsort(distances, kind="stable")[:TYPICAL_CELLS]]
+        typical = places[own][np.lexsort([distances, rim[areas > 0][own]])[:TYPICAL_CELLS]]
         distinguishing = {NAMES[index]: float(means[index]) for index in strongest}
         described.append(
             Cluster(label, float(areas[labels == label].sum()), distinguishing, typical)

@@ -119,6 +119,13 @@ def test_black_tiles_give_a_black_mosaic():
     assert not stitch(np.zeros((4, 64, 64), np.uint8)).image.any()
 
 
+@pytest.mark.parametrize("order", ["rows", "snake-columns"])
+@pytest.mark.parametrize("kept", [slice(1, None), slice(-1)])
+def test_a_grid_that_lacks_an_end_tile_is_not_taken_for_another(order, kept):
+    with pytest.raises(InputError, match="only in part"):
+        stitch(cut_tiles(scan_cells((3, 3), order))[0][kept])
+
+
 def test_a_grid_that_is_the_wrong_way_round_is_refused():
     with pytest.raises(InputError, match="give --grid 2x4"):
         stitch(cut_tiles(scan_cells((2, 4)))[0], Scan((4, 2)))
