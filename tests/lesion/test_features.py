@@ -113,7 +113,6 @@ def test_components_equal_a_singular_value_decomposition(lesion):
             [column.mean(), column.var(), stats.skew(column), stats.kurtosis(column)]
         )
         names = [f"pca_{number:02}_{name}" for name in ("mean", "variance", "skewness", "kurtosis")]
-        expected *= column.var() >= dolonius.NOISE_VARIANCE
         assert [found[name] for name in names] == pytest.approx(expected, rel=0.01, abs=0.01)
 
 

@@ -9,10 +9,8 @@ from gpuskin.lesion.features.view import View, bounded_cover, pixels_at, turned
 WAVELET, LEVELS = "db4", (1, 2)
 # A line counts when it lies this many standard errors from a normal sample.
 STANDARD_ERRORS = 2
-# In working pixels. Closer neighbours differ by little but the traces of compression.
-NEIGHBOUR_STEP = 3
-# In squared grey levels. A weaker component shows how the file was rounded and compressed.
-NOISE_VARIANCE = 1.0
+# In working pixels. Any closer, and the weak components show only rounding and compression.
+NEIGHBOUR_STEP = 6
 
 
 def aligned_crop(contours: list[np.ndarray], view: View) -> Array:
@@ -79,6 +77,5 @@ def neighbourhood_features(view: View) -> Features:
     # A component's sign is arbitrary. Each is turned so that its mean is positive.
     found[:, 2] *= np.where(offset < 0, -1, 1)
     found[:, 0], found[:, 1] = np.abs(offset), found[:, 1] ** 2
-    found[found[:, 1] < NOISE_VARIANCE] = 0
     numbers = [f"{number:02}" for number in range(1, 28)]
     return named(found, ["pca"], numbers, ["mean", "variance", "skewness", "kurtosis"])
