@@ -18,7 +18,7 @@ from gpuskin.lesion import METHODS, Segmentation, prepare, score_mask, segment_l
 from gpuskin.lesion.polar import CLUSTERS, RADIUS_WEIGHT, positions
 
 ORDER = 60
-LARGE_SHARE = 0.25
+LARGE_SHARE, EASY_JACCARD = 0.25, 0.8
 # The polar method is slow, so it is run on one image in this many.
 HAM_STEP, FULL_SIZE_STEP, RESIDUE_STEP = 12, 2, 5
 
@@ -87,7 +87,6 @@ def vignetted(example):
 def accuracy_tables(validation):
     ham = examples_in(data_folder() / "ham10000")
     large = np.array([truth.mean() >= LARGE_SHARE for _, truth in ham])
-    shaded = [vignetted(example) for example in itertools.compress(ham, large)][::4]
     results = {("ISIC validation", one): measured(one, validation) for one in (*METHODS, "otsu")}
     whole = {method: measured(method, ham) for method in ("learned", "otsu")}
     for method, table in whole.items():
@@ -97,13 +96,17 @@ def accuracy_tables(validation):
         results["HAM10000, a sample", method] = some
     for method, table in whole.items():
         results["HAM10000, large lesions", method] = table[large]
-    for method in whole:
-        results["HAM10000, large, vignette added", method] = measured(method, shaded)
+    easy = large & (whole["otsu"][:, 0] >= EASY_JACCARD)
+    for method, table in whole.items():
+        results["HAM10000, large and easy", method] = table[easy]
+    shaded = [vignetted(example) for example in itertools.compress(ham, easy)]
+    results["HAM10000, large and easy, vignette added", "learned"] = measured("learned", shaded)
     yield Table(
         "Lesion segmentation against experts' masks",
         "Nothing was fitted or chosen on these images. ISIC 2017's are reduced to 256×192 and"
         " HAM10000's to 200×150. otsu is the peer: a threshold on blurred blue, and the most"
-        f" central part. A large lesion covers at least {LARGE_SHARE:.0%} of its image; the added"
+        f" central part. A large lesion covers at least {LARGE_SHARE:.0%} of its image. Easy"
+        f" ones are those where otsu reaches {EASY_JACCARD}, a choice that favours it. The added"
         " vignette is simulated.",
         [accuracy_row(*key, table) for key, table in results.items()],
     )

@@ -62,7 +62,8 @@ class _Stored:
 
 
 def _cmyk_to_rgb(image: Image.Image, profile: bytes | None) -> np.ndarray:
-    if not profile:
+    # A converter may leave the RGB original's profile behind. Its header says what it is for.
+    if not profile or profile[16:20] != b"CMYK":
         return np.asarray(image.convert("RGB"))
     from PIL import ImageCms
 

@@ -13,6 +13,8 @@ from gpuskin.lesion.textons import texture_gradient
 from gpuskin.lesion.views import stretch
 
 CLUSTERS, SUPER_REGIONS = 30, 6
+# On 30 points a single run depends on its seed, and a reduced copy would get another mask.
+RESTARTS = 10
 # L*a*b* units for the distance from the field's centre to its corner.
 RADIUS_WEIGHT = 15.0
 # A boundary's merit is the product of its `boundary_terms`, raised to these powers.
@@ -76,6 +78,12 @@ def _border_sums(labels: Array, values: Array, count: int) -> np.ndarray:
     return table + table.T
 
 
+def _second_round(centres: np.ndarray) -> np.ndarray:
+    """Return each cluster's super-region, from the tightest of several runs of k-means++."""
+    runs = (ops.kmeans(centres, min(SUPER_REGIONS, len(centres)), seed) for seed in range(RESTARTS))
+    return min(runs, key=lambda run: np.square(centres - run[1][run[0]]).sum())[0]
+
+
 def super_regions(prepared: Prepared, radius_weight: float = RADIUS_WEIGHT) -> SuperRegions:
     """Cluster the field's pixels twice, and measure the colour and texture between the results."""
     field, lab = prepared.field, prepared.lab()
@@ -87,7 +95,7 @@ def super_regions(prepared: Prepared, radius_weight: float = RADIUS_WEIGHT) -> S
     )
     shares = to_host(xp.bincount(clusters)) / len(clusters)
     centres = to_host(centres)[: len(shares)].astype(float)  # Empty clusters come last.
-    region_of, _ = ops.kmeans(centres, min(SUPER_REGIONS, len(centres)))
+    region_of = _second_round(centres)
     count = int(region_of.max()) + 1
     labels = xp.full(field.shape, count, xp.int64)
     labels[field] = backend.put(region_of)[clusters]

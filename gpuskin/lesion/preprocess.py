@@ -124,7 +124,9 @@ def remove_hair(image: Array) -> tuple[Array, Array]:
     closed = run_skimage("morphology.closing", image, np.ones((width, width, 1), bool))
     # Red light passes through the pigment network best, and through hair hardly at all.
     depth = closed[..., 0] - image[..., 0]
-    dark = (depth > HAIR_LEVELS) & (depth > xp.float32(HAIR_SHARE) * closed[..., 0])
+    # The closing lifts noise too, so a grainy picture needs a higher bar.
+    least = max(HAIR_LEVELS, 2 * float(xp.median(depth[::3, ::3])))
+    dark = (depth > least) & (depth > xp.float32(HAIR_SHARE) * closed[..., 0])
     marks, _ = ndimage.label(dark, [[1, 1, 1]] * 3)
     long = dark & (xp.bincount(marks.ravel()) >= HAIR_AREA * zoom**2)[marks]
     # A hair's blurred flanks are too faint to pass the test by themselves.

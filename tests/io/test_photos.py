@@ -6,7 +6,7 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageCms, ImageOps
 
 from gpuskin.errors import InputError
 from gpuskin.io.photos import MaskFolder, find_mask, read_mask, read_photo, write_mask
@@ -16,6 +16,7 @@ LESION = simulate_lesion((48, 64), centre=(0.4, 0.35))
 RGB, MASK = LESION.image, LESION.mask
 GREY, DEEP = RGB[..., 1], RGB.astype(np.uint16)
 LEVELS = MASK * np.uint8(255)
+SRGB_PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 PALETTED = Image.fromarray(RGB).quantize(64)
 
 
@@ -57,6 +58,7 @@ PHOTOS = {
     "imagej.tif": (tiff(DEEP.transpose(2, 0, 1) * 257, imagej=True), RGB),
     "float.tif": (tiff(RGB / np.float32(255), photometric="rgb"), RGB),
     "cmyk.tif": (pillow(RGB, "CMYK"), RGB),
+    "stale-profile.tif": (pillow(RGB, "CMYK", icc_profile=SRGB_PROFILE), RGB),
     "grey.png": (pillow(GREY), GREY),
     "grey-alpha.png": (pillow(GREY, "LA"), GREY),
     "grey-16.png": (png(DEEP[..., 1] * 257), GREY),

@@ -40,6 +40,11 @@ def test_only_hair_is_replaced(shape):
     assert np.abs(cleaned - bald.image.astype(int))[hairy.hair].mean() < 8
 
 
+def test_grain_is_not_hair():
+    grain = np.random.default_rng(0).normal(40, 6, (192, 256, 3)).astype(np.uint8)
+    assert remove_hair(grain)[1].mean() < 0.01
+
+
 def test_field_is_the_inside_of_the_vignette():
     drawn = simulate_lesion(vignette=True)
     drawn.image[3:5, 3:14] = 255  # Burnt-in text.
