@@ -19,7 +19,9 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# m2stitch would downgrade pandas, though it runs with the newer one.
 benchmark: $(READY)
+	$(BIN)/pip install --quiet --no-deps m2stitch tqdm
 	$(BIN)/python -m benchmarks -o docs
 
 # Without EXTRAS, this takes the CUDA wheels that match the driver.

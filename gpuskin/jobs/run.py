@@ -102,7 +102,7 @@ class Run:
         """Write the page that `report` makes from the summary, if wanted, and then the summary."""
         self.summary = plain(self.summary | figures)
         if self.settings.report:
-            with self.stage("report", "matplotlib, plotly, jinja2"):
+            with self.stage("report", "jinja2"):
                 write_text(self.path(REPORT), report(self.summary))
         self.summary["seconds"] = round(time.perf_counter() - self._started, 3)
         write_json(self.path(SUMMARY), self.summary)
