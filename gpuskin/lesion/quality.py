@@ -13,8 +13,8 @@ from gpuskin.lesion.views import VIEW, stretch
 MIN_CHANCE = 0.1
 # A lesion's marked parts differ from smooth shading by more than this share of their brightness.
 MIN_CONTRAST = 0.04
-# Added to the grey levels, so that noise in a dark picture is no contrast.
-NOISE_LEVEL = 50
+# Added to the grey levels, and the least that count, so that noise in the dark is no contrast.
+NOISE_LEVEL, MIN_LEVELS = 50, 4
 
 
 def shows_lesion(prepared: Prepared, belief: Belief, region: Array) -> bool:
@@ -29,7 +29,8 @@ def shows_lesion(prepared: Prepared, belief: Belief, region: Array) -> bool:
     y, x = np.array(np.nonzero(lit)) / VIEW
     surfaces = np.column_stack([np.ones_like(y), y, x, y * y, y * x, x * x])
     unexplained = np.abs(colours - surfaces @ np.linalg.lstsq(surfaces, colours)[0])[inside]
-    return bool(inside.any() and np.percentile(unexplained, 90, axis=0).max() > MIN_CONTRAST)
+    least = max(MIN_CONTRAST, MIN_LEVELS / np.exp(colours.mean()))
+    return bool(inside.any() and np.percentile(unexplained, 90, axis=0).max() > least)
 
 
 def quality_terms(belief: Belief, region: Array) -> np.ndarray:
