@@ -160,6 +160,7 @@ def _controls(pool, isic, given):
             for _ in range(SHUFFLES)
         ]
     }
+    cases["256 px against 256 px"] = [(given[rows], np.arange(len(rows)) < half)]
     for name, (width, quality) in RESOLUTIONS.items():
         paths = [isic.images[row] for row in rows[half:]]
         other = pool.map(_measure_resized, paths, [width] * half, [quality] * half, chunksize=16)
@@ -175,7 +176,7 @@ def _controls(pool, isic, given):
     return Table(
         "Controls",
         f"""AUC where there is nothing to learn, on {len(rows)} ISIC images: the mean of {SHUFFLES}
-        shuffles, and a random half at another width. Chance is 0.5, give or take 0.07.""",
+        shuffles, and a random half at each width. Chance is 0.5, give or take 0.07.""",
         [
             {"method": method}
             | {
