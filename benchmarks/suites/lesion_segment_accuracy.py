@@ -103,11 +103,12 @@ def accuracy_tables(validation):
     results["HAM10000, large and easy, vignette added", "learned"] = measured("learned", shaded)
     yield Table(
         "Lesion segmentation against experts' masks",
-        "Nothing was fitted or chosen on these images. ISIC 2017's are reduced to 256×192 and"
-        " HAM10000's to 200×150. otsu is the peer: a threshold on blurred blue, and the most"
-        f" central part. A large lesion covers at least {LARGE_SHARE:.0%} of its image. Easy"
-        f" ones are those where otsu reaches {EASY_JACCARD}, a choice that favours it. The added"
-        " vignette is simulated.",
+        "Nothing was fitted on these images. They had a part in one choice: two stricter"
+        " thresholds for a blank image were dropped after they called one ISIC validation image"
+        " blank. ISIC 2017's are reduced to 256×192 and HAM10000's to 200×150. otsu is the peer:"
+        " a threshold on blurred blue, and the most central part. A large lesion covers at least"
+        f" {LARGE_SHARE:.0%} of its image. Easy ones are those where otsu reaches {EASY_JACCARD},"
+        " a choice that favours it. The added vignette is simulated.",
         [accuracy_row(*key, table) for key, table in results.items()],
     )
     judged = [("ISIC validation", method) for method in METHODS] + [("HAM10000", "learned")]
