@@ -19,6 +19,7 @@ IMAGE_SUFFIXES = (".bmp", ".png", ".jpg", ".jpeg", *TIFF_SUFFIXES)
 MAX_SLICE_PIXELS = 4096 * 4096
 MAX_CHANNELS = 4
 MAX_FOOTER_ROWS = 100
+MIN_TEXT_CONTRAST = 100
 # Lossy compression leaves the channels of a grey image this far apart, as a share of white.
 GREY_TOLERANCE = 0.02
 _FILTERS_LOCK = threading.Lock()
@@ -125,11 +126,34 @@ def to_grey(pixels: np.ndarray, path: Path) -> np.ndarray:
 
 
 def rows_without_footer(first: np.ndarray) -> int:
-    """Return the height of a slice, less any strip of burnt-in text under its square image."""
+    """Return the height of a slice, less any strip of burnt-in text under its image."""
     height, width = first.shape[:2]
-    if not 0 < height - width <= MAX_FOOTER_ROWS:
+    if first.size == 0:
         return height
-    # Text lies on one flat background, which skin and detector noise never are.
-    strip = first[width:].astype(np.float32)
-    background = np.abs(strip - np.median(strip, axis=(0, 1))) <= np.ptp(strip) / 64
-    return width if background.mean() > 0.5 else height
+    if 0 < height - width <= MAX_FOOTER_ROWS:
+        strip, above = first[width:], first[:width][-MAX_FOOTER_ROWS:]
+        # Text lies on one flat background. So does a black slice, but then nothing stands out.
+        text = _range(strip) > min(2 * _range(above), MIN_TEXT_CONTRAST)
+        if _flat(strip, strip) and (text or not _flat(above, strip)):
+            return width
+    return height - _text_rows(first[-MAX_FOOTER_ROWS - 1 :])
+
+
+def _range(pixels: np.ndarray) -> float:
+    return float(pixels.max()) - float(pixels.min())
+
+
+def _flat(pixels: np.ndarray, strip: np.ndarray) -> bool:
+    """Tell whether most `pixels` have the usual value of `strip`."""
+    usual = np.median(strip.astype(np.float32), axis=(0, 1))
+    return bool((np.abs(pixels - usual) <= _range(strip) / 64).mean() > 0.5)
+
+
+def _text_rows(bottom: np.ndarray) -> int:
+    """Count the last rows that begin abruptly with a blank one, and go on to hold text."""
+    blank = (bottom == bottom[:, :1]).reshape(len(bottom), -1).all(axis=1)
+    top = int(blank.argmax())
+    if top == 0 or blank[top:].all():
+        return 0
+    shares = (bottom == bottom[top, 0]).reshape(len(bottom), -1).mean(axis=1)
+    return len(bottom) - top if shares[top - 1] < 0.25 and shares[top:].mean() > 0.6 else 0

@@ -4,7 +4,7 @@ import re
 import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 from gpuskin.errors import InputError
@@ -22,6 +22,16 @@ def _readings(files: list[Path]) -> Iterator[list[float]]:
             yield [float(found[position].replace(",", ".")) for found in numbers]
 
 
+def _places(numbers: list[float]) -> list[int]:
+    """Count steps from neighbour to neighbour, so that the rounding of depths does not add up."""
+    ordered = sorted(numbers)
+    steps = [after - before for before, after in pairwise(ordered)]
+    least = min(steps)
+    counts = accumulate((round(step / least) for step in steps), initial=0)
+    place = dict(zip(ordered, counts, strict=True))
+    return [place[number] for number in numbers]
+
+
 def number_slices(files: list[Path]) -> dict[int, Path]:
     """Give each numbered file its index in the stack, from 0. A gap in the numbers stays a gap.
 
@@ -33,9 +43,7 @@ def number_slices(files: list[Path]) -> dict[int, Path]:
     options = []
     for numbers in _readings(files):
         if len(set(numbers)) == len(files):
-            step = min(after - before for before, after in pairwise(sorted(numbers)))
-            first = min(numbers)
-            options.append([round((number - first) / step) for number in numbers])
+            options.append(_places(numbers))
     if not options:
         numbers = max(_readings(files), key=lambda reading: len(set(reading)))
         twice = Counter(numbers).most_common(1)[0][0]

@@ -6,6 +6,8 @@ from gpuskin.backend import Array, backend_of, follows_array
 from gpuskin.errors import InputError
 
 BIT_DEPTHS = (8, 10, 12, 14, 16)
+# Interpolation and filtering leave floats of 0 to 1 somewhat past 1.
+UNIT_OVERSHOOT = 2
 
 
 def as_images(images: Array, dimensions: int | None = None) -> Array:
@@ -24,7 +26,7 @@ def white_level(images: Array) -> int:
     """Return the value that stands for white in `images`.
 
     It is 255 for ``uint8``. Otherwise it is the top of the smallest of 8, 10, 12, 14 and 16 bits
-    that holds every value, or 1 for floats that stay within 0 to 1.
+    that holds every value, or 1 for floats that stay under 2.
 
     Raises
     ------
@@ -35,9 +37,11 @@ def white_level(images: Array) -> int:
         return 255
     low = 0.0 if images.dtype.kind in "bu" else float(images.min())
     high = float(images.max())
-    if not (math.isfinite(low + high) and low >= 0 and high < 2 ** BIT_DEPTHS[-1]):
+    if not math.isfinite(low + high):
+        raise InputError("pixel values must lie within 0 to 65535; replace NaN and infinity by 0")
+    if low < 0 or high >= 2 ** BIT_DEPTHS[-1]:
         raise InputError(f"pixel values must lie within 0 to 65535, not {low:g} to {high:g}")
-    if high <= 1 and images.dtype.kind in "bf":
+    if high < UNIT_OVERSHOOT and images.dtype.kind in "bf":
         return 1
     return next(2**bits - 1 for bits in BIT_DEPTHS if high < 2**bits)
 
@@ -61,7 +65,7 @@ def to_uint8(images: Array, white: int | None = None) -> Array:
     if images.dtype != "uint8":
         white = white or white_level(images)
         if white == 1:
-            images = xp.rint(images * xp.float32(255))
+            images = xp.clip(xp.rint(images * xp.float32(255)), 0, 255)
         elif images.dtype.kind == "f":
             images = images * xp.float32(256 / (white + 1))
         else:

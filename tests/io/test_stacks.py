@@ -68,6 +68,35 @@ def test_a_slice_that_is_merely_tall_keeps_its_rows(tmp_path):
     np.testing.assert_array_equal(read_stack(save_folder(tmp_path, stack=tall)).pixels, tall)
 
 
+@pytest.mark.parametrize("top", [0, 1])
+def test_a_black_first_slice_is_not_a_footer_but_may_have_one(tmp_path, top):
+    stack = STACK.copy()
+    stack[0] = STACK[0] // 250 * top
+    tall = save_folder(tmp_path / "tall", stack=stack[:, :, :40])
+    np.testing.assert_array_equal(read_stack(tall).pixels, stack[:, :, :40])
+    stack[0, 30] = 255 * top  # A hair above the skin.
+    footed = save_folder(tmp_path / "footed", *FORMS["footer"], stack=stack)
+    np.testing.assert_array_equal(read_stack(footed).pixels, stack)
+
+
+def test_a_footer_under_a_wide_slice_is_cropped_and_a_black_margin_is_not(tmp_path):
+    wide = np.tile(STACK, 3)
+    footed = save_folder(tmp_path / "footed", *FORMS["footer"], stack=wide)
+    np.testing.assert_array_equal(read_stack(footed).pixels, wide)
+    wide[:, -10:] = 0
+    np.testing.assert_array_equal(read_stack(save_folder(tmp_path, stack=wide)).pixels, wide)
+
+
+def test_floats_that_overshoot_one_keep_their_contrast():
+    assert to_uint8(np.float32([[0, 0.2, 1, 1.05]])).tolist() == [[0, 51, 255, 255]]
+
+
+def test_rounded_depths_in_names_leave_no_false_gap(tmp_path):
+    files = [tmp_path / f"z {1.524 * index:.1f} um.bmp" for index in range(60)]
+    assert number_slices(files) == dict(enumerate(files))
+    assert set(range(60)) - set(number_slices(files[:40] + files[41:])) == {40}
+
+
 def imagej(unit, scale):
     metadata = {"axes": "ZYX", "unit": unit, "spacing": 1.5 * scale}
     return {"imagej": True, "resolution": (2 / scale,) * 2, "metadata": metadata}
