@@ -13,12 +13,12 @@ app = typer.Typer()
 
 
 class TakesManyTruths(TyperCommand):
-    """Reads ``--truth A B`` as ``--truth A --truth B``."""
+    """Reads ``--truth A B`` as ``--truth A --truth B``, unless B is a folder."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:  # noqa: D102
         words: list[str] = []
         for word in args:
-            if words[-2:-1] == ["--truth"] and not word.startswith("-"):
+            if words[-2:-1] == ["--truth"] and not (word.startswith("-") or Path(word).is_dir()):
                 words.append("--truth")
             words.append(word)
         return super().parse_args(ctx, words)

@@ -16,8 +16,12 @@ def read_truth(path: Path) -> np.ndarray:
         raise InputError(f"{path}: is not a TIFF; save the depth map or the labels as one")
     with reading(path), tifffile.TiffFile(path) as tiff:
         series = tiff.series[0]
-        check_size(path, series.shape, MAX_VOXELS, "voxels")
+        # A program that appends one page at a time may mark each as an image of its own.
+        pages = [one for one in tiff.series if one.shape == series.shape and one.ndim == 2]
+        shape = (len(pages), *series.shape) if len(pages) > 1 else series.shape
+        check_size(path, shape, MAX_VOXELS, "voxels")
         # tifffile, and so napari, saves three or four slices as the planes of one colour image.
-        if series.axes.endswith("S") or series.ndim > 3:
+        if series.axes.endswith("S") or sum(size > 1 for size in shape) > 3:
             raise InputError(f"{path}: has colours or channels; save the labels as grey values")
-        return series.asarray()
+        values = np.stack([one.asarray() for one in pages]) if pages else series.asarray()
+        return values.squeeze()

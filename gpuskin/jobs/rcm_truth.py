@@ -62,10 +62,13 @@ class _Saved:
 
 
 def _read_result(folder: Path) -> _Saved:
-    if not ((folder / SUMMARY).is_file() and (folder / "dej.tif").is_file()):
-        raise InputError(f"{folder}: is not a whole result; give the folder that `rcm dej` wrote")
     with reading(folder):
-        summary = json.loads((folder / SUMMARY).read_bytes())
+        whole = (folder / SUMMARY).is_file() and (folder / "dej.tif").is_file()
+        summary = json.loads((folder / SUMMARY).read_bytes()) if whole else {}
+        if "reason" not in summary:  # Another command may have written here since.
+            raise InputError(
+                f"{folder}: is not a whole result; give the folder that `rcm dej` wrote for a stack"
+            )
         maps = (tifffile.imread(folder / f"{name}.tif") for name in ("dej", "epidermis", "dermis"))
         return _Saved(
             rcm.Truth(*maps),

@@ -10,6 +10,8 @@ from gpuskin.rcm.result import Layer, label_volume
 
 # Labels on every nth slice give terraces, which are smoothed over this distance.
 TERRACE_SMOOTHING_UM = 5.0
+# A middle label that is thicker than this is a layer of the skin, not a transition zone.
+THICKEST_TRANSITION_UM = 30.0
 
 
 @dataclass(frozen=True)
@@ -42,9 +44,9 @@ def as_truth(values: np.ndarray, shape: tuple[int, ...], pixel_size: float, z_st
     Parameters
     ----------
     values : ndarray, (y, x) or (z, y, x)
-        µm below the first slice, NaN where unknown. Or labels: 0 where nothing is painted, and
-        one value each for epidermis, dermis and, if wanted, the transition between. They are told
-        apart by their depth, so any values do. Whole slices may be left unpainted.
+        µm below the first slice, NaN, 0 or -1 where unknown. Or labels: 0 where nothing is
+        painted, and one value each for epidermis, dermis and, if wanted, the transition between.
+        They are told apart by their depth, so any values do. Whole slices may be left unpainted.
     shape : (int, int, int)
         The stack's.
     pixel_size, z_step : float
@@ -55,18 +57,21 @@ def as_truth(values: np.ndarray, shape: tuple[int, ...], pixel_size: float, z_st
         hint = "; if it holds every nth slice, give --every N" * (values.shape[1:] == shape[1:])
         raise InputError(f"the truth is {found}, but the stack is {wanted}{hint}")
     if values.ndim == 3:
-        truth = _from_labels(_as_layers(values), pixel_size, z_step)
+        truth = _from_labels(_as_layers(values, z_step), pixel_size, z_step)
     else:
         if values.dtype.kind != "f" and len(np.unique(values)) <= len(Layer):
             raise InputError("the truth is one slice of labels; give all slices, or a depth map")
         depth = np.where(np.isfinite(values), values, np.nan).astype(np.float32)
+        # One value that is not below the first slice, such as 0 or -1, stands in for NaN.
+        if len(np.unique(depth[depth <= 0])) == 1:
+            depth[depth <= 0] = np.nan
         truth = Truth(depth, depth, depth)
     if not ((truth.dej > 0) & (truth.dej < (shape[0] - 1) * z_step)).any():
         raise InputError("the truth has no junction within the stack; depths must be in µm")
     return truth
 
 
-def _as_layers(values: np.ndarray) -> np.ndarray:
+def _as_layers(values: np.ndarray, z_step: float) -> np.ndarray:
     """Renumber two or three painted values as `Layer`, from the shallowest to the deepest."""
     painted: dict[float, np.ndarray] = {}
     for index, plane in enumerate(values):
@@ -82,7 +87,22 @@ def _as_layers(values: np.ndarray) -> np.ndarray:
         layers[values == value] = Layer.TRANSITION
     layers[values == by_depth[0]] = Layer.EPIDERMIS
     layers[values == by_depth[-1]] = Layer.DERMIS
+    if len(by_depth) == 3 and not _is_transition(layers, z_step):
+        top, middle, _ = by_depth
+        raise InputError(
+            f"the truth has three labels, but the middle one, {middle:g}, looks like epidermis and "
+            f"not a transition zone; if {top:g} marks the surface or wrinkles, set it to 0"
+        )
     return layers
+
+
+def _is_transition(layers: np.ndarray, z_step: float) -> bool:
+    """Tell whether the middle layer is thin, and mostly has the top one above it."""
+    middle = layers == Layer.TRANSITION
+    columns = middle.any(axis=0)
+    slices = len(layers) - middle[::-1].argmax(axis=0) - middle.argmax(axis=0)
+    covered = (layers == Layer.EPIDERMIS).any(axis=0)[columns].mean()
+    return bool(covered >= 0.5 and np.median(slices[columns]) * z_step <= THICKEST_TRANSITION_UM)
 
 
 def _from_labels(layers: np.ndarray, pixel_size: float, z_step: float) -> Truth:

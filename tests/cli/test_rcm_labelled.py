@@ -47,6 +47,27 @@ def test_labels_on_every_third_raw_slice(result, tmp_path, dark):
     assert registered < min(2, evaluate(result, *options)["mean_error_um"])
 
 
+def test_truths_saved_in_other_ways_score_the_same(result, tmp_path, dark):
+    labels = 1 + (np.arange(36)[:, None, None] * dark.z_step > dark.dej).astype(np.uint8)
+    for plane in labels:
+        tifffile.imwrite(tmp_path / "pages.tif", plane, append=True)
+    for name, values in {"volume": labels, "padded": labels[None], "map": dark.dej[None]}.items():
+        tifffile.imwrite(tmp_path / f"{name}.tif", values)
+    pages, volume, padded, padded_map, plain_map = (
+        evaluate(result, "--truth", tmp_path / f"{name}.tif", "--no-report")["mean_error_um"]
+        for name in ("pages", "volume", "padded", "map", "dark-dej")
+    )
+    assert pages == volume == padded
+    assert padded_map == plain_map
+
+
+def test_the_result_may_follow_the_truth_but_must_be_of_dej(result, tmp_path):
+    words = "--truth", tmp_path / "dark-dej.tif", result, "-o", tmp_path / "scores", "--no-report"
+    assert gpuskin("rcm", "evaluate", *words).status == 0
+    gpuskin("rcm", "register", tmp_path / "dark.tif", "-o", result, "--no-report")
+    assert "is not a whole result" in gpuskin("rcm", "evaluate", *words).err
+
+
 def test_a_result_is_scored_after_its_stack_has_gone(result, tmp_path):
     (tmp_path / "dark.tif").unlink()
     assert evaluate(result / "dej.tif", "--truth", tmp_path / "dark-dej.tif")["mean_error_um"] < 2

@@ -39,9 +39,26 @@ def test_a_painted_transition_gives_two_boundaries(dark):
     assert np.mean(truth.dermis - dark.dej) == pytest.approx(5, abs=0.3)
 
 
+@pytest.mark.parametrize("unknown", [0, -1])
+def test_a_filler_in_a_depth_map_is_not_a_depth(dark, unknown):
+    depths = dark.dej.round().astype(np.int16)
+    depths[:20] = unknown
+    found = truth_of(dark, depths).dej
+    assert np.isnan(found[:20]).all()
+    np.testing.assert_array_equal(found[20:], depths[20:])
+
+
+def with_third_label(scan, where):
+    labels = paint(scan)
+    labels[where] = 3
+    return labels
+
+
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
+        (lambda scan: with_third_label(scan, np.s_[:2]), "if 3 marks the surface"),
+        (lambda scan: with_third_label(scan, np.s_[:8, :20]), "if 3 marks the surface"),
         (lambda scan: paint(scan, 0, 255), "needs two labels"),
         (lambda scan: scan.stack, "more than three labels"),
         (lambda scan: paint(scan)[::3], "--every"),
