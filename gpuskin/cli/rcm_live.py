@@ -12,10 +12,9 @@ from typing import Annotated
 import typer
 
 from gpuskin.cli.options import Device, NoReport, OnDevice, Out, PixelSize, ZStep, show
-from gpuskin.cli.rcm import FillGaps, Skin, SkinType
+from gpuskin.cli.rcm import FillGaps, Model, Skin, SkinType
 
 app = typer.Typer()
-Model = Path | None
 
 
 @contextmanager
