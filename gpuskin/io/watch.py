@@ -29,6 +29,14 @@ class _Version:
     size: int
     modified: float
 
+    @classmethod
+    def of(cls, path: Path) -> "_Version | None":
+        """Return the state that `path` is in now, or None if it has been renamed."""
+        with suppress(FileNotFoundError):
+            status = path.stat()
+            return cls(path, status.st_size, status.st_mtime)
+        return None
+
 
 @dataclass(frozen=True)
 class Arrival:
@@ -86,11 +94,8 @@ class SliceWatcher:
         return self._read(index) if index in self._slices else self._skip(index)
 
     def _scan(self) -> bool:
-        versions = {}
-        for path in image_files(self._folder) if self._folder.is_dir() else ():
-            with suppress(FileNotFoundError):  # It was renamed since the listing.
-                status = path.stat()
-                versions[path] = _Version(path, status.st_size, status.st_mtime)
+        files = image_files(self._folder) if self._folder.is_dir() else []
+        versions = {version.path: version for version in map(_Version.of, files) if version}
         if set(versions.values()) != self._first_seen.keys():
             now = self.last_change = time.monotonic()
             self._first_seen = {one: self._first_seen.get(one, now) for one in versions.values()}
@@ -118,6 +123,8 @@ class SliceWatcher:
             self.problem = error
             return None
         self.problem = None
+        if _Version.of(version.path) != version:  # Its writing went on after the scan.
+            return None
         self._taken.append(version)
         seen_at = time.time() - self._age(version)
         # A copied file keeps its old time, and a share's clock may be ahead.

@@ -69,3 +69,21 @@ def test_a_file_that_was_sized_first_and_filled_later_is_read_again(tmp_path):
     drain(watcher)
     (tmp_path / "1.bmp").write_bytes(whole)
     assert indices(watcher) == [0, 1]
+
+
+def test_a_file_finished_between_the_scan_and_the_read_is_handed_out_once(tmp_path, monkeypatch):
+    file = tmp_path / "v0000000.bmp"
+    Image.new("L", (64, 64), 7).save(file)
+    rest = [file.read_bytes()]
+    file.write_bytes(rest[0][:2000])
+    reader = watch.SliceReader
+
+    def finish_and_read(path):
+        if rest:
+            file.write_bytes(rest.pop())
+        return reader(path)
+
+    monkeypatch.setattr(watch, "SliceReader", finish_and_read)
+    monkeypatch.setattr(watch, "SETTLE_SECONDS", 0)
+    watcher = watch.SliceWatcher(tmp_path)
+    assert [arrival.index for _ in range(4) if (arrival := watcher.poll())] == [0]
