@@ -161,16 +161,19 @@ def read_mask(path: Path | str) -> np.ndarray:
     Raises
     ------
     InputError
-        If the file is damaged, too large, or has more than two levels.
+        If the file is damaged, too large, has more than two levels, or is drawn in alpha alone.
     """
     path = Path(path)
     with reading(path):
-        samples, _ = _displayed(_decode(path))
+        samples, _ = _displayed(stored := _decode(path))
     level = samples[..., 0]
     if samples.shape[2] == 3:
         level = np.maximum(np.maximum(level, samples[..., 1]), samples[..., 2])
     low, high = float(level.min()), float(level.max())
     if low == high:
+        alpha = np.atleast_3d(stored.samples)[..., -1]
+        if alpha.any() and not alpha.all():  # Either part may be the lesion.
+            raise InputError(f"{path}: is only black and transparent; save the lesion in white")
         return level > 0
     sample = level[::3, ::3].astype(np.float32)
     midtones = np.abs(sample - (low + high) / 2) < 0.42 * (high - low)
@@ -237,8 +240,10 @@ class MaskFolder:
         InputError
             If several masks fit equally well.
         """
-        named = [path for path in self._named(image.stem) if path.resolve() != image.resolve()]
-        return self._nearest(named, image)
+        # `lesion segment` keeps the extension where two images share a stem, and drops `.ome`.
+        names = {image.stem.casefold(), image.name, image.stem.casefold().removesuffix(".ome")}
+        named = sorted(path for name in names for path in self._named(name))
+        return self._nearest([path for path in named if path.resolve() != image.resolve()], image)
 
     def find_counterpart(self, mask: Path) -> Path | None:
         """As `find`, but given another `mask` of the same image."""

@@ -102,6 +102,8 @@ def _trimmed(found: list[tuple[int, list[str]]]) -> list[Row]:
 def read_sheets(path: Path) -> list[list[Row]]:
     """Return the rows of each sheet that has any. A text file is one sheet."""
     suffix = path.suffix.lower()
+    if path.is_dir():
+        raise InputError(f"{path}: is a folder; give the CSV or xlsx file itself")
     if suffix in OTHER_WORKBOOKS:
         raise InputError(f"{path}: {suffix} files are not read; save it as xlsx or CSV UTF-8")
     with reading(path):

@@ -1,8 +1,9 @@
 """``lesion features``: photographs to one table of features."""
 
 import functools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,10 +14,22 @@ from gpuskin.errors import InputError
 from gpuskin.io.depth_maps import DepthFolder, read_depth_map
 from gpuskin.io.output import write_csv
 from gpuskin.io.photos import MaskFolder, Photo, read_mask, read_photo
-from gpuskin.io.tables import FeatureTable
+from gpuskin.io.sheets import key
+from gpuskin.io.tables import TOTALS, FeatureTable
+from gpuskin.jobs.finding import find_items
 from gpuskin.jobs.lesion_segment import DECODED_SIDE
 from gpuskin.jobs.run import Summary, blaming
-from gpuskin.jobs.study import PHOTOS, Item, Job, Outcome, Result, Spread, Study, run_study
+from gpuskin.jobs.study import (
+    PHOTOS,
+    Companions,
+    Item,
+    Job,
+    Outcome,
+    Result,
+    Spread,
+    Study,
+    run_study,
+)
 from gpuskin.lesion import segment_lesion
 from gpuskin.lesion.features import feature_names, lesion_features
 from gpuskin.report.lesion_features import HEADLINES, features_report
@@ -74,30 +87,69 @@ def _compute(item: Item, loaded: Loaded, settings: FeatureSettings) -> Outcome:
 def image_names(study: Study) -> list[str]:
     """Name each input that succeeded by its stem or, where two share one, by its path."""
     claims = Counter(result.item.path.stem.casefold() for result in study.results)
-    return [
-        item.path.stem
-        if claims[item.path.stem.casefold()] == 1
-        else item.out.relative_to(study.run.out).as_posix()
-        for item in (result.item for result in study.succeeded)
-    ]
+
+    def name_of(item: Item) -> str:
+        stem = item.path.stem
+        name = (
+            stem if claims[stem.casefold()] == 1 else item.out.relative_to(study.run.out).as_posix()
+        )
+        # A row named `mean` would be read back as a spreadsheet's summary, and left out.
+        return item.path.name if key(name) in TOTALS else name
+
+    return [name_of(result.item) for result in study.succeeded]
+
+
+def _is_jpeg(path: Path) -> bool:
+    return path.suffix.lower() in (".jpg", ".jpeg")
+
+
+def _companions(items: Sequence[Item], settings: FeatureSettings) -> Companions:
+    """Return what finds an item's mask and depth map, and refuses one that fits another too."""
+    masks = None if settings.masks is None else MaskFolder(settings.masks)
+    depths = None if settings.depth is None else DepthFolder(settings.depth)
+
+    @functools.cache
+    def files_of(image: Path) -> dict[str, Path]:
+        files = {}
+        if masks:
+            if (mask := masks.find(image)) is None:
+                name = f"{image.stem}_segmentation.png"
+                raise InputError(f"{image}: has no mask in {masks.folder}; name it {name}")
+            # Side by side, x.jpg and x.png could each be the other's mask. It is not the JPEG.
+            back = masks.find(mask) if _is_jpeg(mask) and not _is_jpeg(image) else None
+            if back and back.resolve() == image.resolve():
+                raise InputError(f"{image}: is the mask of {mask}; give that photograph")
+            files["mask"] = mask
+        if depths:
+            files["depth"] = depths.find(image)
+        return files
+
+    owners = defaultdict(list)
+    for item in items:
+        with suppress(InputError):  # The item fails with it later, alone.
+            for file in () if item.problem else files_of(item.path).values():
+                owners[file].append(item.path)
+
+    def companions(item: Item) -> dict[str, Path]:
+        for file in files_of(item.path).values():
+            for rival in owners[file]:
+                if rival != item.path:
+                    raise InputError(
+                        f"{item.path}: {file} could as well belong to {rival}; give each its own,"
+                        " with names or subfolders that tell them apart"
+                    )
+        return files_of(item.path)
+
+    return companions
 
 
 def measure(
     command: str, paths: Sequence[Path], out: Path, settings: FeatureSettings, spread: Spread | None
 ) -> tuple[Study, FeatureTable]:
     """Measure each photograph in `paths`. The table has a row for each that succeeded."""
-    masks = None if settings.masks is None else MaskFolder(settings.masks)
-    depths = None if settings.depth is None else DepthFolder(settings.depth)
-
-    def companions(item: Item) -> dict[str, Path | None]:
-        mask = masks.find(item.path) if masks else None
-        if masks and mask is None:
-            name = f"{item.path.stem}_segmentation.png"
-            raise InputError(f"{item.path}: has no mask in {masks.folder}; name it {name}")
-        return {"mask": mask, "depth": depths.find(item.path) if depths else None}
-
-    job = Job(command, PHOTOS, _read, _compute)
-    study, names = run_study(job, paths, out, settings, spread, companions), settings.names
+    job, items = Job(command, PHOTOS, _read, _compute), find_items(PHOTOS, paths, out)
+    study = run_study(job, paths, out, settings, spread, _companions(items, settings), items)
+    names = settings.names
     values = np.array([result.extras["features"] for result in study.succeeded], float)
     return study, FeatureTable(image_names(study), list(names), values.reshape(-1, len(names)))
 

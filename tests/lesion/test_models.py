@@ -9,7 +9,10 @@ import pytest
 import tifffile
 from PIL import Image
 
+from gpuskin.errors import InputError
 from gpuskin.io.depth_maps import read_depth_map
+from gpuskin.io.photos import read_mask
+from gpuskin.io.tables import read_features
 from gpuskin.lesion.features import feature_names
 from gpuskin.simulate.lesion import simulate_lesion
 from tests.support.cli import gpuskin, summary_of
@@ -149,6 +152,61 @@ def test_our_own_masks_and_images_that_fail_alone(study, tmp_path):
     assert [row["image"] for row in rows] == ["a/x", "b/x"]
     given = rows_of(study / "features" / "features.csv")[2]["diameter_relative"]
     assert float(rows[0]["diameter_relative"]) == pytest.approx(float(given), rel=0.15)
+
+
+def copy_lesions(study, folder, *names):
+    for index, name in enumerate(names, 1):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.open(study / "images" / f"x{index}.png").save(folder / name)
+
+
+def test_any_name_gets_from_segment_through_features_to_the_table(study, tmp_path):
+    photos, masks, out = tmp_path / "photos", tmp_path / "masks", tmp_path / "out"
+    copy_lesions(study, photos, "mean.png", "x.bmp", "x.png", "y.ome.tif")
+    done("segment", photos, "-o", masks, "--no-report")
+    done("features", photos, "--masks", masks, "-o", out, "--no-report")
+    table = read_features(out / "features.csv")
+    assert table.images == ["mean.png", "x.bmp", "x.png", "y.ome"]
+    assert len(set(table.values[:, table.names.index("irregularity")])) == 4
+
+
+@pytest.mark.parametrize(
+    ("option", "source"), [("--masks", "masks/x{}_lesion.png"), ("--depth", "depth/x{}_depth.tif")]
+)
+def test_two_patients_never_share_a_mask_or_depth_map(study, tmp_path, option, source):
+    photos, given, out = tmp_path / "photos", tmp_path / "given", tmp_path / "out"
+    copy_lesions(study, photos, "ann/x1.png", "bob/x1.png", "bob/x3.png")
+    given.mkdir()
+    for index in (1, 3):
+        shutil.copy(study / source.format(index), given)
+    outcome = gpuskin("lesion", "features", photos, option, given, "-o", out, "--no-report")
+    assert outcome.status == 1
+    assert outcome.err.count("could as well belong to") == 2
+    assert [row["image"] for row in rows_of(out / "features.csv")] == ["x3"]
+
+
+def test_a_mask_may_lie_beside_its_jpeg_under_the_same_stem(study, tmp_path):
+    photos, out = tmp_path / "photos", tmp_path / "out"
+    copy_lesions(study, photos, "x1.jpg")
+    shutil.copy(study / "masks" / "x1_lesion.png", photos / "x1.png")
+    done("features", photos, "--masks", photos, "--depth", study / "depth", "-o", out)
+    assert [row["image"] for row in rows_of(out / "features.csv")] == ["x1"]
+
+
+def test_a_mask_drawn_in_black_on_transparent_is_not_taken_for_empty(tmp_path):
+    layer = np.zeros((20, 20, 4), np.uint8)
+    layer[5:15, 5:15, 3] = 255
+    Image.fromarray(layer).save(tmp_path / "drawn.png")
+    with pytest.raises(InputError, match="black and transparent"):
+        read_mask(tmp_path / "drawn.png")
+    layer[..., 3] = 255
+    Image.fromarray(layer).save(tmp_path / "empty.png")
+    assert not read_mask(tmp_path / "empty.png").any()
+
+
+def test_a_folder_is_no_table(tmp_path):
+    with pytest.raises(InputError, match="is a folder; give the CSV"):
+        read_features(tmp_path)
 
 
 @pytest.mark.parametrize("command", ["features", "clusters", "classify"])
