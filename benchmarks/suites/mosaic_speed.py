@@ -6,6 +6,7 @@ import io
 import json
 import tempfile
 import warnings
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -15,6 +16,7 @@ from PIL import Image
 from benchmarks.harness import Table, devices, peak_megabytes, timed, warm_seconds
 from gpuskin import mosaic, ops
 from gpuskin.backend import backend_for, to_host
+from gpuskin.io.mosaic_images import read_mosaic
 from gpuskin.mosaic.layout import Layout
 from gpuskin.simulate.mosaic import Stage, simulate_mosaic
 from tests.support.mosaics import read_positions, worst_error
@@ -111,6 +113,8 @@ def run():
             image = folder / "out/mosaic.ome.tif"
             summary, seconds, peak = command("texture", image, "-o", folder / "map", *options)
             pixels, stack_speed = np.prod(summary["shape"]) / 1e6, stack.size / 1e6 / stack_seconds
+            whole = read_mosaic(image)[0]
+            warm = warm_seconds(partial(mosaic.map_texture, whole, 0.5, device=device), 1)
             mapped += [
                 {
                     "work": work,
@@ -122,8 +126,8 @@ def run():
                     "peak MB": peak,
                 }
                 for work, taken in (
-                    ("features and clusters", summary["stage_seconds"]["texture"]),
-                    ("`mosaic texture`", seconds),
+                    ("`map_texture`, warm", warm),
+                    ("`mosaic texture`, the whole command", seconds),
                 )
             ]
     yield Table(
@@ -137,8 +141,9 @@ def run():
     )
     yield Table(
         "Texture of that mosaic",
-        f"""All {len(ops.FEATURE_NAMES)} features of {pixels:.0f} Mpx, then k-means, in a fresh
-        process. The whole command also starts Python, reads the mosaic, and writes the maps and
-        report. The stack's speed is a warm `texture_features` on 60×1000×1000 in memory.""",
+        f"""All {len(ops.FEATURE_NAMES)} features of {pixels:.0f} Mpx, then k-means. The whole
+        command also starts Python, loads the kernels, reads the mosaic, and writes the maps and
+        report; the peak is its own. The stack's speed is a warm `texture_features` on
+        60×1000×1000 in memory.""",
         mapped,
     )

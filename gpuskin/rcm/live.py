@@ -20,6 +20,8 @@ from gpuskin.rcm.result import DEJResult
 # The running estimate pools features to about this many tiles a side, and this step in depth.
 QUICK_TILES = 22
 QUICK_Z_STEP_UM = 3.0
+# Past this depth the step is half as large again, which keeps the cost of a fit level.
+DEEP_UM = 100.0
 # The stack is deep enough when this share of the field has shown this much dermis.
 ENOUGH_SHARE, ENOUGH_DERMIS_UM = 0.95, 8.0
 
@@ -163,7 +165,8 @@ class LiveDEJ:
     def _quick_fit(self) -> tuple[np.ndarray, float, float]:
         """Return a coarse surface, and the shares of the field in dermis and well into it."""
         # Slices are grouped from the newest, which must always count.
-        group = min(max(int(QUICK_Z_STEP_UM / self._z_step + 0.2), 1), len(self.frames))
+        step = QUICK_Z_STEP_UM * (1.5 if len(self.frames) * self._z_step > DEEP_UM else 1)
+        group = min(max(int(step / self._z_step + 0.2), 1), len(self.frames))
         skipped = len(self.frames) % group
         profiles = _pool_slices(joined(self._pooled[skipped:]), group)
         tiles = fit_junction(profiles, self._skin, self._model, rounds=1)

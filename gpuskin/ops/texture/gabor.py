@@ -33,11 +33,9 @@ ENERGY_FLOOR = 1e-5
 SUMMARIES = ("energy", "anisotropy", "coherence", "bright_blobs", "dark_blobs", "polarity")
 
 
-def _gain(fy: np.ndarray, fx: np.ndarray, wavelength: int, angle: float) -> np.ndarray:
-    radial = np.log(np.maximum(np.hypot(fy, fx) * wavelength, 1e-9)) / LOG_FREQUENCY_SD
-    angular = ((np.arctan2(fy, fx) - angle + np.pi) % (2 * np.pi) - np.pi) / ANGLE_SD
+def _gain(squared_sds: np.ndarray) -> np.ndarray:
     floor = math.exp(-(CUTOFF**2) / 2)
-    return np.maximum(np.exp(-(radial**2 + angular**2) / 2) - floor, 0) / (1 - floor)
+    return (np.exp(-squared_sds / 2) - floor) / (1 - floor)
 
 
 def _samples(tile: int, wavelength: int) -> int:
@@ -54,20 +52,27 @@ def _folded_filters(rows: int, columns: int, tile: int, wavelength: int) -> tupl
     height, width, samples = rows * tile, columns * tile, _samples(tile, wavelength)
     half = width // 2 + 1
     top = math.exp(CUTOFF * LOG_FREQUENCY_SD) / wavelength
-    ky, kx = np.mgrid[
+    ky, kx = np.ogrid[
         -int(top * height) : int(top * height) + 1, -int(top * width) : int(top * width) + 1
     ]
-    fy, fx = ky / height, kx / width
+    frequency = np.hypot(ky / height, kx / width, dtype=np.float32)
+    radial = (np.log(np.maximum(frequency * wavelength, 1e-9)) / LOG_FREQUENCY_SD) ** 2
+    # Every filter lies in this ring, and within 45° of a direction in the lower half plane.
+    ring = (radial < CUTOFF**2) & (ky / height > -0.71 * frequency)
+    ky, kx, radial = (np.broadcast_to(values, ring.shape)[ring] for values in (ky, kx, radial))
+    fy, fx = (ky / height).astype(np.float32), (kx / width).astype(np.float32)
+    direction = np.arctan2(fy, fx)
+    direction[direction < -np.pi / 2] += 2 * np.pi
     # A phase ramp puts the samples at the centres of equal parts of a tile.
     ramp = np.exp(1j * np.pi * (fy + fx) * (tile / samples - 1)) * (samples / tile) ** 2
     origin = np.where(kx >= 0, ky % height * half + kx, (height + -ky % height) * half - kx)
     source = np.zeros((ORIENTATIONS, rows * samples, columns * samples), np.intp)
     gains = np.zeros(source.shape, np.complex64)
     for orientation in range(ORIENTATIONS):
-        gain = _gain(fy, fx, wavelength, orientation * np.pi / ORIENTATIONS)
-        passed = gain > 0
+        squared_sds = radial + ((direction - orientation * np.pi / ORIENTATIONS) / ANGLE_SD) ** 2
+        passed = np.flatnonzero(squared_sds < CUTOFF**2)
         folded = orientation, ky[passed] % source.shape[1], kx[passed] % source.shape[2]
-        source[folded], gains[folded] = origin[passed], gain[passed] * ramp[passed]
+        source[folded], gains[folded] = origin[passed], _gain(squared_sds[passed]) * ramp[passed]
     return source, gains
 
 
