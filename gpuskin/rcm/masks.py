@@ -64,7 +64,7 @@ def find_masks(profiles: Profiles) -> Masks:
     living = xp.maximum(living, ndimage.maximum_filter(living * furrow, size=width))
     depths = xp.arange(slices)[:, None, None] * profiles.z_step
     usable = profiles.in_view & (depths >= living) & ~spoilt[:, None, None]
-    wrinkle = ndimage.maximum_filter(furrow, size=3)
+    wrinkle = ndimage.maximum_filter(furrow.astype(xp.float32), size=3) > 0
     surface = _surface(grey, first, profiles.z_step)
     return Masks(usable, wrinkle, xp.where(wrinkle, xp.nan, surface))
 
