@@ -8,7 +8,7 @@ Volumes are ``(z, tiles)``; evidence is a log-likelihood, ``(candidates, tiles)`
 from dataclasses import dataclass
 
 from gpuskin.backend import Array, backend_of
-from gpuskin.rcm.depths import DepthGrid
+from gpuskin.rcm.depths import OPTICAL_SECTION_UM, DepthGrid
 from gpuskin.rcm.profiles import Profiles
 
 FEATURES = (
@@ -26,9 +26,8 @@ FIBRE_MARGIN = 0.04
 # Pooled spots weaker than this are chance.
 SPOT_MARGIN = 0.05
 BASAL_LAYER_UM = 10.0
-# Log-odds for a unit of each cue over 1 µm. Slices closer than an optical section repeat it.
+# Log-odds for a unit of each cue over 1 µm.
 FIBRE_WEIGHT, SPOT_WEIGHT, FALL_WEIGHT, BASAL_WEIGHT = 5.0, 2.5, 10.0, 1.0
-OPTICAL_SECTION_UM = 3.0
 
 
 @dataclass(frozen=True)
@@ -43,6 +42,8 @@ class Cues:
         How unevenly the texture's energy is spread over orientations.
     spots : array
         Positive among bright cells, negative among dark nuclei, 0 in fibres and noise.
+    pooled_spots : array
+        `spots`, smoothed over the neighbouring tiles and slices.
     brightness : array
         Logarithmic.
     """
@@ -50,12 +51,14 @@ class Cues:
     usable: Array
     fibres: Array
     spots: Array
+    pooled_spots: Array
     brightness: Array
 
 
 def measure_cues(profiles: Profiles, usable: Array) -> Cues:
     """Compute the cues from the features."""
-    xp, features = backend_of(usable).xp, profiles.features
+    backend, features = backend_of(usable), profiles.features
+    xp = backend.xp
     # Fine and coarse scales help, but grain dilutes the one and papillae's edges excite the other.
     anisotropy = sum(
         weight * features[f"gabor_{wavelength}_anisotropy"]
@@ -65,15 +68,11 @@ def measure_cues(profiles: Profiles, usable: Array) -> Cues:
         features[f"gabor_{wavelength}_bright_blobs"] - features[f"gabor_{wavelength}_dark_blobs"]
         for wavelength in (10, 16)
     )
+    spots = spots / 2
+    pooled = backend.ndimage.gaussian_filter(spots, (2 / profiles.z_step, 1, 1), truncate=2.5)
     fibres = xp.sqrt(xp.maximum(anisotropy, 0))
-    volumes = usable.astype(xp.float32), fibres, spots / 2, profiles.log_brightness
+    volumes = usable.astype(xp.float32), fibres, spots, pooled, profiles.log_brightness
     return Cues(*(volume.reshape(len(usable), -1) for volume in volumes))
-
-
-def _pooled_spots(cues: Cues, grid: DepthGrid) -> Array:
-    spots = cues.spots.reshape(-1, *grid.tiles)
-    pooled = backend_of(spots).ndimage.gaussian_filter(spots, (2 / grid.z_step, 1, 1), truncate=2.5)
-    return pooled.reshape(cues.spots.shape)
 
 
 def _fibre_threshold(cues: Cues) -> Array:
@@ -90,14 +89,13 @@ def _fibre_threshold(cues: Cues) -> Array:
 def texture_evidence(cues: Cues, grid: DepthGrid) -> Array:
     """Favour a cut with cells above it, fibres below it, and a fall in brightness at it."""
     xp = backend_of(cues.fibres).xp
-    cells = xp.maximum(xp.abs(_pooled_spots(cues, grid)) - SPOT_MARGIN, 0)
+    cells = xp.maximum(xp.abs(cues.pooled_spots) - SPOT_MARGIN, 0)
     fibres = xp.clip(cues.fibres - _fibre_threshold(cues), -0.25, 0.25)
     dermal = ((FIBRE_WEIGHT * fibres - SPOT_WEIGHT * cells) * cues.usable).reshape(-1, *grid.tiles)
     # Filters see a mirror image past the field's edge, which fakes a direction.
     dermal[:, :: grid.tiles[0] - 1] *= 0.3
     dermal[:, 1:-1, :: grid.tiles[1] - 1] *= 0.3
-    below = xp.clip(grid.under / OPTICAL_SECTION_UM + 0.5, 0, 1)
-    evidence = below @ dermal.reshape(cues.usable.shape) * min(grid.z_step, OPTICAL_SECTION_UM)
+    evidence = grid.below @ dermal.reshape(cues.usable.shape) * grid.slice_weight
 
     paired = cues.usable[1:] * cues.usable[:-1]
     fall = (cues.brightness[:-1] - cues.brightness[1:]) * paired
@@ -113,11 +111,11 @@ def basal_evidence(cues: Cues, grid: DepthGrid) -> Array:
     xp = backend.xp
     span = 2 * max(round(1.5 * BASAL_LAYER_UM / grid.z_step), 1) + 1
     baseline = backend.ndimage.grey_opening(cues.brightness, size=(span, 1), mode="nearest")
-    pigmented = xp.clip(_pooled_spots(cues, grid) / (2 * SPOT_MARGIN), 0, 1)
+    pigmented = xp.clip(cues.pooled_spots / (2 * SPOT_MARGIN), 0, 1)
     peaks = xp.minimum(cues.brightness - baseline, 0.5) * pigmented * cues.usable
     near = xp.clip((BASAL_LAYER_UM - xp.abs(grid.under)) / OPTICAL_SECTION_UM + 0.5, 0, 1)
     edge = xp.clip(-2 * grid.under / OPTICAL_SECTION_UM, -1, 1) * near
-    return BASAL_WEIGHT * min(grid.z_step, OPTICAL_SECTION_UM) * edge @ peaks
+    return BASAL_WEIGHT * grid.slice_weight * edge @ peaks
 
 
 def spots_under(belief: Array, cues: Cues, grid: DepthGrid) -> Array:

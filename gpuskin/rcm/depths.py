@@ -8,6 +8,7 @@ from gpuskin.backend import Array, Backend
 CANDIDATE_STEP_UM = 2.0
 # Tissue further than this from the junction says only which side it is on.
 REACH_UM = 18.0
+OPTICAL_SECTION_UM = 3.0
 
 
 class DepthGrid:
@@ -18,10 +19,14 @@ class DepthGrid:
     tiles : (int, int)
     z_step, bottom : float
         The spacing of slices and the depth of the last, µm.
+    slice_weight : float
+        The µm of tissue that a slice adds. Slices closer than an optical section repeat it.
     candidates : array, (candidates,)
         µm below the first slice.
     under : array, (candidates, z)
         How far each slice lies below each candidate, µm.
+    below : array, (candidates, z)
+        The share of each slice's optical section that lies below each candidate.
     offsets : array, (offsets,)
         The knots of a profile about the junction, µm below it.
     knots : array, (candidates, z, offsets)
@@ -32,9 +37,11 @@ class DepthGrid:
         xp, step = backend.xp, CANDIDATE_STEP_UM
         self.tiles = shape[1:]
         self.z_step, self.bottom = z_step, (shape[0] - 1) * z_step
+        self.slice_weight = min(z_step, OPTICAL_SECTION_UM)
         self.candidates = xp.arange(-REACH_UM, self.bottom + REACH_UM + step, step, xp.float32)
         self.offsets = xp.arange(-REACH_UM, REACH_UM + step / 2, step, xp.float32)
         self.under = xp.arange(shape[0], dtype=xp.float32) * z_step - self.candidates[:, None]
+        self.below = xp.clip(self.under / OPTICAL_SECTION_UM + 0.5, 0, 1)
         distance = xp.abs(xp.clip(self.under, -REACH_UM, REACH_UM)[..., None] - self.offsets)
         knots = xp.maximum(1 - distance / max(step, z_step / 2), 0)
         self.knots = knots / knots.sum(axis=-1, keepdims=True)

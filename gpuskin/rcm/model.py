@@ -9,7 +9,7 @@ import numpy as np
 from gpuskin.backend import Array, backend_of
 from gpuskin.errors import InputError
 from gpuskin.ops import FEATURE_NAMES
-from gpuskin.rcm.cues import FEATURES, OPTICAL_SECTION_UM, Cues
+from gpuskin.rcm.cues import FEATURES, Cues
 from gpuskin.rcm.depths import DepthGrid
 from gpuskin.rcm.layers import normalised
 from gpuskin.rcm.profiles import Profiles
@@ -83,11 +83,10 @@ class DEJModel:
 def model_evidence(odds: Array, cues: Cues, grid: DepthGrid) -> Array:
     """Favour a cut with low `odds` of dermis above it and high ones below."""
     xp = backend_of(odds).xp
-    below = xp.clip(grid.under / OPTICAL_SECTION_UM + 0.5, 0, 1)
     # The discriminant was learnt near the junction, and says little far from it.
-    side = (below - 0.5) * xp.exp(-xp.minimum((grid.under / (2 * BAND_UM)) ** 2, 30))
+    side = (grid.below - 0.5) * xp.exp(-xp.minimum((grid.under / (2 * BAND_UM)) ** 2, 30))
     clipped = xp.clip(odds, -MAX_LOG_ODDS, MAX_LOG_ODDS) * cues.usable
-    return WEIGHT * min(grid.z_step, OPTICAL_SECTION_UM) * side @ clipped
+    return WEIGHT * grid.slice_weight * side @ clipped
 
 
 def features_for(model: DEJModel | None) -> tuple[str, ...]:
