@@ -19,7 +19,7 @@ SHIPPED_FILE = "segmenter.json"
 
 @dataclass(frozen=True, eq=False)
 class SegmenterModel:
-    """What `benchmarks.segmenter` fits.
+    """What `training` fits.
 
     Attributes
     ----------

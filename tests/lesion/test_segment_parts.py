@@ -11,8 +11,6 @@ from PIL import Image
 from scipy import ndimage, stats
 from scipy.spatial import distance
 
-from benchmarks.segmenter import __main__ as refit
-from benchmarks.segmenter.descent import first_weights, gradients
 from gpuskin.errors import InputError
 from gpuskin.io.photos import write_mask
 from gpuskin.lesion import field_mask, prepare, remove_hair, score_mask, segment_lesion
@@ -24,6 +22,8 @@ from gpuskin.lesion.regions import main_region
 from gpuskin.lesion.textons import texture_gradient
 from gpuskin.lesion.views import stretch
 from gpuskin.simulate.lesion import simulate_lesion
+from training import __main__ as refit
+from training.descent import first_weights, gradients
 
 
 @given(arrays(np.uint8, (6, 7, 3)))

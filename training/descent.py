@@ -3,14 +3,18 @@
 import numpy as np
 from scipy.special import expit
 
-from benchmarks.segmenter.augment import TRUTH, augment, random_view
 from gpuskin.lesion.network import LAYERS, fold, forward, neighbours, product, unfold
 from gpuskin.lesion.views import network_inputs
+from training.augment import TRUTH, augment, random_view
 
 BATCH, CHUNK = 16, 4  # A chunk's activations stay in the cache.
 # Cutting a view costs more than recolouring it, so each is shown this many times.
 SHOWINGS = 4
 RATE, DECAY, MOMENTUM = 0.012, 0.02, 0.92
+WARM_UP_STEPS = 30
+BIAS_RATE_SHARE = 0.2
+# The Muon optimiser's steps, and its quintic's coefficients (Jordan and others, 2024).
+NEWTON_SCHULZ_STEPS, QUINTIC = 5, (3.4445, -4.775, 2.0315)
 # Pixels added to both sides of the Jaccard index, so that bare skin has one.
 JACCARD_PADDING = 8
 
@@ -25,45 +29,47 @@ def first_weights(random):
     return weights
 
 
-def loss_and_slope(logits, truth):
-    """Return the sum over views of cross entropy less soft Jaccard, and its slope by `logits`."""
-    chance, pixels = expit(logits), truth[:, 0].size
-    both = (chance * truth).sum(axis=(0, 2), keepdims=True)
-    either = (chance + truth).sum(axis=(0, 2), keepdims=True) - both + JACCARD_PADDING
+def loss_and_gradient(logits, truth):
+    """Return the sum over views of cross entropy minus soft Jaccard, and its gradient by `logits`."""
+    probability, pixels = expit(logits), truth[:, 0].size
+    both = (probability * truth).sum(axis=(0, 2), keepdims=True)
+    either = (probability + truth).sum(axis=(0, 2), keepdims=True) - both + JACCARD_PADDING
     jaccard = (both + JACCARD_PADDING) / either
     entropy = (np.log1p(np.exp(-np.abs(logits))) + logits.clip(0) - truth * logits).sum() / pixels
-    by_chance = (jaccard * (1 - truth) - truth) / either
-    slope = (chance - truth) / pixels + by_chance * chance * (1 - chance)
-    return entropy + (1 - jaccard).sum(), slope
+    by_probability = (jaccard * (1 - truth) - truth) / either
+    upstream = (probability - truth) / pixels + by_probability * probability * (1 - probability)
+    return entropy + (1 - jaccard).sum(), upstream
 
 
 def gradients(weights, inputs, truth):
     """Return the loss of ``(y, views, x)`` `truth`, and its gradient by each weight."""
     tape, found, skipped = [], {}, {}
-    loss, slope = loss_and_slope(forward(weights, inputs, tape), truth)
-    slope = slope[..., None]
+    loss, upstream = loss_and_gradient(forward(weights, inputs, tape), truth)
+    upstream = upstream[..., None]
     for layer, (parts, given) in zip(reversed(LAYERS), reversed(tape), strict=True):
         if layer.name in skipped:
-            slope += skipped.pop(layer.name)
+            upstream += skipped.pop(layer.name)
         if layer is not LAYERS[-1]:
-            slope *= given > 0
+            upstream *= given > 0
         if layer.adds:
-            skipped[layer.adds] = skipped[layer.adds] + slope if layer.adds in skipped else slope
+            skipped[layer.adds] = (
+                skipped[layer.adds] + upstream if layer.adds in skipped else upstream
+            )
         if layer.kind == "up":
-            slope = fold(slope)
-        flat, weight = slope.reshape(-1, slope.shape[3]), weights[layer.name]
+            upstream = fold(upstream)
+        flat, weight = upstream.reshape(-1, upstream.shape[3]), weights[layer.name]
         found[layer.name] = np.concatenate([part.T @ flat for part in parts])
         found[f"{layer.name}.bias"] = np.ones(len(flat), flat.dtype) @ flat
         if layer is LAYERS[0]:
             break
         if layer.kind == "around":
             turned = weight.reshape(9, layer.inputs, -1)[::-1].transpose(0, 2, 1)
-            flat = product(neighbours(slope), turned.reshape(-1, layer.inputs))
+            flat = product(neighbours(upstream), turned.reshape(-1, layer.inputs))
         else:
             flat = np.dot(flat, weight.T)
-        slope = flat.reshape(*slope.shape[:3], -1)
+        upstream = flat.reshape(*upstream.shape[:3], -1)
         if layer.kind == "down":
-            slope = unfold(slope)
+            upstream = unfold(upstream)
     return loss, found
 
 
@@ -72,9 +78,9 @@ def _orthogonal(matrix):
     if len(matrix) > matrix.shape[1]:
         return _orthogonal(matrix.T).T
     matrix = matrix / (np.linalg.norm(matrix) + 1e-12)
-    for _ in range(5):
+    for _ in range(NEWTON_SCHULZ_STEPS):
         gram = matrix @ matrix.T
-        matrix = 3.4445 * matrix + (2.0315 * gram @ gram - 4.775 * gram) @ matrix
+        matrix = QUINTIC[0] * matrix + (QUINTIC[1] * gram + QUINTIC[2] * gram @ gram) @ matrix
     return matrix
 
 
@@ -87,10 +93,14 @@ def _batches(random, examples):
                 yield np.stack([augment(random, views[i]) for i in order[start : start + BATCH]])
 
 
-def fit_network(examples, steps, seed=0, progress=lambda step, loss, weights: None):
-    """Return weights fitted on `examples`, which are pairs of a `Prepared` and its true mask."""
+def fit_network(examples, steps, start=None, seed=0, progress=lambda step, loss, weights: None):
+    """Return weights fitted on `examples`, which are pairs of a `Prepared` and its true mask.
+
+    The descent begins at the weights `start`, or else at random ones.
+    """
     random = np.random.default_rng(seed)
-    weights = first_weights(random)
+    weights = {name: weight.copy() for name, weight in (start or first_weights(random)).items()}
+    peak_rate = RATE if start is None else RATE / 2
     momenta = {name: np.zeros_like(weight) for name, weight in weights.items()}
     for step, batch in zip(range(steps), _batches(random, examples), strict=False):
         losses, chunks = zip(
@@ -100,13 +110,13 @@ def fit_network(examples, steps, seed=0, progress=lambda step, loss, weights: No
             ),
             strict=True,
         )
-        rate = RATE * min((step + 1) / 30, 1 - step / steps)
+        rate = peak_rate * min((step + 1) / WARM_UP_STEPS, 1 - step / steps)
         for name, weight in weights.items():
             gradient = sum(chunk[name] for chunk in chunks)
             momenta[name] = MOMENTUM * momenta[name] + gradient
             heading = gradient + MOMENTUM * momenta[name]
             if weight.ndim == 1:
-                weight -= 0.2 * rate * heading / (np.sqrt(np.mean(heading**2)) + 1e-12)
+                weight -= BIAS_RATE_SHARE * rate * heading / (np.sqrt(np.mean(heading**2)) + 1e-12)
             else:
                 weight -= rate * (_orthogonal(heading) + DECAY * weight)
         progress(step, sum(losses) / BATCH, weights)

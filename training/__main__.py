@@ -1,14 +1,12 @@
 """Fit the default segmentation method's parameters on images with experts' masks."""
 
 import argparse
+import json
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.segmenter.calibration import fit_quality
-from benchmarks.segmenter.descent import BATCH, fit_network
-from benchmarks.segmenter.polar_weights import search
 from gpuskin.backend import thread_map
 from gpuskin.backend.threads import serial_blas
 from gpuskin.io.images import image_files
@@ -16,6 +14,9 @@ from gpuskin.io.output import write_json
 from gpuskin.io.photos import MaskFolder, read_mask, read_photo
 from gpuskin.lesion.model import SegmenterModel
 from gpuskin.lesion.preprocess import prepare, to_working_size
+from training.calibration import fit_quality
+from training.descent import BATCH, fit_network
+from training.polar_weights import search
 
 STEPS = 8000
 # Every eighth image is kept from the network, to fit the quality score and to choose settings.
@@ -47,10 +48,11 @@ def show_progress(step, loss, weights):
 
 
 def main(arguments=None):
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.segmenter", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m training", description=__doc__)
     parser.add_argument("folder", type=Path, help="holds images/ and masks/")
     parser.add_argument("-o", "--out", type=Path, default=Path("segmenter.json"))
     parser.add_argument("--steps", type=int, default=STEPS)
+    parser.add_argument("--start", type=Path, help="a segmenter to go on fitting")
     parser.add_argument("--source", help="how to credit the images; default: the folder's name")
     parser.add_argument("--polar", action="store_true", help="rank the polar method's weights")
     options = parser.parse_args(arguments)
@@ -63,8 +65,11 @@ def main(arguments=None):
     fitted = [example for index, example in enumerate(examples) if index % HELD_OUT]
     if len(fitted) < BATCH:
         parser.error(f"{options.folder}: has too few images to fill a batch of {BATCH}")
+    start = options.start and SegmenterModel.from_json(json.loads(options.start.read_bytes()))
     with serial_blas():
-        weights = fit_network(fitted, options.steps, progress=show_progress)
+        weights = fit_network(
+            fitted, options.steps, start and start.weights, progress=show_progress
+        )
     model = finished_model(weights, held_out, options.source or options.folder.name)
     write_json(options.out, model.to_json())
 

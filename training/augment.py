@@ -7,9 +7,20 @@ from gpuskin.lesion.regions import bounding_box
 from gpuskin.lesion.views import BLACK, FIELD, ROUGHNESS, VIEW, planes_of, stretch
 
 TRUTH = FIELD + 1
-# The whole field, a closer look, a lesion that fills the frame or lies to one side, and bare skin.
-FRAMINGS = {"whole": 0.3, "closer": 0.38, "filling": 0.22, "aside": 0.08, "skin": 0.02}
+# How often each is shown: the whole field, a closer look, a lesion that fills the frame, runs out
+# of it on all sides or lies to one side, and bare skin.
+FRAMINGS = {
+    "whole": 0.27,
+    "closer": 0.33,
+    "filling": 0.17,
+    "overflowing": 0.14,
+    "aside": 0.07,
+    "skin": 0.02,
+}
+# Of the field's side. A smaller box would be blurrier than any that the network is asked about.
 SMALLEST_SHARE = 0.24
+# This share of the views is underexposed, by up to this in log level, under a cast of this SD.
+UNDEREXPOSED, MAX_DIMMING, CAST_SD = 0.2, 0.9, 0.15
 
 
 def random_box(random, field, truth):
@@ -24,6 +35,7 @@ def random_box(random, field, truth):
         "whole": random.uniform(0.7, 1.25, 2),
         "closer": (extent / whole).max() * random.uniform(1.3, 3) * random.uniform(0.85, 1.15, 2),
         "filling": extent / whole * random.uniform(0.9, 1.4) * random.uniform(0.9, 1.15, 2),
+        "overflowing": extent / whole * random.uniform(0.55, 0.95) * random.uniform(0.9, 1.1, 2),
         "aside": np.maximum(extent / whole, random.uniform(0.45, 0.7)),
     }[framing]
     size = whole * share.clip(SMALLEST_SHARE, 1)
@@ -71,10 +83,17 @@ def _shade(random, view):
             view[FIELD] *= np.clip(5 * (inside - random.uniform(0.1, 0.6)), 0, 1)
 
 
+def _underexpose(random, view):
+    gains = np.exp(random.normal(-random.uniform(0, MAX_DIMMING), CAST_SD, (3, 1, 1))).clip(0, 1)
+    view[:3] = np.log((np.exp(view[:3]) - BLACK).clip(0) * gains + BLACK)
+
+
 def augment(random, view):
     """Return a copy of `view` with other colours and lighting, turned and mirrored at random."""
     view = view.astype(np.float32)
     _recolour(random, view)
     _shade(random, view)
+    if random.random() < UNDEREXPOSED:
+        _underexpose(random, view)
     view = np.rot90(view, random.integers(4), axes=(1, 2))
     return view[:, ::-1] if random.random() < 0.5 else view

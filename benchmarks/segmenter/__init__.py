@@ -1,1 +1,0 @@
-"""Refitting the default segmentation method: ``python -m benchmarks.segmenter``."""

@@ -1,0 +1,1 @@
+"""Refitting the default segmentation method: ``python -m training``."""
