@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuskin.backend import thread_map
 from gpuskin.backend.threads import serial_blas
-from gpuskin.io.images import image_files
+from gpuskin.io.files import image_files
 from gpuskin.io.output import write_json
 from gpuskin.io.photos import MaskFolder, read_mask, read_photo
 from gpuskin.lesion.model import SegmenterModel

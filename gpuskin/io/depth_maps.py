@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from gpuskin.errors import InputError
-from gpuskin.io.images import decode_image
+from gpuskin.io.files import decode_image
 from gpuskin.io.photos import MAX_PHOTO_PIXELS, MaskFolder, is_mask_name
 
 # What scanners write where they measured nothing, beside NaN.

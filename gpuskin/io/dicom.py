@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gpuskin.errors import InputError
-from gpuskin.io.images import MAX_SLICE_PIXELS, check_size, reading, to_grey
+from gpuskin.io.files import MAX_SLICE_PIXELS, check_size, reading, to_grey
 from gpuskin.io.spacing import Spacing
 
 CONFOCAL = "1.2.840.10008.5.1.4.1.1.77.1.8"

@@ -6,7 +6,7 @@ from typing import Any
 
 from gpuskin import __version__
 from gpuskin.errors import InputError
-from gpuskin.io.images import check_size, reading
+from gpuskin.io.files import check_size, reading
 from gpuskin.io.output import write_json
 
 MODEL_FORMAT = 1

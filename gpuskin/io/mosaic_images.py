@@ -11,7 +11,7 @@ from PIL import Image
 from gpuskin.backend import thread_map
 from gpuskin.errors import InputError
 from gpuskin.io.dicom import is_dicom, read_dicom_mosaic
-from gpuskin.io.images import (
+from gpuskin.io.files import (
     MAX_CHANNELS,
     TIFF_SUFFIXES,
     check_size,

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuskin.backend import thread_map
 from gpuskin.errors import InputError
-from gpuskin.io.images import check_size, decode_image, image_files, to_grey
+from gpuskin.io.files import check_size, decode_image, image_files, to_grey
 from gpuskin.io.spacing import Spacing
 from gpuskin.io.stacks import file_spacing
 

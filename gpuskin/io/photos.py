@@ -16,9 +16,9 @@ import tifffile
 from PIL import ExifTags, Image
 
 from gpuskin.errors import InputError
-from gpuskin.io.images import IMAGE_SUFFIXES, TIFF_SUFFIXES, check_size, reading, tiff_pixels
+from gpuskin.io.files import IMAGE_SUFFIXES, TIFF_SUFFIXES, check_size, reading, tiff_pixels
 from gpuskin.io.output import whole_file
-from gpuskin.ops.grey import to_uint8
+from gpuskin.ops.grey import photo_range, to_uint8
 
 MAX_PHOTO_PIXELS = 100_000_000
 MASK_ENDINGS = ("_segmentation", "_lesion", "_mask")
@@ -83,7 +83,8 @@ def _decode_tiff(path: Path) -> _Stored:
             raise InputError(f"{path}: holds several images, not one; save each by itself")
         samples, kind = series.asarray(), tifffile.PHOTOMETRIC(page.photometric)
         if kind == kind.PALETTE and page.colormap is not None:
-            samples = to_uint8(page.colormap.T)[samples.astype(np.uint16)]
+            colours = page.colormap.T
+            samples = to_uint8(colours, photo_range(colours[None]))[samples.astype(np.uint16)]
         elif kind == kind.MINISWHITE and samples.dtype == bool:
             samples = ~samples
         else:
@@ -149,7 +150,7 @@ def read_photo(path: Path | str, longest_side: int | None = None) -> Photo:
     with reading(path):
         samples, shape = _displayed(_decode(path, longest_side))
     try:
-        pixels = to_uint8(samples)
+        pixels = to_uint8(samples, photo_range(samples))
     except InputError as error:
         raise InputError(f"{path}: {error}; save it with 8 or 16 bits") from error
     return Photo(pixels if pixels.shape[2] == 3 else pixels.repeat(3, axis=2), shape)

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from gpuskin.errors import InputError
-from gpuskin.io.images import check_size, reading
+from gpuskin.io.files import check_size, reading
 
 MAX_TABLE_BYTES, MAX_CELLS = 500_000_000, 50_000_000
 WORKBOOKS, OTHER_WORKBOOKS = (".xlsx", ".xlsm"), (".xls", ".xlsb", ".ods", ".numbers")

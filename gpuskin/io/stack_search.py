@@ -7,7 +7,7 @@ import tifffile
 
 from gpuskin.errors import InputError
 from gpuskin.io import dicom
-from gpuskin.io.images import image_files, reading
+from gpuskin.io.files import image_files, reading
 from gpuskin.io.stacks import can_hold_stack, stack_files
 
 _VIVASCOPE_STACK = re.compile(r"viva ?stack ?#? ?\d*", re.IGNORECASE)

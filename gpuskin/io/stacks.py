@@ -10,7 +10,7 @@ import tifffile
 from gpuskin.backend import thread_map
 from gpuskin.errors import InputError, require_positive
 from gpuskin.io import dicom
-from gpuskin.io.images import (
+from gpuskin.io.files import (
     MAX_CHANNELS,
     MAX_SLICE_PIXELS,
     TIFF_SUFFIXES,

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from gpuskin.errors import InputError
-from gpuskin.io.images import IMAGE_SUFFIXES
+from gpuskin.io.files import IMAGE_SUFFIXES
 from gpuskin.io.sheets import BLANKS, Row, key, read_numbers, read_sheets, spelling
 
 HEADER_SEARCH_ROWS = 30

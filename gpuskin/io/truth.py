@@ -6,7 +6,7 @@ import numpy as np
 import tifffile
 
 from gpuskin.errors import InputError
-from gpuskin.io.images import TIFF_SUFFIXES, check_size, reading
+from gpuskin.io.files import TIFF_SUFFIXES, check_size, reading
 from gpuskin.io.stacks import MAX_VOXELS
 
 

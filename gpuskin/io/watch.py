@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from gpuskin.errors import InputError
-from gpuskin.io.images import image_files
+from gpuskin.io.files import image_files
 from gpuskin.io.numbering import number_slices
 from gpuskin.io.stacks import MAX_SLICES, SliceReader, gap_error
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from gpuskin.errors import InputError, UsageError
-from gpuskin.io.images import image_files, reading
+from gpuskin.io.files import image_files, reading
 from gpuskin.io.photos import image_stem, is_mask_name
 from gpuskin.io.stack_search import stacks_in
 from gpuskin.jobs.items import Inputs, Item

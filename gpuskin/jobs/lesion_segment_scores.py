@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from gpuskin.errors import InputError, UsageError
-from gpuskin.io.images import image_files
+from gpuskin.io.files import image_files
 from gpuskin.io.photos import (
     MaskFolder,
     image_stem,

@@ -116,11 +116,11 @@ def finish_dej(run: Run, title: str, stack: np.ndarray, result: rcm.DEJResult) -
 def _register(item: Item, loaded: tuple[Stack, float], settings: StackSettings) -> Outcome:
     path, (run, stack) = item.path, _begin("rcm register", item, loaded, settings)
     with run.stage("register"), blaming(path), run.backend.active():
-        white = ops.white_level(stack.pixels)
+        levels = ops.grey_range(stack.pixels)
         registrar = StackRegistrar(stack.pixels.shape[1:])
         moved = []
         for frames in run.backend.stream(stack.pixels, registrar.item_bytes):
-            shifts = registrar.push(ops.to_uint8(frames, white))
+            shifts = registrar.push(ops.to_uint8(frames, levels))
             moved.append(to_host(ops.apply_shifts(frames, shifts)))
         registered, found = np.concatenate(moved), registrar.result
     pixel_size, z_step = settings.pixel_size or stack.spacing.x, settings.z_step or stack.spacing.z

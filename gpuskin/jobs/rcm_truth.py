@@ -10,7 +10,7 @@ import tifffile
 
 from gpuskin import ops, rcm
 from gpuskin.errors import InputError, UsageError
-from gpuskin.io.images import reading
+from gpuskin.io.files import reading
 from gpuskin.io.output import write_map
 from gpuskin.io.stacks import read_stack
 from gpuskin.io.truth import read_truth

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import gpuskin
-from gpuskin.io.images import reading
+from gpuskin.io.files import reading
 from gpuskin.io.output import plain, write_text
 from gpuskin.io.stacks import stack_files
 from gpuskin.jobs.items import Item, Result

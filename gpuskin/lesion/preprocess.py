@@ -12,7 +12,7 @@ import numpy as np
 from gpuskin.backend import Array, backend_of, follows_array, run_skimage
 from gpuskin.errors import InputError
 from gpuskin.lesion.field import field_mask
-from gpuskin.ops.grey import to_uint8
+from gpuskin.ops.grey import photo_range, to_uint8
 from gpuskin.ops.resample import resample
 
 WORKING_PIXELS = 256 * 192
@@ -60,7 +60,7 @@ def as_rgb(image: Array) -> Array:
             f"{width}×{height} px is too small or too narrow; give an image of at least"
             f" {MIN_SIDE} px a side, and at most {MAX_ASPECT} times as long as wide"
         )
-    image = to_uint8(image[..., :3])
+    image = to_uint8(image[..., :3], photo_range(image[..., :3]))
     return image if image.shape[2] == 3 else backend.xp.repeat(image, 3, axis=2)
 
 

@@ -13,7 +13,7 @@ from gpuskin.mosaic.markings import footer_rows, overlay_mask, spread_between
 from gpuskin.mosaic.matching import Matcher
 from gpuskin.mosaic.positions import solve_positions
 from gpuskin.mosaic.seams import Seams, measure_seams
-from gpuskin.ops import white_level
+from gpuskin.ops.grey import as_images, grey_range
 
 MIN_TILE_SIDE = 48
 # The largest overlap that is looked for, as a share of a tile, unless a larger one is stated.
@@ -104,7 +104,10 @@ def stitch(
     """
     scan, backend = scan or Scan(), backend_for(device, tiles)
     tiles = _checked(to_host(tiles))
-    white = white_level(tiles)
+    black, white = grey_range(as_images(tiles if tiles.ndim == 3 else np.moveaxis(tiles, 3, 1)))
+    if black < 0:
+        raise InputError("the tiles' values are signed; shift them so that black is 0")
+    white = max(white, float(tiles.max()))
     grey = tiles
     if tiles.ndim == 4:  # A stain may show in one channel only.
         grey = tiles[..., tiles[:, ::32, ::32].std(axis=(1, 2)).mean(axis=0).argmax()]

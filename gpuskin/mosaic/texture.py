@@ -143,9 +143,9 @@ def eight_bits(image: np.ndarray) -> np.ndarray:
     """Apply `ops.to_uint8` to a large host image, with no temporary of its size."""
     if image.dtype == np.uint8:
         return image
-    white, result = ops.white_level(image), np.empty(image.shape, np.uint8)
+    levels, result = ops.grey_range(image), np.empty(image.shape, np.uint8)
     for top in range(0, len(image), 256):
-        result[top : top + 256] = ops.to_uint8(image[top : top + 256], white)
+        result[top : top + 256] = ops.to_uint8(image[top : top + 256], levels)
     return result
 
 

@@ -1,7 +1,7 @@
 """Array operations, in pixels. Each runs on the device of its input and returns arrays there."""
 
 from gpuskin.ops.clustering import ClusterTree, hdbscan, hdbscan_tree, kmeans
-from gpuskin.ops.grey import to_uint8, white_level
+from gpuskin.ops.grey import grey_range, to_uint8
 from gpuskin.ops.registration import Registration, register_pairs, register_stack, stack_shifts
 from gpuskin.ops.resample import apply_shifts
 from gpuskin.ops.texture import FEATURE_NAMES, TextureFeatures, glcm_features, texture_features
@@ -13,6 +13,7 @@ __all__ = [
     "TextureFeatures",
     "apply_shifts",
     "glcm_features",
+    "grey_range",
     "hdbscan",
     "hdbscan_tree",
     "kmeans",
@@ -21,5 +22,4 @@ __all__ = [
     "stack_shifts",
     "texture_features",
     "to_uint8",
-    "white_level",
 ]

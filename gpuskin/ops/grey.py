@@ -1,60 +1,152 @@
-"""The one rule that brings images of any bit depth to 8 bits."""
+"""Which values are black and white, and how images of any type come to 8 bits."""
 
 import math
+from collections.abc import Iterable
+from typing import NamedTuple
 
-from gpuskin.backend import Array, backend_of, follows_array
+import numpy as np
+
+from gpuskin.backend import Array, backend_of, follows_array, to_host
 from gpuskin.errors import InputError
 
-BIT_DEPTHS = (8, 10, 12, 14, 16)
+GREY_LEVELS = 256
+SAMPLES_PER_IMAGE = 2**14
 # Interpolation and filtering leave floats of 0 to 1 somewhat past 1.
 UNIT_OVERSHOOT = 2
+# Shares of a range: values may pass its ends by the first, and the darkest may lie above black by
+# the second. The darkest of a real confocal slice lie at an eighth.
+OVERSHOOT, HIGHEST_FLOOR = 1 / 16, 1 / 4
+# A tail longer than this many times the span of the central 98% is hot pixels or a burnt-in mark.
+LONGEST_TAIL = 2
+# An estimated black is rounded to this share of the range, so that it seldom moves in live mode.
+BLACK_PRECISION = 1 / 64
+
+
+class GreyRange(NamedTuple):
+    """The stored values that stand for black and for white."""
+
+    black: float
+    white: float
+
+
+EIGHT_BITS, UNIT = GreyRange(0, 255), GreyRange(0, 1)
+
+
+def _require_finite(images: Array) -> None:
+    if images.dtype.kind == "f" and not math.isfinite(float(images.min()) + float(images.max())):
+        raise InputError("pixel values must be finite; replace NaN and infinity by 0")
 
 
 def as_images(images: Array, dimensions: int | None = None) -> Array:
-    """Return `images` as an array of numbers with `dimensions` axes, or with at least two."""
+    """Return `images` as an array of finite numbers with `dimensions` axes, or at least two."""
     images = backend_of(images).put(images)
     if images.dtype.kind not in "buif":
         raise InputError(f"images must hold real numbers, not {images.dtype}")
     if images.ndim < 2 or images.ndim != (dimensions or images.ndim) or images.size == 0:
         axes = {None: "(..., y, x)", 2: "(y, x)", 3: "(z, y, x)"}[dimensions]
         raise InputError(f"expected a non-empty grey array {axes}, not shape {images.shape}")
+    _require_finite(images)
     return images
 
 
-@follows_array
-def white_level(images: Array) -> int:
-    """Return the value that stands for white in `images`.
+def _sample(images: Array) -> np.ndarray:
+    """Return a grid of each image's pixels, less those at 0, which also marks what is empty."""
+    step = max(math.isqrt(math.prod(images.shape[-2:]) // SAMPLES_PER_IMAGE), 1)
+    sample = to_host(images[..., ::step, ::step] if images.ndim > 1 else images)
+    return sample[sample != 0].astype(np.float64)
 
-    It is 255 for ``uint8``. Otherwise it is the top of the smallest of 8, 10, 12, 14 and 16 bits
-    that holds every value, or 1 for floats that stay under 2.
 
-    Raises
-    ------
-    InputError
-        If a value is negative, not finite, or past 16 bits.
+def _extent(sample: np.ndarray) -> tuple[float, float]:
+    """Return the lowest and highest values of `sample` but for a few odd ones."""
+    if sample.size == 0:
+        return 0, 0
+    lowest, low, high, highest = np.percentile(sample, (0.1, 1, 99, 99.9), method="nearest")
+    reach = LONGEST_TAIL * (high - low)
+    return (
+        float(lowest if low - lowest <= reach else low),
+        float(highest if highest - high <= reach else high),
+    )
+
+
+def _levels(span: float) -> float:
+    """Return the number of levels of the fewest of 8, 10, 12... bits that hold `span`."""
+    return max(4.0 ** math.ceil(math.log(max(span / (1 + OVERSHOOT), 1), 4)), GREY_LEVELS)
+
+
+def _range_of(low: float, high: float, floats: bool) -> GreyRange:
+    if floats and max(high, -low) < GREY_LEVELS * OVERSHOOT:
+        if high == low == 0 or (OVERSHOOT < high < UNIT_OVERSHOOT and low > -HIGHEST_FLOOR):
+            return UNIT
+        # Floats in some small unit of their own.
+        scale = 2.0 ** math.floor(math.log2(GREY_LEVELS / max(high, -low)))
+        black, white = _range_of(low * scale, high * scale, floats=False)
+        return GreyRange(black / scale, white / scale)
+    levels = _levels(high - low)
+    if low >= -OVERSHOOT * levels and (_levels(high) == levels or low == high):
+        return GreyRange(0, _levels(high) - 1)
+    # An offset is most often a power of two, as ImageJ's 32768 for signed data.
+    black = round(low / levels) * levels
+    if not -OVERSHOOT <= (low - black) / levels <= HIGHEST_FLOOR or _levels(high - black) > levels:
+        black = max(high - levels, low - OVERSHOOT * (high - low))
+        black = round(black / levels / BLACK_PRECISION) * levels * BLACK_PRECISION
+    return GreyRange(black, black + levels - 1)
+
+
+def grey_range(images: Array | Iterable[Array]) -> GreyRange:
+    """Return the range of a stack's or mosaic's values.
+
+    ``uint8`` is 0 to 255, and floats that stay under 2 are 0 to 1. Other images get the fewest of
+    8, 10, 12, 14... bits that hold their 0.1st to 99.9th percentiles. Black is 0, unless an offset
+    would cost bits.
+
+    Parameters
+    ----------
+    images : array, (..., y, x), or list of them
+        A list of slices gives the same range as their stack.
+
+    Examples
+    --------
+    >>> signed = np.arange(32768, 32768 + 4096, dtype=np.uint16).reshape(64, 64)
+    >>> signed[0, 0] = 65535
+    >>> grey_range(signed)
+    GreyRange(black=32768.0, white=36863.0)
     """
-    if images.dtype == "uint8":
-        return 255
-    low = 0.0 if images.dtype.kind in "bu" else float(images.min())
-    high = float(images.max())
-    if not math.isfinite(low + high):
-        raise InputError("pixel values must lie within 0 to 65535; replace NaN and infinity by 0")
-    if low < 0 or high >= 2 ** BIT_DEPTHS[-1]:
-        raise InputError(f"pixel values must lie within 0 to 65535, not {low:g} to {high:g}")
-    if high < UNIT_OVERSHOOT and images.dtype.kind in "bf":
-        return 1
-    return next(2**bits - 1 for bits in BIT_DEPTHS if high < 2**bits)
+    parts = [images] if hasattr(images, "dtype") else list(images)
+    if all(part.dtype == "uint8" for part in parts):
+        return EIGHT_BITS
+    sample = np.concatenate([_sample(part) for part in parts])
+    if sample.size:
+        _require_finite(sample)
+    return _range_of(*_extent(sample), floats=parts[0].dtype.kind in "bf")
+
+
+def photo_range(image: Array, bits: int | None = None) -> GreyRange:
+    """Return the range of a photograph, ``(y, x, channels)``, whose brightness is data.
+
+    It is that of the `bits` that its file states, or else of 16 bits. But where nearly all of it
+    lies under a sixteenth of that, it has 8, 10 or 12. Floats that stay under 2 are 0 to 1.
+    """
+    if image.dtype == "uint8":
+        return EIGHT_BITS
+    _require_finite(image)
+    _, high = _extent(_sample(image.transpose(2, 0, 1)))
+    if image.dtype.kind in "bf" and high < UNIT_OVERSHOOT:
+        return UNIT
+    if bits and high < 2**bits:
+        return GreyRange(0, 2**bits - 1)
+    levels = _levels(high)
+    return GreyRange(0, (levels if levels <= 2**12 else 2**16 if levels <= 2**16 else 2**32) - 1)
 
 
 @follows_array
-def to_uint8(images: Array, white: int | None = None) -> Array:
-    """Reduce `images` to their top 8 bits.
+def to_uint8(images: Array, levels: GreyRange | None = None) -> Array:
+    """Bring `images` to 8 bits. Values past their range become black or white.
 
     Parameters
     ----------
     images : array, any shape
-    white : int, optional
-        The `white_level` of a larger set that these images belong to.
+    levels : GreyRange, optional
+        By default, their own `grey_range`. Give that of a larger set that they belong to.
 
     Returns
     -------
@@ -63,11 +155,13 @@ def to_uint8(images: Array, white: int | None = None) -> Array:
     """
     xp = backend_of(images).xp
     if images.dtype != "uint8":
-        white = white or white_level(images)
-        if white == 1:
-            images = xp.clip(xp.rint(images * xp.float32(255)), 0, 255)
-        elif images.dtype.kind == "f":
-            images = images * xp.float32(256 / (white + 1))
-        else:
-            images = images >> (white.bit_length() - 8)
+        _require_finite(images)
+        black, white = levels or grey_range(images)
+        # Counts keep their top 8 bits, and fractions are rounded.
+        span = white - black
+        step, half = ((span + 1) / GREY_LEVELS, 0) if span >= 255 else (span / 255, 0.5)
+        images = images.astype(xp.float32)
+        images -= xp.float32(black - half * step)
+        images *= xp.float32(1 / step)
+        images = xp.clip(images, 0, 255, out=images)
     return xp.ascontiguousarray(images, dtype=xp.uint8)

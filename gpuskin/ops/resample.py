@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuskin.backend import Array, backend_of, follows_array
+from gpuskin.backend import Array, backend_of, follows_array, to_host
 from gpuskin.errors import InputError
 from gpuskin.ops.grey import as_images
 
@@ -57,6 +57,8 @@ def apply_shifts(stack: Array, shifts: Array) -> Array:
     xp = backend.xp
     if np.shape(shifts) != (len(stack), 2):
         raise InputError(f"expected shifts of shape ({len(stack)}, 2), not {np.shape(shifts)}")
+    if not np.isfinite(to_host(shifts)).all():
+        raise InputError("shifts must be finite; give 0 for a slice that is not to move")
 
     def move(images: Array, origins: Array) -> Array:
         source = images if images.dtype == "uint8" else images.astype(xp.float32)

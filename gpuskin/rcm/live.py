@@ -10,8 +10,8 @@ import numpy as np
 
 from gpuskin.backend import Array, backend_for, to_host
 from gpuskin.errors import InputError, require_positive
-from gpuskin.ops import Registration, TextureFeatures, to_uint8, white_level
-from gpuskin.ops.grey import as_images
+from gpuskin.ops import Registration, TextureFeatures, grey_range, to_uint8
+from gpuskin.ops.grey import GreyRange, as_images
 from gpuskin.rcm.junction import check_skin, fit_junction
 from gpuskin.rcm.model import DEJModel, features_for
 from gpuskin.rcm.profiles import FIELD_RANGE_UM, Profiler, Profiles, joined
@@ -118,7 +118,8 @@ class LiveDEJ:
     def reset(self) -> None:
         """Forget all slices, to start on another stack."""
         self.frames: list[np.ndarray] = []
-        self._white, self._deep_enough = 0, False
+        self._levels: GreyRange | None = None
+        self._deep_enough = False
 
     def push(self, frame: Array) -> LiveEstimate:
         """Take the next ``(y, x)`` slice, and return the estimate with it."""
@@ -128,8 +129,8 @@ class LiveDEJ:
             raise InputError(f"a slice of {frame.shape} follows ones of {self.frames[0].shape}")
         with self._backend.active():
             # A black first slice hides the bit depth. Starting again keeps the offline result.
-            if (white := white_level(frame)) > self._white:
-                self._start(frame.shape, white)
+            if (levels := grey_range([*self.frames, frame])) != self._levels:
+                self._start(frame.shape, levels)
             self._add(frame)
             self.frames.append(frame)
             preview, in_dermis, settled = self._quick_fit()
@@ -150,16 +151,16 @@ class LiveDEJ:
             _full_fit=full_fit,
         )
 
-    def _start(self, shape: tuple[int, ...], white: int) -> None:
+    def _start(self, shape: tuple[int, ...], levels: GreyRange) -> None:
         features = features_for(self._model)
         self._profiler = Profiler(self._backend, shape, self._pixel_size, self._z_step, features)
-        self._white = white
+        self._levels = levels
         self._pooled: list[Profiles] = []
         for frame in self.frames:
             self._add(frame)
 
     def _add(self, frame: np.ndarray) -> None:
-        pixels = self._backend.put(to_uint8(frame[None], self._white))
+        pixels = self._backend.put(to_uint8(frame[None], self._levels))
         self._pooled.append(_pool_tiles(self._profiler.push(pixels)))
 
     def _quick_fit(self) -> tuple[np.ndarray, float, float]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuskin.backend import Array, Backend, backend_of
 from gpuskin.errors import InputError, require_positive
-from gpuskin.ops import Registration, TextureFeatures, texture_features, to_uint8, white_level
+from gpuskin.ops import Registration, TextureFeatures, grey_range, texture_features, to_uint8
 from gpuskin.ops.registration import StackRegistrar
 from gpuskin.ops.resample import resample
 
@@ -116,8 +116,8 @@ def profile_stack(
     stack: Array, pixel_size: float, z_step: float, backend: Backend, features: Sequence[str]
 ) -> tuple[Profiles, Registration]:
     """Register and featurise a whole ``(z, y, x)`` stack, a batch at a time."""
-    white = white_level(stack)
+    levels = grey_range(stack)
     profiler = Profiler(backend, stack.shape[1:], pixel_size, z_step, features)
     for frames in backend.stream(stack, profiler.registrar.item_bytes):
-        profiler.push(to_uint8(frames, white))
+        profiler.push(to_uint8(frames, levels))
     return joined(profiler.batches), profiler.registrar.result

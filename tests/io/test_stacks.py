@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
 from gpuskin.errors import InputError
-from gpuskin.io.images import decode_image
+from gpuskin.io.files import decode_image
 from gpuskin.io.numbering import number_slices
 from gpuskin.io.spacing import Spacing
 from gpuskin.io.stacks import read_stack, spacing_of

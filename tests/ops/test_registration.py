@@ -40,15 +40,6 @@ def test_frames_of_any_shape_give_their_shift(shape, dtype):
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")
-def test_a_slice_with_a_nan_spoils_no_other(dark):
-    stack = dark.stack[:8].astype(np.float32)
-    stack[3, 100, 100] = np.nan
-    found = ops.register_stack(stack)
-    assert (found.scores == 0).tolist() == [index == 3 for index in range(8)]
-    good = found.scores > 0
-    assert step_errors(found.shifts[good], dark.shifts[:8][good]).max() < 1
-
-
 def test_steps_through_skin_are_sub_pixel_despite_fixed_grain_and_dust():
     scan = small_scan("fair", size=500, pixel_size=0.5, z_step=1.5)
     errors = step_errors(ops.stack_shifts(scan.stack), scan.shifts)

@@ -116,7 +116,7 @@ def test_sixteen_bits_and_strided_views_give_the_same_features(skin):
     [
         ((np.zeros((40, 60), "u1"),), InputError, "no whole tile"),
         ((np.zeros(60, "u1"),), InputError, "shape"),
-        ((np.full((60, 60), np.nan),), InputError, "0 to 65535"),
+        ((np.full((60, 60), np.nan),), InputError, "must be finite"),
         ((np.zeros((60, 60), "u1"), 4), UsageError, "tile must be"),
         ((np.zeros((60, 60), "u1"), 50, ["glcm_typo"]), UsageError, "glcm_typo"),
     ],

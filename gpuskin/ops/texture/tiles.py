@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gpuskin.backend import Array, backend_of
 from gpuskin.backend.base import batch_slices
 from gpuskin.errors import InputError, UsageError
-from gpuskin.ops.grey import as_images, to_uint8, white_level
+from gpuskin.ops.grey import as_images, grey_range, to_uint8
 
 MAX_TILE = 1024
 # An image with a longer side is worked on in windows, so that memory does not grow with it.
@@ -56,14 +56,14 @@ def map_tiles(
     *leading, height, width = images.shape
     if min(height, width) < tile:
         raise InputError(f"an image of {height}×{width} px holds no whole tile of {tile} px")
-    backend, white = backend_of(images), white_level(images)
+    backend, levels = backend_of(images), grey_range(images)
     xp, images = backend.xp, images.reshape(-1, height, width)
     if images.dtype != "uint8":
         bytes_per_pixel = max(bytes_per_pixel, 2 * max(images.itemsize, 4))
     rows, columns = height // tile, width // tile
     if max(height, width) <= MAX_WHOLE_SIDE:
         values = backend.map_batches(
-            lambda batch: work(to_uint8(batch, white)),
+            lambda batch: work(to_uint8(batch, levels)),
             images[:, : rows * tile, : columns * tile],
             item_bytes=bytes_per_pixel * height * width,
         )
@@ -73,7 +73,7 @@ def map_tiles(
     windows = list(itertools.product(range(len(images)), down, across))
     crops = [images[n, y.pixels, x.pixels] for n, y, x in windows]
     blocks = backend.map_batches(
-        lambda batch: work(to_uint8(xp.stack(batch), white)),
+        lambda batch: work(to_uint8(xp.stack(batch), levels)),
         crops,
         item_bytes=bytes_per_pixel * crops[0].size,
     )
