@@ -104,7 +104,7 @@ def stitch(
     """
     scan, backend = scan or Scan(), backend_for(device, tiles)
     tiles = _checked(to_host(tiles))
-    black, white = grey_range(as_images(tiles if tiles.ndim == 3 else np.moveaxis(tiles, 3, 1)))
+    black, white = grey_range(as_images(tiles).reshape(*tiles.shape[:2], -1))
     if black < 0:
         raise InputError("the tiles' values are signed; shift them so that black is 0")
     white = max(white, float(tiles.max()))

@@ -1,7 +1,7 @@
 """Which values are black and white, and how images of any type come to 8 bits."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from gpuskin.backend import Array, backend_of, follows_array, to_host
 from gpuskin.errors import InputError
 
 GREY_LEVELS = 256
-SAMPLES_PER_IMAGE = 2**14
+SAMPLED_IMAGES, SAMPLES_PER_IMAGE = 16, 2**14
 # Interpolation and filtering leave floats of 0 to 1 somewhat past 1.
 UNIT_OVERSHOOT = 2
 # Shares of a range: values may pass its ends by the first, and the darkest may lie above black by
@@ -49,11 +49,12 @@ def as_images(images: Array, dimensions: int | None = None) -> Array:
     return images
 
 
-def _sample(images: Array) -> np.ndarray:
-    """Return a grid of each image's pixels, less those at 0, which also marks what is empty."""
-    step = max(math.isqrt(math.prod(images.shape[-2:]) // SAMPLES_PER_IMAGE), 1)
-    sample = to_host(images[..., ::step, ::step] if images.ndim > 1 else images)
-    return sample[sample != 0].astype(np.float64)
+def _sample(images: Sequence[Array]) -> np.ndarray:
+    """Return a grid of pixels of some `images`, less those at 0, which also marks what is empty."""
+    step = math.ceil(math.sqrt(images[0].size / SAMPLES_PER_IMAGE))
+    chosen = range(0, len(images), math.ceil(len(images) / SAMPLED_IMAGES))
+    sample = np.stack([to_host(images[index][::step, ::step]) for index in chosen])
+    return sample[sample != 0].astype(np.float32)
 
 
 def _extent(sample: np.ndarray) -> tuple[float, float]:
@@ -92,7 +93,7 @@ def _range_of(low: float, high: float, floats: bool) -> GreyRange:
     return GreyRange(black, black + levels - 1)
 
 
-def grey_range(images: Array | Iterable[Array]) -> GreyRange:
+def grey_range(images: Array | Sequence[Array]) -> GreyRange:
     """Return the range of a stack's or mosaic's values.
 
     ``uint8`` is 0 to 255, and floats that stay under 2 are 0 to 1. Other images get the fewest of
@@ -101,7 +102,7 @@ def grey_range(images: Array | Iterable[Array]) -> GreyRange:
 
     Parameters
     ----------
-    images : array, (..., y, x), or list of them
+    images : array, (..., y, x), or list of (y, x)
         A list of slices gives the same range as their stack.
 
     Examples
@@ -111,13 +112,14 @@ def grey_range(images: Array | Iterable[Array]) -> GreyRange:
     >>> grey_range(signed)
     GreyRange(black=32768.0, white=36863.0)
     """
-    parts = [images] if hasattr(images, "dtype") else list(images)
-    if all(part.dtype == "uint8" for part in parts):
+    stack: Array = images
+    if not isinstance(images, Sequence) and images.ndim != 3:
+        stack = images.reshape(-1, *(1, 1, *images.shape)[-2:])
+    if stack[0].dtype == "uint8":
         return EIGHT_BITS
-    sample = np.concatenate([_sample(part) for part in parts])
-    if sample.size:
+    if (sample := _sample(stack)).size:
         _require_finite(sample)
-    return _range_of(*_extent(sample), floats=parts[0].dtype.kind in "bf")
+    return _range_of(*_extent(sample), floats=stack[0].dtype.kind in "bf")
 
 
 def photo_range(image: Array, bits: int | None = None) -> GreyRange:
@@ -129,7 +131,7 @@ def photo_range(image: Array, bits: int | None = None) -> GreyRange:
     if image.dtype == "uint8":
         return EIGHT_BITS
     _require_finite(image)
-    _, high = _extent(_sample(image.transpose(2, 0, 1)))
+    _, high = _extent(_sample([image[..., channel] for channel in range(image.shape[2])]))
     if image.dtype.kind in "bf" and high < UNIT_OVERSHOOT:
         return UNIT
     if bits and high < 2**bits:
