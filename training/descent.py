@@ -30,7 +30,7 @@ def first_weights(random):
 
 
 def loss_and_gradient(logits, truth):
-    """Return the sum over views of cross entropy minus soft Jaccard, and its gradient by `logits`."""
+    """Return cross entropy minus soft Jaccard, summed over views, and its gradient."""
     probability, pixels = expit(logits), truth[:, 0].size
     both = (probability * truth).sum(axis=(0, 2), keepdims=True)
     either = (probability + truth).sum(axis=(0, 2), keepdims=True) - both + JACCARD_PADDING

@@ -7,16 +7,13 @@ import numpy as np
 from gpuskin.backend import Array, Backend, thread_map, to_host
 
 BLOCK = (128, 2048)
-# A tile's weight rises by e to this power across the overlap. Tiles then mix over only a seventh
-# of it: a wider mix would average the grain away, and draw the grid in every texture map.
-STEEPNESS = 16
 # Below any ordinary weight: such pixels show only where no other tile reaches.
 OVERLAY_WEIGHT, DOUBTFUL_WEIGHT, NO_WEIGHT = 1e-19, 1e-24, 1e-32
 
 
-def _ramp(size: int, overlap: float) -> np.ndarray:
+def _ramp(size: int, overlap: float, steepness: float) -> np.ndarray:
     inside = np.minimum(np.arange(size), np.arange(size)[::-1])
-    return np.exp(STEEPNESS * (np.minimum(inside / max(overlap, 1), 1) - 1)).astype(np.float32)
+    return np.exp(steepness * (np.minimum(inside / max(overlap, 1), 1) - 1)).astype(np.float32)
 
 
 def _interpolation(size: int, nodes: int) -> np.ndarray:
@@ -34,6 +31,7 @@ def blend(
     doubtful: np.ndarray,
     overlay: np.ndarray | None,
     white: float,
+    steepness: float,
 ) -> np.ndarray:
     """Return the mosaic on the host, in the tiles' type, and 0 where no tile lies.
 
@@ -53,10 +51,12 @@ def blend(
         Pixels of every tile that do.
     white : float
         The highest value to write.
+    steepness : float
+        As in `StitchParameters`.
     """
     xp, size = backend.xp, np.array(tiles.shape[1:3])
     image = np.zeros((*(corners.max(axis=0) + size), *tiles.shape[3:]), tiles.dtype)
-    weight = np.outer(_ramp(size[0], overlaps[0]), _ramp(size[1], overlaps[1]))
+    weight = np.outer(*(_ramp(size[axis], overlaps[axis], steepness) for axis in (0, 1)))
     if overlay is not None:
         weight[overlay] = OVERLAY_WEIGHT
     weights = backend.put(weight), backend.put(np.minimum(weight, DOUBTFUL_WEIGHT))

@@ -25,6 +25,10 @@ POWERS = (
 )
 NAMES = (*SHAPES, *SIZES, *POWERS, *(f"{name} / mean²" for name in POWERS))
 CLIP_SD = 4.0
+# Added before a logarithm, as a share of the feature's mean, so that zeros are no outliers.
+LOG_OFFSET = 0.05
+# Predicting the rim's values needs this many inner cells for each feature, and has this ridge.
+MIN_CELLS_A_FEATURE, RIDGE = 5, 0.01
 # Brightness, and bright detail on a dark ground, would be lost among so many filters.
 EMPHASIS = {"moment_mean": 2.0, "moment_skewness": 3.0}
 
@@ -46,17 +50,17 @@ def standard_scores(
 
     sizes, powers = of(SIZES), of(POWERS)
     positive = xp.abs(xp.concatenate([sizes, powers, powers / (sizes[:, :1] ** 2 + 1)], axis=1))
-    logs = xp.log(positive + 0.05 * positive.mean(axis=0) + 1e-12)
+    logs = xp.log(positive + LOG_OFFSET * positive.mean(axis=0) + 1e-12)
     scores = xp.concatenate([of(SHAPES), logs], axis=1)
     inner, outer = (np.flatnonzero(rim[filled] == side) for side in (False, True))
-    if len(inner) < 5 * len(NAMES):
+    if len(inner) < MIN_CELLS_A_FEATURE * len(NAMES):
         inner, outer = np.arange(len(scores)), outer[:0]
     scores -= scores[inner].mean(axis=0)
     scores = xp.clip(scores / xp.maximum(scores[inner].std(axis=0), 1e-4), -CLIP_SD, CLIP_SD)
     if len(outer):
         local = np.array([not name.startswith("gabor") for name in NAMES])
         moments = to_host(scores[inner].T @ scores[inner]).astype(float) / len(inner)
-        ridge = moments[np.ix_(local, local)] + 0.01 * np.eye(local.sum())
+        ridge = moments[np.ix_(local, local)] + RIDGE * np.eye(local.sum())
         predict = np.diag(local).astype(np.float32)
         predict[np.ix_(local, ~local)] = np.linalg.solve(ridge, moments[np.ix_(local, ~local)])
         scores[outer] = scores[outer] @ backend.put(predict)

@@ -14,8 +14,9 @@ from gpuskin.ops.texture.gabor import WINDOW_REACH
 BLOCK_PIXELS = 1600
 # Blocks in memory at once, however many cores there are.
 MAX_BLOCKS = 8
+BYTES_PER_PIXEL = 64
 # A cell is empty if it is flat, or has under this share of the brighter cells' light.
-DARK, FLAT_VARIANCE = 0.1, 0.5
+DARK, BRIGHT_PERCENTILE, FLAT_VARIANCE = 0.1, 90, 0.5
 # Only the log-Gabor filters see past a cell, so only they are run over the halo.
 _WIDE = [index for index, name in enumerate(ops.FEATURE_NAMES) if name.startswith("gabor_")]
 _LOCAL = [index for index in range(len(ops.FEATURE_NAMES)) if index not in _WIDE]
@@ -71,7 +72,9 @@ def stream_features(
             [_mirrored(image, (at - halo) * cell, core * cell + 2 * rim) for at in batch]
         )
         values = to_host(
-            backend.map_batches(compute, backend.put(blocks), item_bytes=blocks[0].size * 64)
+            backend.map_batches(
+                compute, backend.put(blocks), item_bytes=blocks[0].size * BYTES_PER_PIXEL
+            )
         )
         for (top, left), found in zip(batch, values, strict=True):
             found = found[: cells[0] - top, : cells[1] - left]
@@ -86,7 +89,7 @@ def empty_cells(image: np.ndarray, cell: int, mean: np.ndarray, variance: np.nda
     flat = variance < FLAT_VARIANCE
     if flat.all():
         return flat
-    dark = DARK * np.percentile(mean[~flat], 90)
+    dark = DARK * np.percentile(mean[~flat], BRIGHT_PERCENTILE)
     empty = flat | ((mean < dark) & (variance < dark**2))
     beside = ndimage.binary_dilation(empty, np.ones((3, 3)), border_value=1) & ~empty
     rows, columns = np.nonzero(beside)

@@ -3,18 +3,32 @@
 import itertools
 import math
 from dataclasses import dataclass
+from typing import Literal, get_args
 
 import numpy as np
 
 from gpuskin.errors import InputError, UsageError
-from gpuskin.mosaic.matching import CERTAIN, CHANCE, Matcher
+from gpuskin.mosaic.matching import Matcher
 
-ORDERS = ("rows", "snake-rows", "columns", "snake-columns")
-CORNERS = ("top-left", "top-right", "bottom-left", "bottom-right")
+Order = Literal["rows", "snake-rows", "columns", "snake-columns"]
+Corner = Literal["top-left", "top-right", "bottom-left", "bottom-right"]
+Basis = Literal["given", "overlaps", "edges", "assumed"]
+ORDERS: tuple[Order, ...] = get_args(Order)
+CORNERS: tuple[Corner, ...] = get_args(Corner)
+MAX_OVERLAP = 0.7
 # Each layout is judged by the seams of a few tiles, and of more only if those leave doubt.
 PROBED_TILES = (6, 24)
-# In SDs of chance, over all of a layout's seams.
+# The few settle it if a layout leads by this many seams, and this share match along each axis.
+CLEAR_LEAD, CLEAR_SHARE = 1.5, 0.7
+# Unrelated tiles match at up to this share of their seams.
+ACCIDENTAL_SHARE = 0.15
+# In seams: what a claimed seam that does not match costs, and the least lead that counts.
+UNMATCHED_COST, MIN_LEAD = 0.02, 0.5
+# Abutted edges run on if their continuity, over all of a layout's seams, has this many SDs.
 CONTINUOUS = 4.0
+# A claimed seam costs this share of the usual continuity. A half would be the likelihood ratio,
+# but tissue may run on better along one axis than along the other.
+CLAIM_COST = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -39,12 +53,12 @@ class Scan:
     """
 
     grid: tuple[int, int] | None = None
-    order: str | None = None
-    start: str | None = None
+    order: Order | None = None
+    start: Corner | None = None
     overlap: float | None = None
     numbers: tuple[int, ...] | None = None
     line: int | None = None
-    likely_order: str = "rows"
+    likely_order: Order = "rows"
 
     def __post_init__(self) -> None:
         for name, value, allowed in (("order", self.order, ORDERS), ("start", self.start, CORNERS)):
@@ -52,8 +66,10 @@ class Scan:
                 raise UsageError(f"{name} must be one of {', '.join(allowed)}, not {value!r}")
         if self.grid is not None and min(self.grid) < 1:
             raise UsageError(f"a grid needs at least one row and one column, not {self.grid}")
-        if self.overlap is not None and not 0 <= self.overlap <= 0.7:
-            raise UsageError(f"overlap must be 0 to 70% of a tile, not {self.overlap:.0%}")
+        if self.overlap is not None and not 0 <= self.overlap <= MAX_OVERLAP:
+            raise UsageError(
+                f"overlap must be 0 to {MAX_OVERLAP:.0%} of a tile, not {self.overlap:.0%}"
+            )
 
 
 @dataclass(frozen=True)
@@ -61,12 +77,14 @@ class Layout:
     """One way to lay the tiles out; ``cells[i]`` is tile ``i``'s row and column."""
 
     grid: tuple[int, int]
-    order: str
-    start: str
+    order: Order
+    start: Corner
     cells: np.ndarray
 
     @classmethod
-    def of(cls, grid: tuple[int, int], order: str, start: str, numbers: np.ndarray) -> "Layout":
+    def of(
+        cls, grid: tuple[int, int], order: Order, start: Corner, numbers: np.ndarray
+    ) -> "Layout":
         """Place the tiles that have these `numbers` in the scan."""
         by_rows = order.endswith("rows")
         line, along = np.divmod(numbers, grid[by_rows])
@@ -85,7 +103,7 @@ class Layout:
         return pairs[(pairs >= 0).all(axis=1)]
 
 
-def find_layout(matcher: Matcher, scan: Scan, reach: float) -> tuple[Layout, str]:
+def find_layout(matcher: Matcher, scan: Scan, reach: float) -> tuple[Layout, Basis]:
     """Choose the layout whose neighbours match best.
 
     Returns
@@ -99,18 +117,12 @@ def find_layout(matcher: Matcher, scan: Scan, reach: float) -> tuple[Layout, str
     expected, others = _candidates(scan, numbers)
     if len(expected) == 1 and not others:
         return expected[0], "given"
-    layouts, basis = expected + others, "assumed"
+    layouts = expected + others
+    basis: Basis = "assumed"
     if scan.overlap != 0:
         layouts, basis = _by_overlaps(_Probe(matcher, reach), expected, others)
-    if len(layouts) > 1:
-        joins = [matcher.continuity(axis) for axis in (0, 1)]
-        seams = [
-            np.concatenate([joins[axis][tuple(layout.pairs(axis).T)] for axis in (0, 1)])
-            for layout in layouts
-        ]
-        best = int(np.argmax([values.sum() for values in seams]))
-        if seams[best].sum() > CONTINUOUS * math.sqrt(len(seams[best])):
-            layouts, basis = [layouts[best]], "edges" if basis == "assumed" else basis
+    if len(layouts) > 1 and (continuous := _by_edges(matcher, layouts)):
+        layouts, basis = [continuous], "edges" if basis == "assumed" else basis
     chosen = layouts[0]
     if basis == "assumed" and not expected:
         raise InputError(
@@ -158,6 +170,9 @@ class _Probe:
     def __init__(self, matcher: Matcher, reach: float) -> None:
         self._matcher, self._reach = matcher, reach
         self._evidence: tuple[dict[tuple[int, int], float], ...] = ({}, {})
+        parameters = matcher.parameters
+        # Over this span of evidence, a seam goes from counting nothing to counting as one match.
+        self._span = parameters.noise_evidence, parameters.certain_evidence - 1
         shown = np.flatnonzero(~matcher.blank)
         self._tiles = np.random.default_rng(0).permutation(shown)
 
@@ -173,8 +188,7 @@ class _Probe:
                 claimed.append([(first, second) for first, second in pairs[probed].tolist()])
             if new := sorted(set(itertools.chain(*claimed)) - set(known)):
                 found = self._matcher.match(np.array(new), axis, self._reach)
-                belief = np.clip((found[:, 3] - CHANCE) / (CERTAIN - CHANCE - 1), 0, 1)
-                known.update(zip(new, belief, strict=True))
+                known.update(zip(new, np.interp(found.evidence, self._span, (0, 1)), strict=True))
             matched[:, axis] = [sum(known[pair] for pair in own) for own in claimed]
             tried[:, axis] = [len(own) for own in claimed]
         return matched, tried
@@ -182,23 +196,42 @@ class _Probe:
 
 def _by_overlaps(
     probe: _Probe, expected: list[Layout], others: list[Layout]
-) -> tuple[list[Layout], str]:
+) -> tuple[list[Layout], Basis]:
     """Return the layouts that the overlaps leave in the running, likeliest first."""
     few, many = PROBED_TILES
     if expected:
         matched, tried = probe.support(expected, few)
         total = matched.sum(axis=1)
         best = int(total.argmax())
-        clear = (total > total[best] - 1.5).sum() == 1
-        if clear and tried[best].min() >= 2 and (matched[best] > 0.7 * tried[best]).all():
+        clear = (total > total[best] - CLEAR_LEAD).sum() == 1
+        if clear and tried[best].min() >= 2 and (matched[best] > CLEAR_SHARE * tried[best]).all():
             return [expected[best]], "overlaps"
     layouts = expected + others
-    matched, tried = (counts.sum(axis=1) for counts in probe.support(layouts, many))
-    if matched.max() < max(0.5, 0.15 * tried[matched.argmax()]):
+    matched, tried = probe.support(layouts, many)
+    unexpected = np.arange(len(layouts)) >= len(expected)
+    # Or a strip folded into a grid would win by the accidental matches between its folds.
+    matched[unexpected[:, None] & (matched < 2 * ACCIDENTAL_SHARE * tried)] = 0
+    matched, tried = matched.sum(axis=1), tried.sum(axis=1)
+    if matched.max() < max(MIN_LEAD, ACCIDENTAL_SHARE * tried[matched.argmax()]):
         return layouts, "assumed"
-    # A layout that claims seams which do not match loses to one that claims no more than it has.
-    merit = matched - 0.02 * (tried - matched) * (np.arange(len(layouts)) >= len(expected))
-    running = [
-        index for index in np.argsort(-merit, kind="stable") if merit[index] > merit.max() - 0.5
-    ]
-    return [layouts[index] for index in running], "overlaps"
+    merit = matched - UNMATCHED_COST * (tried - matched) * unexpected
+    ranked = np.argsort(-merit, kind="stable")
+    return [layouts[index] for index in ranked if merit[index] > merit.max() - MIN_LEAD], "overlaps"
+
+
+def _by_edges(matcher: Matcher, layouts: list[Layout]) -> Layout | None:
+    """Return the layout whose abutted edges run on best, if they do so beyond doubt."""
+    joins = [matcher.continuity(axis) for axis in (0, 1)]
+
+    def continuities(layout: Layout) -> np.ndarray:
+        pairs = (layout.pairs(axis) for axis in (0, 1))
+        shown = (one[~matcher.blank[one].any(axis=1)] for one in pairs)
+        return np.concatenate([join[tuple(one.T)] for join, one in zip(joins, shown, strict=True)])
+
+    seams = [continuities(layout) for layout in layouts]
+    fullest = max(seams, key=np.sum)
+    if fullest.sum() <= CONTINUOUS * math.sqrt(len(fullest)):
+        return None
+    # A grid claims more seams than a strip of the same tiles, and must not win by their noise.
+    cost = CLAIM_COST * fullest.mean()
+    return layouts[int(np.argmax([(values - cost).sum() for values in seams]))]

@@ -13,15 +13,28 @@ from gpuskin.mosaic.positions import differences
 from gpuskin.mosaic.seams import Seams
 from gpuskin.ops.resample import resample
 
-NODES = 33
-DEGREE = 6
-PATCHES_ALONG, PATCHES_ACROSS = 12, 3
+# The shading is a polynomial of this degree, and is kept at this many points along a side.
+DEGREE, NODES = 6, 33
+# An overlap is cut into patches: fewer across it where they would be under 1/30 of a tile deep.
+PATCHES_ALONG, PATCHES_ACROSS, PATCHES_IN_A_TILE = 12, 3, 30
+# A tile's own shading is fitted to this many cells along its shorter side.
+CELLS = 24
+USUAL_PERCENTILE = 75
 # Abutted tiles are compared over this share of a tile to each side of the seam.
 ABUTTED_BAND = 0.006
-GAIN_SD, SHADING_SD = 0.2, 0.2
-ROUNDS = 5
-# What is left at a seam is evened out over this share of a tile.
-FADE = 0.25
+# Rounds of reweighting, and the SD of a patch's log ratio: at the start, and at the least.
+ROUNDS, FIRST_NOISE, MIN_NOISE = 5, 0.05, 0.002
+# A patch whose residual has this many SDs gets half its weight.
+OUTLIER_SDS = 3
+# Neighbouring patches err together, so each counts for a quarter.
+PATCH_WEIGHT = 0.25
+# For normal values, rounded: the SD over the median deviation, and the error of the median over
+# that of the mean.
+SD_PER_MAD, MEDIAN_ERROR = 1.5, 1.25
+# A seam's residual, up to this in log level, is evened out over this share of a tile.
+MAX_EVENED, FADE = 0.3, 0.25
+# In patches. It draws the correction to zero along a part of a seam that has none.
+EVENING_PRIOR = 0.1
 # Patches darker than this share of the usual level are mostly the detector's offset.
 DARK = 0.1
 _TERMS = np.array([(y, x) for y in range(DEGREE + 1) for x in range(DEGREE + 1 - y)][1:])
@@ -77,7 +90,7 @@ def estimate_levels(
     Two sources are weighed by their own errors: what all tiles have in common, and the ratio of
     two tiles where they show the same skin.
     """
-    count = len(corners)
+    count, parameters = len(corners), matcher.parameters
     if (~matcher.blank).sum() < 2:
         return Levels.unchanged(count)
     common, common_error, usual = _common_shading(matcher)
@@ -87,36 +100,35 @@ def estimate_levels(
     ratios = np.log(patches.means[:, 1] / patches.means[:, 0])
     terms = _basis(patches.places[:, 1]) - _basis(patches.places[:, 0])
     links = differences(seams.pairs[patches.seams], count)
-    weights, allowed = np.full(len(ratios), 0.05**-2), np.full(len(_TERMS), SHADING_SD**2)
+    weights = np.full(len(ratios), FIRST_NOISE**-2)
+    allowed = np.full(len(_TERMS), parameters.shading_sd**2)
+    gain_prior = sparse.eye_array(count) / parameters.gain_sd**2
     for _ in range(ROUNDS):
         weighted = links.T @ sparse.diags_array(weights)
         own = (terms.T * weights) @ terms + np.diag(1 / allowed + common_error**-2)
         mixed = sparse.csr_array(weighted @ terms)
-        normal = sparse.block_array(
-            [[weighted @ links + sparse.eye_array(count) / GAIN_SD**2, mixed], [mixed.T, own]]
-        )
+        normal = sparse.block_array([[weighted @ links + gain_prior, mixed], [mixed.T, own]])
         target = [weighted @ ratios, terms.T @ (weights * ratios) + common / common_error**2]
         gains, shape = np.split(spsolve(normal.tocsc(), np.concatenate(target)), [count])
-        left = ratios - links @ gains - terms @ shape
-        noise = max(1.5 * np.median(np.abs(left)), 0.002) if len(left) else 1
-        # Neighbouring patches err together, so each counts for a quarter.
-        weights = 0.25 / (noise**2 + (left / 3) ** 2)
+        residuals = ratios - links @ gains - terms @ shape
+        noise = max(SD_PER_MAD * np.median(np.abs(residuals)), MIN_NOISE) if len(ratios) else 1
+        weights = PATCH_WEIGHT / (noise**2 + (residuals / OUTLIER_SDS) ** 2)
         # A term that the data barely support shrinks to nothing, so clean tiles stay clean.
         allowed = shape**2 + 1e-10
     nodes = np.linspace(0, 1, NODES)
     shading = _basis(_lattice(nodes, nodes)) @ shape
     recorded = gains[:, None, None] + shading
-    _even_out(recorded, seams, patches, np.clip(left, -0.3, 0.3), used)
+    _even_out(recorded, seams, patches, np.clip(residuals, -MAX_EVENED, MAX_EVENED), used)
     return Levels(np.exp(gains), np.exp(shading), np.exp(-recorded))
 
 
 def _common_shading(matcher: Matcher) -> tuple[np.ndarray, np.ndarray, float]:
     """Return the median of the tiles' own smooth terms, its error, and the usual grey level."""
     thumbnails = matcher.thumbnails
-    cell = max(min(thumbnails.shape[1:]) / 24, 1)
+    cell = max(min(thumbnails.shape[1:]) / CELLS, 1)
     rows, columns = (int(size / cell) for size in thumbnails.shape[1:])
     cells = to_host(resample(thumbnails, cell, (rows, columns)))[~matcher.blank].astype(float)
-    usual = float(np.percentile(cells, 75)) or float(cells.max())
+    usual = float(np.percentile(cells, USUAL_PERCENTILE)) or float(cells.max())
     centres = [
         (np.arange(n) + 0.5) * cell / size
         for n, size in zip((rows, columns), thumbnails.shape[1:], strict=True)
@@ -125,10 +137,10 @@ def _common_shading(matcher: Matcher) -> tuple[np.ndarray, np.ndarray, float]:
     logs = np.log(np.maximum(cells, DARK * usual)).reshape(len(cells), -1)
     fits = np.linalg.lstsq(np.column_stack([basis, np.ones(len(basis))]), logs.T)[0][:-1]
     common = np.median(fits, axis=1)
-    spread = 1.5 * np.median(np.abs(fits - common[:, None]), axis=1)
-    # A few tiles can agree on one term by chance, but not on all.
-    spread = np.maximum(spread, np.median(spread))
-    return common, np.maximum(1.25 * spread / np.sqrt(len(cells) - 1), 1e-4), usual
+    sd = SD_PER_MAD * np.median(np.abs(fits - common[:, None]), axis=1)
+    # A few tiles can agree on one term by accident, but not on all.
+    sd = np.maximum(sd, np.median(sd))
+    return common, np.maximum(MEDIAN_ERROR * sd / np.sqrt(len(cells) - 1), 1e-4), usual
 
 
 def _shared_patches(
@@ -141,7 +153,8 @@ def _shared_patches(
         offset = (corners[second] - corners[first])[::turn]
         offset[0] = min(offset[0], size[0] - max(round(ABUTTED_BAND * size[0]), 1))
         shared = np.maximum(size - np.abs(offset), 0)
-        counts = np.array([np.clip(shared[0] * 30 // size[0], 1, PATCHES_ACROSS), PATCHES_ALONG])
+        fitting = shared[0] * PATCHES_IN_A_TILE // size[0]
+        counts = np.array([np.clip(fitting, 1, PATCHES_ACROSS), PATCHES_ALONG])
         patch = shared // counts
         if patch.min() == 0:
             return np.empty(0, int), np.empty((0, 2)), np.empty((0, 2, 2))
@@ -165,7 +178,7 @@ def _shared_patches(
 
 
 def _even_out(
-    recorded: np.ndarray, seams: Seams, patches: _Patches, left: np.ndarray, used: np.ndarray
+    recorded: np.ndarray, seams: Seams, patches: _Patches, residuals: np.ndarray, used: np.ndarray
 ) -> None:
     """Give each tile half of what still differs across a seam, fading out into the tile."""
     nodes = np.linspace(0, 1, NODES)
@@ -174,7 +187,7 @@ def _even_out(
         for side, sign in enumerate((-1, 1)):
             across, along = patches.places[own, side].T[:: -1 if axis else 1]
             near = np.exp(-(((nodes[:, None] - along) * PATCHES_ALONG) ** 2) / 2)
-            profile = near @ left[own] / (near.sum(axis=1) + 0.1)
+            profile = near @ residuals[own] / (near.sum(axis=1) + EVENING_PRIOR)
             fade = np.clip(1 - sign * (nodes - across.mean()) / FADE, 0, 1)
             change = np.outer(ndimage.uniform_filter1d(fade, 3), sign * profile / 2)
             facing(recorded[seams.pairs[seam, side]], axis)[:] += change

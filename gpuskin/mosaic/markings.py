@@ -10,6 +10,12 @@ MAX_OVERLAY_SHARE = 0.1
 FIXED_SPREAD = 0.03
 # JPEG's ringing beside them varies more, for up to a block.
 RINGING_SPREAD, JPEG_BLOCK = 0.5, 8
+# A tile with under this share of the usual detail is empty.
+EMPTY_DETAIL = 0.1
+# Shares of a row's pixels that stay the same: in a plain row, a row of background, a row of text.
+PLAIN_ROW, BACKGROUND_ROW, TEXT_ROW = 0.9, 0.6, 0.4
+# An overlay is sought from this many tiles on, and its thin strokes from this many.
+MIN_TILES, MIN_TILES_FOR_STROKES = 3, 6
 
 
 def spread_between(tiles: np.ndarray) -> np.ndarray:
@@ -17,7 +23,7 @@ def spread_between(tiles: np.ndarray) -> np.ndarray:
     sample = tiles[np.linspace(0, len(tiles) - 1, min(len(tiles), SAMPLED_TILES)).astype(int)]
     # An empty tile may have been written without the markings.
     detail = np.array([tile[::4, ::4].std() for tile in sample])
-    sample = sample[detail >= 0.1 * np.median(detail)]
+    sample = sample[detail >= EMPTY_DETAIL * np.median(detail)]
     spread = np.ptp(sample, axis=0).astype(np.float32)
     usual = np.median(spread[::4, ::4])
     return spread / usual if usual > 0 else np.ones_like(spread)
@@ -32,13 +38,13 @@ def footer_rows(spread: np.ndarray) -> int:
     spread = spread[::-1][: limit + JPEG_BLOCK]
     fixed = (spread <= FIXED_SPREAD).mean(axis=1)
     # A footer ends on a plain row, and at least a quarter of it is background.
-    plain = (spread <= RINGING_SPREAD / 2).mean(axis=1) > 0.9
-    solid = np.cumsum(fixed > 0.6) >= np.arange(1, len(fixed) + 1) / 4
+    plain = (spread <= RINGING_SPREAD / 2).mean(axis=1) > PLAIN_ROW
+    solid = np.cumsum(fixed > BACKGROUND_ROW) >= np.arange(1, len(fixed) + 1) / 4
     ends = np.flatnonzero((plain & solid)[:limit])
     if len(ends) == 0:
         return 0
     rows = int(ends[-1]) + 1
-    rows += _leading(fixed[rows:limit] > 0.4)
+    rows += _leading(fixed[rows:limit] > TEXT_ROW)
     return rows + _leading(np.median(spread[rows : rows + JPEG_BLOCK], axis=1) < RINGING_SPREAD)
 
 
@@ -48,11 +54,12 @@ def _leading(flags: np.ndarray) -> int:
 
 def overlay_mask(spread: np.ndarray, count: int) -> np.ndarray | None:
     """Return where a scale bar or label covers the scene in all `count` tiles, or None."""
-    if count < 3:
+    if count < MIN_TILES:
         return None
-    # Single pixels agree by chance, but small blocks do not; and the more tiles, the less.
+    # Single pixels agree by accident, but small blocks do not; and the more tiles, the less.
+    many = count >= MIN_TILES_FOR_STROKES
     fixed, block = (
-        (spread <= RINGING_SPREAD / 2, (2, 3)) if count > 5 else (spread <= FIXED_SPREAD, (2, 6))
+        (spread <= RINGING_SPREAD / 2, (2, 3)) if many else (spread <= FIXED_SPREAD, (2, 6))
     )
     solid = ndimage.minimum_filter(fixed, block, mode="constant")
     if not solid.any():
@@ -60,5 +67,5 @@ def overlay_mask(spread: np.ndarray, count: int) -> np.ndarray | None:
     # A label's strokes are too thin to be solid, but lie beside its bar.
     near = ndimage.maximum_filter(solid, max(len(spread) // 8, 2 * JPEG_BLOCK))
     strokes = ndimage.minimum_filter(fixed, (2, 1)) | ndimage.minimum_filter(fixed, (1, 2))
-    mask = ndimage.maximum_filter(solid | (strokes & near & (count > 5)), JPEG_BLOCK + 1)
+    mask = ndimage.maximum_filter(solid | (strokes & near & many), JPEG_BLOCK + 1)
     return mask if mask.mean() <= MAX_OVERLAY_SHARE else None

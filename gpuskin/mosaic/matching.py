@@ -1,7 +1,7 @@
 """Finding how far two tiles overlap, from the strips along their facing edges.
 
 `gpuskin.ops.register_pairs` tapers a frame's borders, which is where a narrow overlap lies. These
-strips are not tapered, and each offset is judged against what chance gives for its own area.
+strips are not tapered, and each offset is judged against what noise gives for its own area.
 """
 
 from functools import partial
@@ -10,21 +10,31 @@ import numpy as np
 import scipy.fft
 
 from gpuskin.backend import Array, Backend, backend_of, to_host
+from gpuskin.mosaic.matches import Matches
+from gpuskin.mosaic.parameters import StitchParameters
 from gpuskin.ops.resample import resample
 
 THUMBNAIL_SIDE = 256
 # Even smaller tiles are halved down to this size, as grain fills their finest detail.
 HALVE_FROM = 128
-MAX_SIDEWAYS = 0.2
 # Narrower overlaps are searched at full size, as a thumbnail holds too little of them.
 NARROW_PIXELS, MIN_THUMBNAIL_ROWS = 32, 4
-# Evidence is in SDs of chance, whose best of all offsets is about 4.
-CHANCE, POSSIBLE, CERTAIN = 4.2, 5.5, 8.0
+# The band-pass filter is the difference of two box means, of these widths in px.
+FINE_BOX, COARSE_BOX = 3, 7
+# Half its support: rows this near a strip's cut edge see past it.
+FILTER_REACH = (FINE_BOX + COARSE_BOX) // 2 - 1
+# A peak further than this many px from the best one is its rival.
 PEAK_RADIUS = 5
+# In mean absolute values. It keeps specks from outvoting the rest.
 CLIP = 2.0
+# Each pixel of an overlap adds at least this variance, so that empty strips give no evidence.
+VARIANCE_FLOOR = 0.01
+# Of an edge's cosine waves, those below this number are mostly shading.
+SLOWEST_WAVE = 4
 # With fewer tiles, their mean is more scene than fixed pattern.
 MIN_TILES_FOR_PATTERN, PATTERN_TILES = 5, 32
-BLANK_CONTRAST = 0.1
+# A tile is blank under this share of the contrast at this percentile of the tiles.
+BLANK_CONTRAST, USUAL_PERCENTILE = 0.1, 75
 BYTES_PER_PIXEL = 80
 
 
@@ -53,8 +63,8 @@ class Matcher:
         Tiles with next to no contrast.
     """
 
-    def __init__(self, backend: Backend, tiles: np.ndarray) -> None:
-        self.backend, self.tiles = backend, tiles
+    def __init__(self, backend: Backend, tiles: np.ndarray, parameters: StitchParameters) -> None:
+        self.backend, self.tiles, self.parameters = backend, tiles, parameters
         side = min(tiles.shape[1:])
         self.binning = max(round(side / THUMBNAIL_SIDE), 2 if side >= HALVE_FROM else 1)
         xp, held = backend.xp, 5 * tiles[0].size
@@ -68,7 +78,7 @@ class Matcher:
             _band_pass, self.thumbnails, item_bytes=16 * self.thumbnails[0].size
         )
         contrast = to_host(xp.abs(self._bands[:, ::2, ::2]).mean(axis=(1, 2)))
-        self.blank = contrast <= BLANK_CONTRAST * np.percentile(contrast, 75)
+        self.blank = contrast <= BLANK_CONTRAST * np.percentile(contrast, USUAL_PERCENTILE)
         shown = np.flatnonzero(~self.blank)
         self._sample = shown[:: -(-len(shown) // PATTERN_TILES) or 1]
         self._bands -= self._pattern(self._bands[self._sample])
@@ -79,63 +89,62 @@ class Matcher:
         """Return what stays with the optics: dust, scan lines, a dark border."""
         return bands.mean(axis=0) if len(bands) >= MIN_TILES_FOR_PATTERN else 0
 
-    def match(self, pairs: np.ndarray, axis: int, reach: float) -> np.ndarray:
+    def match(self, pairs: np.ndarray, axis: int, reach: float) -> Matches:
         """Find where the second of each of ``(m, 2)`` pairs lies, below or right of the first.
 
-        `reach` is the largest overlap to try, as a share of a tile.
-
-        Returns
-        -------
-        ndarray, (m, 4)
-            The overlap and the second tile's sideways offset, px; the correlation there; and
-            the evidence for it, in SDs of chance.
+        `reach` is the largest overlap to try, as a share of a tile. A pair with a blank tile gets
+        no overlap and no evidence.
         """
-        found = np.zeros((len(pairs), 4))
+        found, certain = Matches.none(len(pairs)), self.parameters.certain_evidence
+        found.offsets[:] = 0
         shown = ~self.blank[pairs].any(axis=1)
         if shown.any():
             found[shown] = self._match_thumbnails(pairs[shown], axis, reach)
-        doubtful = np.flatnonzero(shown & ((found[:, 3] < CERTAIN) | (found[:, 0] < NARROW_PIXELS)))
+        in_doubt = (found.evidence < certain) | (found.overlaps < NARROW_PIXELS)
+        doubtful = np.flatnonzero(shown & in_doubt)
         if self.binning > 1 and len(doubtful):
             narrow = self._match_edges(pairs[doubtful], axis)
-            better = narrow[:, 3] > np.minimum(found[doubtful, 3], CERTAIN)
-            found[doubtful[better]] = narrow[better]
+            found.adopt(doubtful, narrow, np.minimum(found.evidence[doubtful], certain))
         return found
 
-    def _match_thumbnails(self, pairs: np.ndarray, axis: int, reach: float) -> np.ndarray:
+    def _as_matches(self, table: Array, binning: int) -> Matches:
+        """Name the columns of `_best_overlap`. A search is good to half a thumbnail's pixel."""
+        overlaps, sideways, scores, evidence = to_host(table).T
+        offsets = binning * np.column_stack([overlaps, sideways])
+        return Matches(offsets, scores, evidence, np.full(len(scores), self.binning / 2))
+
+    def _match_thumbnails(self, pairs: np.ndarray, axis: int, reach: float) -> Matches:
         bands = facing(self._bands, axis)
         depth = min(int(reach * bands.shape[1]) + MIN_THUMBNAIL_ROWS, bands.shape[1])
         least = MIN_THUMBNAIL_ROWS if self.binning > 1 else 1
-        found = to_host(
-            self.backend.map_batches(
-                lambda part: _best_overlap(
-                    bands[part[:, 0], -depth:], bands[part[:, 1], :depth], least
-                ),
-                self.backend.put(pairs),
-                item_bytes=BYTES_PER_PIXEL * depth * bands.shape[2],
-            )
+        table = self.backend.map_batches(
+            lambda part: _best_overlap(
+                bands[part[:, 0], -depth:], bands[part[:, 1], :depth], least, self.parameters
+            ),
+            self.backend.put(pairs),
+            item_bytes=BYTES_PER_PIXEL * depth * bands.shape[2],
         )
-        found[:, :2] *= self.binning
-        found[:, 0] += self.tiles.shape[1 + axis] % self.binning
+        found = self._as_matches(table, self.binning)
+        found.overlaps[:] += self.tiles.shape[1 + axis] % self.binning
         return found
 
-    def _match_edges(self, pairs: np.ndarray, axis: int) -> np.ndarray:
+    def _match_edges(self, pairs: np.ndarray, axis: int) -> Matches:
         tiles, put = facing(self.tiles, axis), self.backend.put
-        depth = max(NARROW_PIXELS, MIN_THUMBNAIL_ROWS * self.binning) + 4
+        depth = max(NARROW_PIXELS, MIN_THUMBNAIL_ROWS * self.binning) + FILTER_REACH
         edges = tiles[:, -depth:], tiles[:, :depth]
         if axis not in self._edge_patterns:
             bands = (_band_pass(put(edge[self._sample])) for edge in edges)
             self._edge_patterns[axis] = [self._pattern(band) for band in bands]
         lower, upper = self._edge_patterns[axis]
-        return to_host(
-            self.backend.map_batches(
-                lambda first, second: _best_overlap(
-                    _band_pass(put(first)) - lower, _band_pass(put(second)) - upper, 1
-                ),
-                edges[0][pairs[:, 0]],
-                edges[1][pairs[:, 1]],
-                item_bytes=BYTES_PER_PIXEL * edges[0][0].size,
-            )
+        table = self.backend.map_batches(
+            lambda first, second: _best_overlap(
+                _band_pass(put(first)) - lower, _band_pass(put(second)) - upper, 1, self.parameters
+            ),
+            edges[0][pairs[:, 0]],
+            edges[1][pairs[:, 1]],
+            item_bytes=BYTES_PER_PIXEL * edges[0][0].size,
         )
+        return self._as_matches(table, 1)
 
     def continuity(self, axis: int) -> np.ndarray:
         """Say how well each tile's far edge runs on into each tile's near edge, with no overlap.
@@ -143,16 +152,16 @@ class Matcher:
         Returns
         -------
         ndarray, (n, n)
-            In SDs of chance; row ``i``, column ``j`` is for ``j`` below or right of ``i``.
+            In SDs of noise; row ``i``, column ``j`` is for ``j`` below or right of ``i``.
         """
         spectra = []
         for row in (-1, 0):
             lines = to_host(facing(self.thumbnails, axis)[:, row]).astype(float)
             lines /= np.maximum(lines.mean(axis=1, keepdims=True), 1e-9)
             lines -= self._pattern(lines[~self.blank])
-            # The slowest waves are mostly shading, and the fastest are lost to the stage's error.
-            waves = scipy.fft.dct(lines, axis=1)[:, 4 : lines.shape[1] // 2]
-            waves *= ~self.blank[:, None] * np.sqrt(np.arange(waves.shape[1]) + 4)
+            # The faster half of the waves is lost to the stage's error.
+            waves = scipy.fft.dct(lines, axis=1)[:, SLOWEST_WAVE : lines.shape[1] // 2]
+            waves *= ~self.blank[:, None] * np.sqrt(np.arange(waves.shape[1]) + SLOWEST_WAVE)
             spectra.append(waves / np.maximum(np.linalg.norm(waves, axis=1, keepdims=True), 1e-9))
         far, near = spectra
         return far @ near.T / np.sqrt(np.maximum(far**2 @ near.T**2, 1e-12))
@@ -161,8 +170,8 @@ class Matcher:
 def _band_pass(images: Array) -> Array:
     """Keep the detail of ``(n, y, x)`` images that is 3 to 9 px wide."""
     ndimage = backend_of(images).ndimage
-    smooth = ndimage.uniform_filter(images.astype("float32"), (1, 3, 3))
-    return smooth - ndimage.uniform_filter(smooth, (1, 7, 7))
+    smooth = ndimage.uniform_filter(images.astype("float32"), (1, FINE_BOX, FINE_BOX))
+    return smooth - ndimage.uniform_filter(smooth, (1, COARSE_BOX, COARSE_BOX))
 
 
 def _standardised(strips: Array) -> Array:
@@ -175,12 +184,15 @@ def _standardised(strips: Array) -> Array:
     return strips / xp.sqrt(xp.maximum(xp.square(strips).mean(axis=(1, 2), keepdims=True), 1e-6))
 
 
-def _best_overlap(first: Array, second: Array, least: int) -> Array:
-    """Slide the top of each `second` strip over the bottom of `first`; see `Matcher.match`."""
+def _best_overlap(first: Array, second: Array, least: int, parameters: StitchParameters) -> Array:
+    """Slide the top of each `second` strip over the bottom of `first`, from `least` rows on.
+
+    Returns ``(m, 4)``: the overlap, the sideways offset, the correlation and the evidence.
+    """
     backend = backend_of(first)
     xp, fft = backend.xp, backend.fft
     count, depth, length = first.shape
-    side = max(int(MAX_SIDEWAYS * length), 2)
+    side = max(int(parameters.max_sideways * length), 2)
     size = [scipy.fft.next_fast_len(n, real=True) for n in (2 * depth, length + side)]
 
     def correlate(a: Array, b: Array) -> Array:
@@ -192,8 +204,8 @@ def _best_overlap(first: Array, second: Array, least: int) -> Array:
     products = correlate(first, second)
     area = xp.arange(1, depth + 1)[:, None] * (length - xp.abs(xp.arange(-side, side + 1)))
     area = area.astype(xp.float32)
-    # Where both strips are empty, chance gives little; where both hold one speck, much.
-    evidence = products / xp.sqrt(xp.abs(correlate(first**2, second**2)) + 0.01 * area)
+    # Where both strips are empty, noise gives little; where both hold one speck, much.
+    evidence = products / xp.sqrt(xp.abs(correlate(first**2, second**2)) + VARIANCE_FLOOR * area)
     evidence /= xp.sqrt(xp.maximum(xp.square(evidence).mean(axis=(1, 2), keepdims=True), 1e-6))
     best = evidence[:, least - 1 :].reshape(count, -1).argmax(axis=1)
     pair, row, column = xp.arange(count), best // (2 * side + 1) + least - 1, best % (2 * side + 1)
@@ -201,7 +213,8 @@ def _best_overlap(first: Array, second: Array, least: int) -> Array:
     far_columns = xp.abs(xp.arange(2 * side + 1) - column[:, None]) > PEAK_RADIUS
     rival = (evidence * (far_rows[:, :, None] | far_columns[:, None])).max(axis=(1, 2))
     # A repeating pattern, such as JPEG's blocks, matches as well at many other offsets.
-    strength = evidence[pair, row, column] * CHANCE / xp.maximum(rival, CHANCE)
+    noise = parameters.noise_evidence
+    strength = evidence[pair, row, column] * noise / xp.maximum(rival, noise)
     correlation = products / area
 
     def at(down: int, right: int) -> Array:
@@ -209,8 +222,8 @@ def _best_overlap(first: Array, second: Array, least: int) -> Array:
         return correlation[pair, rows, columns]
 
     def vertex(before: Array, after: Array) -> Array:
-        bend = xp.maximum(2 * at(0, 0) - before - after, 1e-6)
-        return xp.clip((after - before) / (2 * bend), -1, 1)
+        curvature = xp.maximum(2 * at(0, 0) - before - after, 1e-6)
+        return xp.clip((after - before) / (2 * curvature), -1, 1)
 
     overlap = row + 1 + vertex(at(-1, 0), at(1, 0))
     sideways = column - side + vertex(at(0, -1), at(0, 1))

@@ -9,8 +9,16 @@ from gpuskin.mosaic.seams import Seams
 
 # The usual step places a tile that matches nothing, and is too weak to move one that does.
 STEP_WEIGHT = 1e-7
-ROBUST_ROUNDS = 25
-MIN_TOLERANCE_PIXELS = 1.5
+# Weaker still: it only fixes the whole mosaic's place.
+ANCHOR_WEIGHT = 1e-3 * STEP_WEIGHT
+# Least absolute error, by reweighted least squares. A residual counts as at least this many px.
+ROBUST_ROUNDS, MIN_RESIDUAL = 25, 0.05
+# A seam is trusted half at this many times the median departure from the usual step.
+SURPRISING_MEDIANS, MIN_TRUST = 3, 0.1
+# A seam is dropped if its residual passes all of: this many px, this many of its own errors, and
+# this many times this percentile of the residuals.
+MIN_TOLERANCE_PIXELS, TOLERATED_ERRORS = 1.5, 3
+TOLERATED_RESIDUALS, RESIDUAL_PERCENTILE = 4, 70
 # A seam's predicted error counts the noise, but not the lens or the skin's movement.
 LEAST_ERROR_PIXELS = 0.2
 
@@ -37,7 +45,7 @@ def solve_positions(seams: Seams, layout: Layout) -> tuple[np.ndarray, np.ndarra
     used = np.isfinite(seams.offsets[:, 0])
     # The unknowns are departures from the regular grid, which also holds tiles with no neighbour.
     measured = np.nan_to_num(seams.offsets - steps)
-    anchor = 1e-3 * STEP_WEIGHT * sparse.eye_array(count)
+    anchor = ANCHOR_WEIGHT * sparse.eye_array(count)
 
     def solve(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         normal = links.T @ sparse.diags_array(weights + STEP_WEIGHT) @ links + anchor
@@ -46,18 +54,19 @@ def solve_positions(seams: Seams, layout: Layout) -> tuple[np.ndarray, np.ndarra
 
     moves = np.zeros((count, 2))
     if used.any():
-        # Least absolute error leaves the whole of a loop's misfit on its least trusted seam.
+        # Least absolute error leaves the whole of a loop's residual on its least trusted seam.
         surprise = np.hypot(*measured.T)
-        surprise /= 3 * np.median(surprise[used]) + MIN_TOLERANCE_PIXELS
+        surprise /= SURPRISING_MEDIANS * np.median(surprise[used]) + MIN_TOLERANCE_PIXELS
         errors = np.hypot(np.nan_to_num(seams.errors), LEAST_ERROR_PIXELS)
         quality = used * LEAST_ERROR_PIXELS / errors
-        trust = quality * np.maximum(1 / (1 + surprise**2), 0.1)
-        misfit = np.ones(len(trust))
+        trust = quality * np.maximum(1 / (1 + surprise**2), MIN_TRUST)
+        residual = np.ones(len(trust))
         for _ in range(ROBUST_ROUNDS):
-            _, misfit = solve(trust / np.maximum(misfit, 0.05))
+            _, residual = solve(trust / np.maximum(residual, MIN_RESIDUAL))
         # That fit leaves half the seams exact, so a lens's distortion shows in the upper ones.
-        tolerance = max(MIN_TOLERANCE_PIXELS, 4 * np.percentile(misfit[used], 70))
-        used &= misfit <= np.maximum(tolerance, 3 * errors)
+        usual = np.percentile(residual[used], RESIDUAL_PERCENTILE)
+        tolerance = max(MIN_TOLERANCE_PIXELS, TOLERATED_RESIDUALS * usual)
+        used &= residual <= np.maximum(tolerance, TOLERATED_ERRORS * errors)
         moves, _ = solve(used * quality**2)
     positions = layout.cells @ seams.steps + moves
     return positions - positions.min(axis=0), used

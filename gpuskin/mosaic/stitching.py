@@ -7,19 +7,20 @@ import numpy as np
 from gpuskin.backend import Array, backend_for, to_host
 from gpuskin.errors import InputError
 from gpuskin.mosaic.blend import blend
-from gpuskin.mosaic.layout import Layout, Scan, find_layout
+from gpuskin.mosaic.layout import Basis, Layout, Scan, find_layout
 from gpuskin.mosaic.levels import Levels, estimate_levels
 from gpuskin.mosaic.markings import footer_rows, overlay_mask, spread_between
 from gpuskin.mosaic.matching import Matcher
+from gpuskin.mosaic.parameters import StitchParameters
 from gpuskin.mosaic.positions import solve_positions
 from gpuskin.mosaic.seams import Seams, measure_seams
 from gpuskin.ops.grey import as_images, grey_range
 
 MIN_TILE_SIDE = 48
-# The largest overlap that is looked for, as a share of a tile, unless a larger one is stated.
-REACH = 0.55
-# A grid that only the images suggest must hold at this share of its seams.
-MIN_HELD = 0.9
+# The search reaches this share of a tile past a stated overlap.
+OVERLAP_MARGIN = 0.1
+# This share of the tiles, or one, may match nothing without speaking against the grid.
+SPOILT_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Mosaic:
     tile_shape: tuple[int, int]
     footer_rows: int
     layout: Layout
-    layout_basis: str
+    layout_basis: Basis
     seams: Seams
     used: np.ndarray
     blank: np.ndarray
@@ -77,7 +78,12 @@ class Mosaic:
 
 
 def stitch(
-    tiles: Array, scan: Scan | None = None, device: str = "auto", level: bool = True
+    tiles: Array,
+    scan: Scan | None = None,
+    device: str = "auto",
+    level: bool = True,
+    *,
+    parameters: StitchParameters | None = None,
 ) -> Mosaic:
     """Find where each tile lies, even out their brightness, and blend them.
 
@@ -90,10 +96,16 @@ def stitch(
     device : {"auto", "cpu", "gpu"}
     level : bool
         Correct shading and gains.
+    parameters : StitchParameters, optional
 
     Returns
     -------
     Mosaic
+
+    References
+    ----------
+    Pairs are registered and then placed together, after Muhlich and others (2022),
+    doi:10.1093/bioinformatics/btac544.
 
     Examples
     --------
@@ -103,6 +115,7 @@ def stitch(
     ('top-right', [[0.0, 160.0], [0.0, 80.0], [0.0, 0.0]])
     """
     scan, backend = scan or Scan(), backend_for(device, tiles)
+    parameters = parameters or StitchParameters()
     tiles = _checked(to_host(tiles))
     black, white = grey_range(as_images(tiles).reshape(*tiles.shape[:2], -1))
     if black < 0:
@@ -119,15 +132,15 @@ def stitch(
     if overlay is not None:
         grey = grey.copy()
         grey[:, overlay] = np.median(grey[:, ::8, ::8], axis=(1, 2))[:, None]
-    reach = REACH if scan.overlap is None else scan.overlap + 0.1
+    reach = parameters.max_overlap if scan.overlap is None else scan.overlap + OVERLAP_MARGIN
     with backend.active():
-        matcher = Matcher(backend, grey)
+        matcher = Matcher(backend, grey, parameters)
         layout, basis = find_layout(matcher, scan, reach)
         seams = measure_seams(matcher, layout, scan.overlap, reach)
         positions, used = solve_positions(seams, layout)
         scores = _tile_scores(seams, used, len(tiles))
         if used.any() and not (scan.grid or scan.line or layout.grid[0] == layout.grid[1]):
-            _check_found_grid(layout, seams, used, matcher.blank, scores == 0)
+            _check_found_grid(layout, seams, used, matcher.blank, scores == 0, parameters.min_held)
         corners, blank = np.rint(positions).astype(int), matcher.blank
         levels = Levels.unchanged(len(tiles))
         if level:
@@ -136,7 +149,15 @@ def stitch(
         shape = (height, tiles.shape[2])
         overlaps, doubtful = shape - np.diag(seams.steps), blank | (used.any() & (scores == 0))
         image = blend(
-            backend, tiles, corners, levels.corrections, overlaps, doubtful, overlay, white
+            backend,
+            tiles,
+            corners,
+            levels.corrections,
+            overlaps,
+            doubtful,
+            overlay,
+            white,
+            parameters.blend_steepness,
         )
     return Mosaic(
         image, positions, scores, shape, footer, layout, basis, seams, used, blank, levels
@@ -150,14 +171,18 @@ def _tile_scores(seams: Seams, used: np.ndarray, count: int) -> np.ndarray:
 
 
 def _check_found_grid(
-    layout: Layout, seams: Seams, used: np.ndarray, blank: np.ndarray, alone: np.ndarray
+    layout: Layout,
+    seams: Seams,
+    used: np.ndarray,
+    blank: np.ndarray,
+    alone: np.ndarray,
+    min_held: float,
 ) -> None:
     """Refuse what fits only in part, as a grid that lacks its last tile fits a strip."""
     rows, columns = layout.grid
-    # The odd spoilt tile says nothing against the grid, but several that match nothing do.
-    excused = alone if (alone & ~blank).sum() <= max(1, 0.05 * len(alone)) else blank
+    excused = alone if (alone & ~blank).sum() <= max(1, SPOILT_SHARE * len(alone)) else blank
     held = used[~excused[seams.pairs].any(axis=1)]
-    if held.sum() < MIN_HELD * len(held):
+    if held.sum() < min_held * len(held):
         raise InputError(
             f"its tiles fit a grid of {rows}x{columns} best, but only in part; restore any that "
             "are missing, or give --grid ROWSxCOLS"

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import Literal, get_args
 
 import numpy as np
 from scipy import ndimage
@@ -11,16 +12,15 @@ from gpuskin.backend import Array, backend_for, to_host
 from gpuskin.errors import InputError, UsageError, require_positive
 from gpuskin.mosaic.descriptors import NAMES, principal_components, standard_scores
 from gpuskin.mosaic.features import empty_cells, stream_features
+from gpuskin.mosaic.parameters import TextureParameters
 from gpuskin.ops.grey import as_images
 
-METHODS = ("kmeans", "hdbscan")
+Method = Literal["kmeans", "hdbscan"]
+METHODS: tuple[Method, ...] = get_args(Method)
 CELL_UM = 25.0
 MIN_CELL_PIXELS, MAX_CELL_PIXELS = 16, 512
 MAX_CELLS = 2**19
 CLUSTERS, MAX_CLUSTERS = 12, 100
-COMPONENTS = {"kmeans": 6, "hdbscan": 3}
-# HDBSCAN's smallest cluster, as a share of the cells, and the neighbours that set a density.
-SMALLEST_SHARE, DENSITY_NEIGHBOURS = 0.02, 10
 TYPICAL_CELLS, DISTINGUISHING_FEATURES = 6, 4
 
 
@@ -76,10 +76,12 @@ class TextureMap:
 def map_texture(
     image: Array,
     pixel_size: float,
-    method: str = "kmeans",
+    method: Method = "kmeans",
     clusters: int | None = None,
     cell_size: float = CELL_UM,
     device: str = "auto",
+    *,
+    parameters: TextureParameters | None = None,
 ) -> TextureMap:
     """Measure the texture all over a large image, and group alike cells.
 
@@ -95,6 +97,7 @@ def map_texture(
     cell_size : float
         A cell's side in µm. It is rounded to whole pixels, and to at least 16.
     device : {"auto", "cpu", "gpu"}
+    parameters : TextureParameters, optional
 
     Returns
     -------
@@ -102,7 +105,7 @@ def map_texture(
     """
     check_clustering(method, clusters)
     require_positive(pixel_size=pixel_size, cell_size=cell_size)
-    backend = backend_for(device, image)
+    backend, parameters = backend_for(device, image), parameters or TextureParameters()
     image = to_host(as_images(image, 2))
     cell = _cell_pixels(image.shape, cell_size / pixel_size)
     image = eight_bits(image)
@@ -114,12 +117,12 @@ def map_texture(
             raise InputError(f"has {filled.sum()} cells that are not empty, too few to cluster")
         rim = ndimage.binary_dilation(~filled, np.ones((3, 3)))
         scores = standard_scores(backend, features, filled, rim)
-        points = principal_components(scores, COMPONENTS[method])
         if method == "kmeans":
+            points = principal_components(scores, parameters.kmeans_components)
             found = ops.kmeans(points, min(clusters or CLUSTERS, len(points)))[0]
         else:
-            smallest = max(int(SMALLEST_SHARE * len(points)), DENSITY_NEIGHBOURS)
-            found = ops.hdbscan(points, smallest, DENSITY_NEIGHBOURS)
+            points = principal_components(scores, parameters.hdbscan_components)
+            found = prominent_clusters(points, parameters)
         labels = np.zeros(filled.shape, np.uint8)
         labels[filled] = to_host(found) + 1
     features[:, ~filled] = np.nan
@@ -127,6 +130,18 @@ def map_texture(
     areas = np.outer(*sides) * pixel_size**2 * filled
     described = _describe(labels, areas, rim, to_host(scores), to_host(points))
     return TextureMap(features, labels, described, areas, cell, pixel_size)
+
+
+def prominent_clusters(points: Array, parameters: TextureParameters) -> np.ndarray:
+    """Label ``(n, d)`` points by those of HDBSCAN's clusters that stand out; -1 for the rest."""
+    neighbours = parameters.density_neighbours
+    smallest = max(int(parameters.smallest_share * len(points)), neighbours)
+    tree = ops.hdbscan_tree(points, smallest, neighbours)
+    prominence = tree.prominence[tree.selected]
+    kept = prominence >= parameters.min_prominence
+    kept &= (prominence >= parameters.clear_prominence).any()
+    # The last entry is read by the noise label, -1.
+    return np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1)[to_host(tree.labels)]
 
 
 def check_clustering(method: str, clusters: int | None) -> None:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
 from gpuskin.errors import InputError
-from gpuskin.mosaic import Scan, stitch
+from gpuskin.mosaic import Scan, StitchParameters, stitch
 from gpuskin.mosaic.layout import CORNERS, ORDERS
 from gpuskin.mosaic.positions import solve_positions
 from gpuskin.simulate.mosaic import Stage, simulate_mosaic
@@ -124,6 +124,22 @@ def test_black_tiles_give_a_black_mosaic():
 def test_a_grid_that_lacks_an_end_tile_is_not_taken_for_another(order, kept):
     with pytest.raises(InputError, match="only in part"):
         stitch(cut_tiles(scan_cells((3, 3), order))[0][kept])
+
+
+@pytest.mark.parametrize("overlap", [0, 0.2])
+def test_a_long_strip_is_not_folded_into_a_grid(overlap):
+    cells, image = scan_cells((1, 24)), scene(200, 7000)
+    tiles, _ = cut_tiles(cells, overlap=overlap, jitter=0, image=image)
+    for tile in (3, 8) if overlap else ():  # Two seams of a 2×12 grid match by accident.
+        tiles[tile + 12, :24, 40:-40] = tiles[tile, -24:, 40:-40]
+    assert stitch(tiles).layout.grid == (1, 24)
+
+
+def test_parameters_reach_the_search():
+    tiles, corners = cut_tiles(scan_cells((1, 2)), (300, 300), overlap=0.65)
+    found = stitch(tiles, Scan((1, 2)), parameters=StitchParameters(max_overlap=0.7))
+    np.testing.assert_allclose(found.positions, corners, atol=0.4)
+    assert not stitch(tiles, Scan((1, 2))).used.any()
 
 
 def test_a_grid_that_is_the_wrong_way_round_is_refused():

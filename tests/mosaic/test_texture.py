@@ -51,6 +51,13 @@ def test_two_textures_make_two_clusters(options):
     assert any("anisotropy" in name and sds > 0.5 for name, sds in fibres.distinguishing.items())
 
 
+@pytest.mark.parametrize("blur", [0, 1, 3])
+def test_hdbscan_finds_no_texture_in_noise(blur):
+    noise = ndimage.gaussian_filter(np.random.default_rng(blur).standard_normal((600, 600)), blur)
+    found = map_texture(as_bytes(100 + 25 * noise / noise.std()), 1.0, "hdbscan")
+    assert not found.described and not found.clusters.any()
+
+
 @pytest.mark.parametrize("fill", [0, 3, 255])
 def test_an_empty_region_is_left_out_and_its_edge_is_no_texture(fill):
     image = two_textures()

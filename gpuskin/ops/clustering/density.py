@@ -5,7 +5,7 @@ cut together, so the clusters do not depend on which such tree was found, or on 
 """
 
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from gpuskin.ops.clustering.points import as_points
 from gpuskin.ops.clustering.spanning import Edges, search_for, spanning_tree
 from gpuskin_kernels.trees import hierarchy
 
+# What cuML's nearest-neighbour search takes.
 CUML_NEIGHBOURS = range(1, 1024)
 # A parent wins a tie with its children, whatever order their stabilities were summed in.
 ROUNDING = 1e-12
@@ -55,6 +56,15 @@ class ClusterTree:
     point_node: np.ndarray
     point_density: np.ndarray
 
+    @property
+    def prominence(self) -> np.ndarray:
+        """The mean density at which each node's points leave it, over that of its birth.
+
+        It is near 1 for a cluster that only sampling noise parts from its neighbour.
+        """
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return 1 + self.stability / (self.size * self.birth)
+
 
 def hdbscan(points: Array, min_cluster_size: int = 10, min_samples: int | None = None) -> Array:
     """Find clusters of any shape by their density, selected by excess of mass.
@@ -74,6 +84,10 @@ def hdbscan(points: Array, min_cluster_size: int = 10, min_samples: int | None =
     array of int32, (n,)
         -1 for noise. Cluster 0 is the largest, and equal sizes go by their first points. The whole
         set is never one cluster: points that do not split, or too few, are all noise.
+
+    References
+    ----------
+    Campello, Moulavi and Sander (2013), doi:10.1007/978-3-642-37456-2_14.
 
     Examples
     --------
@@ -100,8 +114,7 @@ def hdbscan_tree(
         tree = _condense(*edges, np.full(len(points) - 1, np.inf), min_cluster_size)
     else:
         tree = _condense(*_spanning_tree(points, min_samples), min_cluster_size)
-    labels, selected = _select(tree["parent"], tree["stability"], tree["point_node"])
-    return ClusterTree(backend_of(points).put(labels), selected, **tree)
+    return replace(tree, labels=backend_of(points).put(tree.labels))
 
 
 def _spanning_tree(points: Array, min_samples: int) -> Edges:
@@ -127,8 +140,8 @@ def _ancestors(parent: np.ndarray, marked: np.ndarray) -> np.ndarray:
 
 def _condense(
     first: np.ndarray, second: np.ndarray, lengths: np.ndarray, min_size: int
-) -> dict[str, np.ndarray]:
-    """Return the fields of `ClusterTree` that describe the tree."""
+) -> ClusterTree:
+    """Turn a spanning tree's edges into the condensed tree, with its labels on the host."""
     count, order = len(lengths) + 1, np.argsort(lengths, kind="stable")
     parent, size = np.arange(2 * count - 1), np.ones(2 * count - 1, np.int64)
     hierarchy.dendrogram(first[order], second[order], parent, size)
@@ -154,15 +167,19 @@ def _condense(
     mass = np.concatenate([size[:count], size[heads[1:]]]) * (leaves_at - birth[source])
     death = np.zeros(len(heads))
     np.maximum.at(death, source, leaves_at)
-    return {
-        "parent": above,
-        "size": size[heads],
-        "birth": birth,
-        "death": death,
-        "stability": np.bincount(source, mass, len(heads)),
-        "point_node": point_node,
-        "point_density": point_density,
-    }
+    stability = np.bincount(source, mass, len(heads))
+    labels, selected = _select(above, stability, point_node)
+    return ClusterTree(
+        labels=labels,
+        selected=selected,
+        parent=above,
+        size=size[heads],
+        birth=birth,
+        death=death,
+        stability=stability,
+        point_node=point_node,
+        point_density=point_density,
+    )
 
 
 def _select(

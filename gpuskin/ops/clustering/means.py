@@ -6,7 +6,7 @@ between libraries.
 
 import operator
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,13 +15,15 @@ from gpuskin.backend.threads import serial_openmp
 from gpuskin.errors import InputError, UsageError
 from gpuskin.ops.clustering.points import as_points
 
+# Lloyd's iterations see at least this many points, and this many for each centre.
 MIN_SAMPLE = 16_384
 SAMPLE_PER_CENTRE = 1200
+# Likewise for seeding, which places this many times the centres and iterates only a little.
 MIN_SEED_SAMPLE = 2048
 SEED_SAMPLE_PER_CENTRE = 100
-SEED_ITERATIONS = 8
+SEED_SURPLUS, SEED_ITERATIONS = 2, 8
 MAX_ITERATIONS = 200
-# Of the centres' squared movement in a step, relative to the mean variance.
+# Of the centres' squared movement in a step, relative to the mean variance, as in scikit-learn.
 TOLERANCE = 1e-4
 # A GPU is asked whether it has converged only this often, since that waits for it.
 CHECK_EVERY = 10
@@ -69,7 +71,7 @@ def kmeans(points: Array, k: int, seed: int = 0) -> tuple[Array, Array]:
     mean = sample.mean(axis=0)
     sample = sample - mean
     centres = _fit(sample, weights, backend.put(_seeds(sample, weights, k, random))) + mean
-    labels = _nearest(points, centres)[:, 0].astype(xp.int32)
+    labels = _nearest(points, centres).centre.astype(xp.int32)
 
     sizes = to_host(xp.bincount(labels, minlength=k))
     # Unlike a centre, which is fitted to a sample, this sum depends on the cluster's points alone.
@@ -79,8 +81,14 @@ def kmeans(points: Array, k: int, seed: int = 0) -> tuple[Array, Array]:
     return xp.take(ranks, labels), centres[backend.put(order)] + origin
 
 
-def _nearest(points: Array, centres: Array) -> Array:
-    """Return each point's nearest centre and its squared distance, ``(n, 2)``."""
+class _Nearest(NamedTuple):
+    """Each point's nearest centre, as ``float32 (n,)`` arrays."""
+
+    centre: Array
+    squared_distance: Array
+
+
+def _nearest(points: Array, centres: Array) -> _Nearest:
     backend = backend_of(points)
     centres = backend.xp.ascontiguousarray(centres, dtype=backend.xp.float32)
 
@@ -89,26 +97,26 @@ def _nearest(points: Array, centres: Array) -> Array:
         backend.kernels.nearest_centre(batch, centres, out)
         return out
 
-    return backend.map_batches(work, points, item_bytes=8)
+    return _Nearest(*backend.map_batches(work, points, item_bytes=8).T)
 
 
 def _sample(points: Array, size: int, random: np.random.Generator) -> tuple[Array, Array]:
     """Draw points, with weights that undo the bias of the draw.
 
-    Half of the chance goes by squared distance from the middle, so that a small, far group, which
-    an even draw would miss, still gets its centre.
+    Half of the probability goes by squared distance from the middle, so that a small, far group,
+    which an even draw would miss, still gets its centre.
     """
     backend = backend_of(points)
     xp = backend.xp
     if len(points) <= size:
         return points, xp.ones(len(points), xp.float32)
     middle = points[:: len(points) // MIN_SEED_SAMPLE].mean(axis=0, keepdims=True)
-    chances = _nearest(points, middle)[:, 1].astype(xp.float64)
-    chances += chances.mean() + 1e-300
-    ends = xp.cumsum(chances)
+    masses = _nearest(points, middle).squared_distance.astype(xp.float64)
+    masses += masses.mean() + 1e-300
+    ends = xp.cumsum(masses)
     draws = backend.put((np.arange(size) + random.random(size)) / size) * ends[-1]
     chosen = xp.minimum(xp.searchsorted(ends, draws), len(points) - 1)
-    return points[chosen], (ends[-1] / len(points) / chances[chosen]).astype(xp.float32)
+    return points[chosen], (ends[-1] / len(points) / masses[chosen]).astype(xp.float32)
 
 
 def _seeds(sample: Array, weights: Array, k: int, random: np.random.Generator) -> np.ndarray:
@@ -123,7 +131,7 @@ def _seeds(sample: Array, weights: Array, k: int, random: np.random.Generator) -
     model = _scikit_learn(
         sample,
         weights,
-        n_clusters=min(2 * k, len(sample)),
+        n_clusters=min(SEED_SURPLUS * k, len(sample)),
         max_iter=SEED_ITERATIONS,
         random_state=int(random.integers(2**31)),
     )
@@ -164,18 +172,18 @@ def _fit(sample: Array, weights: Array, seeds: Array) -> Array:
     if backend_of(sample).device == "cpu":
         note_library("scikit-learn", sample)
         return _scikit_learn(sample, weights, init=seeds, **settings).cluster_centers_
-    # Unlike scikit-learn's, the tolerance on a GPU is absolute, so the spread is made 1.
+    # Unlike scikit-learn's, the tolerance on a GPU is absolute, so the sd is made 1.
     xp = backend_of(sample).xp
-    spread = xp.sqrt(xp.maximum(sample.var(axis=0).mean(), 1e-30))
-    sample, seeds = sample / spread, seeds / spread
+    sd = xp.sqrt(xp.maximum(sample.var(axis=0).mean(), 1e-30))
+    sample, seeds = sample / sd, seeds / sd
     if cuml := rapids("cuml.cluster"):
         note_library("cuml", sample)
         model = cuml.KMeans(
             init=seeds, n_init=1, tol=TOLERANCE, random_state=0, output_type="cupy", **settings
         )
-        return model.fit(sample, sample_weight=weights).cluster_centers_ * spread
+        return model.fit(sample, sample_weight=weights).cluster_centers_ * sd
     note_library("cupy", sample)
-    return _lloyd(sample, weights, seeds) * spread
+    return _lloyd(sample, weights, seeds) * sd
 
 
 def _lloyd(sample: Array, weights: Array, centres: Array) -> Array:
@@ -183,7 +191,7 @@ def _lloyd(sample: Array, weights: Array, centres: Array) -> Array:
     clusters = xp.arange(len(centres), dtype=xp.float32)[:, None]
     for iteration in range(1, MAX_ITERATIONS + 1):
         # A matrix product, since atomic sums would differ from run to run.
-        shares = (_nearest(sample, centres)[:, 0] == clusters) * weights
+        shares = (_nearest(sample, centres).centre == clusters) * weights
         mass = shares.sum(axis=1, keepdims=True)
         previous = centres
         centres = xp.where(mass > 0, shares @ sample / xp.maximum(mass, 1e-30), previous)

@@ -12,14 +12,17 @@ from gpuskin.backend import thread_map
 from gpuskin.backend.base import batch_slices
 from gpuskin_kernels.trees import hierarchy, search
 
+# Past this many dimensions a k-d tree prunes too little to beat matrix products.
 MAX_TREE_DIMENSIONS = 20
 LEAF_SIZE = 64
 # Fixed, so that the tree found among equals does not depend on the number of threads.
 SEARCH_BATCHES = 16
+# Entries of the distance matrix: in one block of rows, and the most that are kept whole.
 BLOCK_CELLS = 1 << 21
 MAX_STORED_CELLS = 1 << 24
 # Neighbours kept for each point: most of the first links lead to one of them.
 KEPT_NEIGHBOURS = 8
+MEDIAN_SAMPLE = 64
 Edges = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
@@ -110,7 +113,7 @@ class ProductSearch:
     def __init__(self, points: np.ndarray) -> None:
         self.points, self.order = points, np.arange(len(points))
         # Whole numbers stay whole about the median, and their products exact.
-        self._centred = points - np.median(points[:: len(points) // 64 + 1], axis=0)
+        self._centred = points - np.median(points[:: len(points) // MEDIAN_SAMPLE + 1], axis=0)
         self._norms = np.einsum("ij,ij->i", self._centred, self._centred)
         stored = len(points) ** 2 <= MAX_STORED_CELLS
         self._products = self._centred @ self._centred.T if stored else None

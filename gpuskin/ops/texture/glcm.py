@@ -9,6 +9,7 @@ from gpuskin_kernels.constants import MAX_GLCM_LEVELS
 
 PROPERTIES = ("contrast", "energy", "correlation", "homogeneity")
 ANGLES = (0, 45, 90, 135)
+# A tile of 50×50 px then has a few pairs for each cell of its matrix.
 LEVELS = 32
 
 
@@ -33,6 +34,10 @@ def glcm_features(images: Array, tile: int = 50, levels: int = LEVELS) -> Array:
         pair a pixel with its neighbour at (dy, dx) = (0, 1), (1, 1), (1, 0) and (1, -1). The
         matrices are symmetric and normed. A flat tile has a correlation of 1.
 
+    References
+    ----------
+    Haralick, Shanmugam and Dinstein (1973), doi:10.1109/TSMC.1973.4309314.
+
     Examples
     --------
     >>> import numpy as np
@@ -54,8 +59,8 @@ def _glcm(images: Array, tile: int, levels: int) -> Array:
 def _compute(images: Array, tile: int, parts: list[int]) -> list[Array]:
     xp = backend_of(images).xp
     values = _glcm(images, tile, LEVELS)
-    spread = values.max(axis=-1, keepdims=True) - values.min(axis=-1, keepdims=True)
-    values = xp.concatenate([values, values.mean(axis=-1, keepdims=True), spread], axis=-1)
+    ranges = values.max(axis=-1, keepdims=True) - values.min(axis=-1, keepdims=True)
+    values = xp.concatenate([values, values.mean(axis=-1, keepdims=True), ranges], axis=-1)
     return [values.reshape(*values.shape[:3], -1)]
 
 

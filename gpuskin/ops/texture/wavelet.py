@@ -6,9 +6,12 @@ from gpuskin.backend import Array, backend_of, device_constant
 from gpuskin.ops.texture.moments import STATISTICS, tile_moments
 from gpuskin.ops.texture.tiles import Family
 
+# Daubechies' wavelet of four taps: short enough for the third level of a small tile.
 WAVELET = "db2"
 LEVELS = (1, 2, 3)
 DETAILS = ("horizontal", "vertical", "diagonal")
+# All the moments but the mean, which is near zero for details.
+KEPT = slice(1, None)
 
 
 @device_constant
@@ -34,7 +37,7 @@ def _compute(images: Array, tile: int, levels: list[int]) -> list[Array]:
         if level in levels:
             rough = (lines @ high).reshape(count * rows, size, -1)
             moments = [
-                tile_moments((down.T @ across).reshape(count, rows * half, -1), half)[..., 1:]
+                tile_moments((down.T @ across).reshape(count, rows * half, -1), half)[..., KEPT]
                 for down, across in ((high, smooth), (low, rough), (high, rough))
             ]
             results.append(xp.concatenate(moments, axis=-1))
@@ -45,7 +48,7 @@ def _compute(images: Array, tile: int, levels: list[int]) -> list[Array]:
 WAVELETS = Family(
     {
         level: tuple(
-            f"wavelet_{level}_{detail}_{name}" for detail in DETAILS for name in STATISTICS[1:]
+            f"wavelet_{level}_{detail}_{name}" for detail in DETAILS for name in STATISTICS[KEPT]
         )
         for level in LEVELS
     },
