@@ -14,7 +14,7 @@ from benchmarks import page, suites
 from benchmarks.harness import ROOT
 from gpuskin.backend import probe_gpu, thread_count
 from gpuskin.io.output import plain, write_json, write_text
-from gpuskin.jobs.doctor import library_versions
+from gpuskin.selfcheck import library_versions
 
 PEERS = ("opencv-python-headless", "pywavelets", "fast-hdbscan")
 

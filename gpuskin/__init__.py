@@ -1,3 +1,25 @@
-"""Fast skin imaging on CPU and GPU. Research software, not a medical device."""
+"""Fast skin imaging on CPU and GPU. Research software, not a medical device.
 
-__version__ = "0.1.0"
+The names here are imported when they are first used, so that ``import gpuskin`` is instant.
+"""
+
+import importlib
+from typing import Any
+
+__version__ = "0.2.0"
+
+_PACKAGES = ("lesion", "mosaic", "ops", "rcm", "simulate")
+_FUNCTIONS = {"load_model": "gpuskin.api", "read_stack": "gpuskin.io.stacks"}
+__all__ = [*_PACKAGES, *_FUNCTIONS]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return importlib.import_module(f"gpuskin.{name}")
+    if name in _FUNCTIONS:
+        return getattr(importlib.import_module(_FUNCTIONS[name]), name)
+    raise AttributeError(f"module 'gpuskin' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,5 +1,9 @@
 """Errors that a user can cause. Each message is one line: the file, the cause, the way out."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
 
 class GpuskinError(Exception):
     """Base of every error that a user can cause."""
@@ -26,3 +30,20 @@ def require_positive(**lengths: float) -> None:
     for name, value in lengths.items():
         if not 0 < value < float("inf"):
             raise UsageError(f"{name.replace('_', ' ')} must be a positive number, not {value}")
+
+
+@contextmanager
+def blaming(path: Path | str) -> Iterator[None]:
+    """Name `path` in a method's complaint about its array, since methods know no files."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def one_line(error: Exception) -> str:
+    """Return what to tell a user about `error`."""
+    cause = " ".join(str(error).splitlines())
+    if isinstance(error, GpuskinError):
+        return cause
+    return f"{type(error).__name__}: {cause} (--debug shows where)"

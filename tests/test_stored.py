@@ -5,8 +5,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from gpuskin import rcm
-from gpuskin.jobs.rcm_training import load_model
+from gpuskin import load_model, rcm
 from tests.support.cli import gpuskin, summary_of
 from tests.support.scans import mean_error
 

@@ -13,9 +13,9 @@ from PIL import Image
 
 from benchmarks.harness import Table, data_folder, devices, warm_seconds
 from gpuskin.backend import thread_count
+from gpuskin.commands.lesion.segment import DECODED_SIDE
 from gpuskin.errors import InputError
 from gpuskin.io.photos import read_mask, read_photo
-from gpuskin.jobs.lesion_segment import DECODED_SIDE
 from gpuskin.learn import metrics
 from gpuskin.learn.examples import Examples
 from gpuskin.learn.model import METHODS, Recipe

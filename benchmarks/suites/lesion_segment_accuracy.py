@@ -11,9 +11,9 @@ from skimage.filters import threshold_otsu
 from benchmarks.harness import Table, data_folder
 from gpuskin import ops
 from gpuskin.backend import thread_map
+from gpuskin.commands.lesion.segment import CHECK_BELOW, DECODED_SIDE
 from gpuskin.io.files import image_files
 from gpuskin.io.photos import MaskFolder, read_mask, read_photo
-from gpuskin.jobs.lesion_segment import CHECK_BELOW, DECODED_SIDE
 from gpuskin.lesion import METHODS, Segmentation, prepare, score_mask, segment_lesion
 from gpuskin.lesion.polar import CLUSTERS, RADIUS_WEIGHT, positions
 

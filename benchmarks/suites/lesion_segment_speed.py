@@ -10,8 +10,8 @@ from skimage.color import rgb2lab
 from sklearn.cluster import KMeans
 
 from benchmarks.harness import Table, data_folder, devices, warm_seconds
+from gpuskin.commands.lesion.segment import DECODED_SIDE
 from gpuskin.io.photos import read_photo, write_mask
-from gpuskin.jobs.lesion_segment import DECODED_SIDE
 from gpuskin.lesion import METHODS, segment_lesion
 from gpuskin.lesion.polar import CLUSTERS, RADIUS_WEIGHT, positions
 from gpuskin.simulate.lesion import simulate_lesion

@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.harness import Table, data_folder
 from gpuskin import mosaic
-from gpuskin.jobs.mosaic import StitchSettings, stitch_job
+from gpuskin.commands.mosaic.stitch import Stitch
 from gpuskin.simulate.mosaic import Stage, simulate_mosaic
 from tests.support.mosaics import (
     dermis_shares,
@@ -34,7 +34,7 @@ SEEDS = (21, 22)
 def placement():
     if data := data_folder():
         with tempfile.TemporaryDirectory() as out:
-            stitch_job(data / "tiles/six-tiles", Path(out), StitchSettings(report=False))
+            Stitch(paths=[data / "tiles/six-tiles"], out=Path(out), report=False).run()
             error = six_tiles_error(read_positions(Path(out)))
         yield {"tiles": "six real tiles, 3×2", "worst error px": error}
     for name, stage in STRIPS.items():

@@ -30,7 +30,7 @@ PEER_STAGE = Stage(grid=(3, 3), tile=(1000, 1000), grain=0.03)
 def command(*arguments):
     """Run the command line in a fresh Python. Return its summary, seconds and peak MB."""
     words = ["mosaic", *map(str, arguments)]
-    code = f"from gpuskin.cli.app import app\napp({words!r}, standalone_mode=False)"
+    code = f"from gpuskin.cli import app\napp({words!r}, standalone_mode=False)"
     peak, seconds = timed(lambda: peak_megabytes(code))
     return json.loads(Path(words[words.index("-o") + 1], "summary.json").read_text()), seconds, peak
 

@@ -15,7 +15,7 @@ from PIL import Image
 
 from benchmarks.harness import ROOT, Table, data_folder, peak_megabytes, timed, warm_seconds
 from gpuskin.backend import thread_count
-from gpuskin.jobs.rcm import DEJSettings, dej_job
+from gpuskin.commands.rcm.dej import DEJ
 from gpuskin.simulate import Microscope, simulate_stack
 
 ORDER = 80
@@ -105,10 +105,14 @@ def killed_and_resumed(tree, out, whole):
     }
 
 
+def locate(stack, out, microscope, **options):
+    spacing = {"pixel_size": microscope.pixel_size, "z_step": microscope.z_step}
+    return DEJ(paths=[stack], out=out, overwrite=True, **spacing, **options).run()
+
+
 def pace(stack, out, microscope, study, report):
     """Compare the time for a stack in a study with that for `stack` alone, in a warm process."""
-    settings = DEJSettings(microscope.pixel_size, microscope.z_step, report=report)
-    alone = warm_seconds(lambda: dej_job([stack], out, settings), 3 if report else 9)
+    alone = warm_seconds(lambda: locate(stack, out, microscope, report=report), 3 if report else 9)
     ends = sorted(path.stat().st_mtime for path in study.glob("*/*/*/summary.json"))
     steady = (ends[-1] - ends[0]) / (len(ends) - 1)
     return {
@@ -125,11 +129,11 @@ def stack_tables(folder):
     small, whole = folder / "small", folder / "whole"
     stacks = write_export(small, SMALL, STACKS)
     break_five(stacks)
-    dej_job([stacks[0]], folder / "one", DEJSettings(SMALL.pixel_size, SMALL.z_step))  # Compiles.
+    locate(stacks[0], folder / "one", SMALL)  # Compiles.
     _, peak_of_ten = measured_run(dej_arguments(small / "0", folder / "ten", SMALL, "--no-report"))
     status, peak = measured_run(dej_arguments(small, whole, SMALL, "--no-report"))
     paces = [pace(stacks[0], folder / "one", SMALL, whole, report=False)]
-    with (whole / "results.csv").open(encoding="utf-8") as file:
+    with (whole / "results.csv").open(encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file))
     counts = {
         "results": len(list(whole.rglob("dej.tif"))),
@@ -166,15 +170,14 @@ def cost_tables(stack, out):
     before = dict(os.environ)
     os.environ["GPUSKIN_THREADS"] = "1"
     try:
-        settings = DEJSettings(FULL.pixel_size, FULL.z_step, device="cpu")
-        runs = [dej_job([stack], out, settings)["stage_seconds"] for _ in range(3)]
+        runs = [locate(stack, out, FULL, device="cpu")["stage_seconds"] for _ in range(3)]
     finally:
         os.environ.clear()
         os.environ.update(before)
     report = (out / "report.html").stat().st_size
     sizes = {
         "read": sum(path.stat().st_size for path in stack.iterdir()),
-        "write": sum(path.stat().st_size for path in out.iterdir()) - report,
+        "write": sum(path.stat().st_size for path in out.glob("[!.]*")) - report,
         "report": report,
     }
     megabytes = {stage: size / 1e6 for stage, size in sizes.items()}

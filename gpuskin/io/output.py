@@ -1,57 +1,103 @@
-"""Writing results, so that each file appears whole or not at all."""
+"""Writing files, so that each appears whole or not at all.
+
+These functions replace whatever lies at their path. Commands get their paths from the guard,
+`gpuskin.study.outputs`, which decides what may be replaced.
+"""
+
+from __future__ import annotations
 
 import csv
 import errno
+import io
 import json
 import math
+import re
+import shutil
+import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-import tifffile
+from typing import TYPE_CHECKING, Any
 
 from gpuskin.errors import OutputError
 
-PARTIAL_SUFFIX = ".partial"
+if TYPE_CHECKING:
+    import numpy as np
+
+# Windows cannot replace a file that is open, and a browser or virus scanner soon lets go of it.
+RETRY_SECONDS = (0.05, 0.2, 0.75)
+UM_PER_CM = 1e4
+_PARTIAL = re.compile(r"\.[0-9a-f]{12}\.partial")
+
+
+def partial_name() -> str:
+    """Return a new hidden name, for a file or folder that is not yet whole."""
+    return f".{uuid.uuid4().hex[:12]}.partial"
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Remove what a process that was killed while writing has left in `folder`."""
+    for path in folder.glob(".*.partial"):
+        if _PARTIAL.fullmatch(path.name):
+            shutil.rmtree(path, ignore_errors=True)
+            with suppress(OSError):
+                path.unlink()
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn whatever the system refuses while `path` is written into one line that names it."""
+    try:
+        yield
+    except OutputError:
+        raise
+    except OSError as error:
+        way_out = "choose another -o"
+        if error.errno in (None, errno.ENOSPC, errno.EDQUOT):  # NumPy's short write has none.
+            way_out = f"free some space, or {way_out}"
+        if isinstance(error, PermissionError):
+            way_out = f"close it if another program has it open, or {way_out}"
+        final = Path(*(part for part in path.parts if not _PARTIAL.fullmatch(part)))
+        cause = error.strerror or error
+        raise OutputError(f"{final}: cannot be written ({cause}); {way_out}") from error
+
+
+def move_over(source: Path, target: Path) -> None:
+    """Rename `source` to `target`. A file that it replaces passes on its permissions."""
+    with suppress(OSError):
+        shutil.copymode(target, source)
+    for seconds in RETRY_SECONDS:
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(seconds)
+    source.replace(target)
 
 
 @contextmanager
 def whole_file(path: Path) -> Iterator[Path]:
     """Yield a hidden path to write, and give it the name `path` once the block has succeeded."""
-    partial = path.with_name(f".{uuid.uuid4().hex[:12]}{PARTIAL_SUFFIX}")
+    partial = path.with_name(partial_name())
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        yield partial
-        partial.replace(path)
-    except OSError as error:
-        cause = error.strerror or error
-        full = error.errno in (None, errno.ENOSPC, errno.EDQUOT)  # NumPy's short write has none.
-        way_out = "free some space, or choose another -o" if full else "choose another -o"
-        raise OutputError(f"{path}: cannot be written ({cause}); {way_out}") from error
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield partial
+            move_over(partial, path)
     finally:
         with suppress(OSError):
             partial.unlink()
 
 
-def remove_partial_files(folder: Path) -> None:
-    """Remove what a process that was killed while writing has left in `folder`."""
-    with suppress(OSError):
-        for partial in folder.glob(f".{'[0-9a-f]' * 12}{PARTIAL_SUFFIX}"):
-            partial.unlink()
-
-
-def write_text(path: Path, text: str) -> None:
-    """Write UTF-8 text."""
+def write_text(path: Path, text: str, encoding: str = "utf-8") -> None:
+    """Write text, with the same line ends on every system."""
     with whole_file(path) as partial:
-        partial.write_text(text, encoding="utf-8", errors="replace")
+        partial.write_text(text, encoding, errors="replace", newline="")
 
 
 def plain(value: Any) -> Any:
     """Return `value` in JSON's own types, with NaN and infinity as None."""
-    if isinstance(value, np.ndarray | np.generic):
+    if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, dict):
         return {str(key): plain(item) for key, item in value.items()}
@@ -71,23 +117,29 @@ def _cell(value: Any) -> Any:
     value = plain(value)
     if isinstance(value, float):
         return f"{value:.7g}"
+    if not isinstance(value, str):
+        return value
+    # The writer quotes a line feed, but a bare carriage return would start a new row.
+    text = value.replace("\r", "\n")
     # A spreadsheet would run this as a formula.
-    if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
-        return f"'{value}"
-    return value
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\n")) else text
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Write a table in which text stays text in a spreadsheet, and None or NaN is empty."""
-    with (
-        whole_file(path) as partial,
-        partial.open("w", newline="", encoding="utf-8", errors="replace") as file,
-    ):
-        csv.writer(file, lineterminator="\n").writerows(map(_cell, row) for row in (header, *rows))
+    table = io.StringIO()
+    writer = csv.writer(table, lineterminator="\n")
+    writer.writerow(map(_cell, header))
+    writer.writerows(map(_cell, row) for row in rows)
+    text = table.getvalue()
+    # Excel sees UTF-8 only by its byte order mark, which some scripts stumble over.
+    write_text(path, text, "utf-8" if text.isascii() else "utf-8-sig")
 
 
 def write_map(path: Path, image: np.ndarray, pixel_size: float) -> None:
     """Write a ``(y, x)`` image as a TIFF whose pixel size (µm) Fiji and tifffile read."""
+    import tifffile
+
     with whole_file(path) as partial:
         resolution = (1 / pixel_size, 1 / pixel_size)
         tifffile.imwrite(
@@ -101,20 +153,26 @@ def write_volume(
     pixel_size: float | None,
     z_step: float | None,
     compress: bool = False,
+    pixel_height: float | None = None,
 ) -> None:
-    """Write a ``(z, y, x)`` volume as OME-TIFF, with the spacing (µm) that is known."""
-    sizes = {"PhysicalSizeX": pixel_size, "PhysicalSizeY": pixel_size, "PhysicalSizeZ": z_step}
+    """Write a ``(z, y, x)`` volume as OME-TIFF, with the spacing (µm) that is known.
+
+    `pixel_height` is for pixels that are not square.
+    """
+    import tifffile
+
+    pixel_height = pixel_height or pixel_size
     metadata: dict[str, Any] = {"axes": "ZYX"}
-    for key, size in sizes.items():
+    for axis, size in {"X": pixel_size, "Y": pixel_height, "Z": z_step}.items():
         if size is not None:
-            metadata |= {key: size, f"{key}Unit": "µm"}
+            metadata |= {f"PhysicalSize{axis}": size, f"PhysicalSize{axis}Unit": "µm"}
+    options: dict[str, Any] = {}
+    if compress:
+        options |= {"compression": "zlib", "compressionargs": {"level": 1}}
+    if pixel_size and pixel_height:  # Without Bio-Formats, ImageJ reads only these tags.
+        resolution = UM_PER_CM / pixel_size, UM_PER_CM / pixel_height
+        options |= {"resolution": resolution, "resolutionunit": "CENTIMETER"}
     with whole_file(path) as partial:
         tifffile.imwrite(
-            partial,
-            volume,
-            ome=True,
-            photometric="minisblack",
-            metadata=metadata,
-            compression="zlib" if compress else None,
-            compressionargs={"level": 1} if compress else None,
+            partial, volume, ome=True, photometric="minisblack", metadata=metadata, **options
         )

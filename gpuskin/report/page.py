@@ -1,24 +1,30 @@
 """Turning templates, figures and arrays into one HTML file that works offline."""
 
+from __future__ import annotations
+
 import base64
 import functools
 import io
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-from PIL import Image
-
 if TYPE_CHECKING:
     import jinja2
+    import numpy as np
     from matplotlib.figure import Figure
+
+BLUE, ORANGE, GREY, INK = "#1c4f8f", "#c8501e", "#a8b0bd", "#1c2330"
 
 
 @functools.cache
-def _templates() -> "jinja2.Environment":
+def _templates() -> jinja2.Environment:
     import jinja2
 
+    shared, own = (
+        jinja2.PackageLoader("gpuskin.report"),
+        jinja2.PackageLoader("gpuskin", "commands"),
+    )
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("gpuskin.report"),
+        loader=jinja2.ChoiceLoader([shared, own]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -35,11 +41,11 @@ def _plotly_js() -> str:
 
 
 def render(template: str, **content: Any) -> str:
-    """Fill a template. Every string is escaped, so that users' text stays text."""
+    """Fill a template, such as ``rcm/dej.html``. Every string is escaped, and so stays text."""
     return _templates().get_template(template).render(**content)
 
 
-def new_figure(width: float, height: float) -> "Figure":
+def new_figure(width: float, height: float) -> Figure:
     """Return an empty figure, sized in inches, that touches none of pyplot's global state."""
     from matplotlib.figure import Figure
 
@@ -50,7 +56,7 @@ def _data_uri(content: io.BytesIO, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
-def figure_uri(figure: "Figure") -> str:
+def figure_uri(figure: Figure) -> str:
     """Return `figure` as a PNG for an ``<img src>``."""
     content = io.BytesIO()
     figure.savefig(content, format="png", pil_kwargs={"compress_level": 3})
@@ -59,6 +65,8 @@ def figure_uri(figure: "Figure") -> str:
 
 def image_uri(pixels: np.ndarray) -> str:
     """Return a ``uint8`` grey or RGB image as a JPEG for an ``<img src>``."""
+    from PIL import Image
+
     content = io.BytesIO()
     Image.fromarray(pixels).save(content, "JPEG", quality=80)
     return _data_uri(content, "jpeg")
@@ -66,4 +74,6 @@ def image_uri(pixels: np.ndarray) -> str:
 
 def script_array(values: np.ndarray, decimals: int = 1) -> list[Any]:
     """Return `values` as nested lists for a page's script, with None for NaN."""
+    import numpy as np
+
     return np.where(np.isfinite(values), values.astype(float).round(decimals), None).tolist()  # type: ignore[call-overload]

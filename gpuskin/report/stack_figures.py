@@ -14,6 +14,7 @@ from gpuskin.report.page import figure_uri, new_figure, script_array
 
 PREVIEW_PIXELS = 512
 MAP_SAMPLES = 128
+DEPTH_LABEL = "µm below the first slice"
 EPIDERMIS_COLOUR, JUNCTION_COLOUR, DERMIS_COLOUR = "#ff6b57", "#ffd633", "#4da3ff"
 Line = tuple[np.ndarray, str, str]
 """A surface ``(y, x)`` in µm, and the colour and style of its line."""

@@ -7,7 +7,7 @@ import pytest
 from gpuskin import ops, rcm
 from gpuskin.backend import backend_for, probe_gpu
 from gpuskin.errors import DeviceError
-from gpuskin.jobs.doctor import diagnose
+from gpuskin.selfcheck import diagnose
 from tests.support import strict_gpu
 from tests.support.needs import need
 

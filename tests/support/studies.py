@@ -3,52 +3,55 @@
 import csv
 import os
 import signal
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from gpuskin.commands.base import StudyCommand
 from gpuskin.errors import InputError
 from gpuskin.io.output import whole_file
-from gpuskin.jobs.run import log
-from gpuskin.jobs.study import PHOTOS, Job, Outcome, run_study
+from gpuskin.study import Job, Outcome
+from gpuskin.study.finding import PHOTOS
 
 
-@dataclass(frozen=True)
-class Settings:
-    ending: str = "!"
-    model: Path | None = None
-    device: str = "cpu"
-    report: bool = True
-
-
-def read(item, settings):
+def read(item):
     if (text := item.path.read_text()) == "broken":
         raise InputError(f"{item.path}: is broken")
     return text
 
 
-def compute(item, text, settings):
-    """Copy the text, unless it asks for a mishap."""
-    if text == "bug":
-        raise KeyError("oops")
-    if text == "odd":
-        log.warning("%s: is odd", item.name)
-    with whole_file(item.output("_copy.txt")) as partial:
-        partial.write_text(text)
-        first_time = text == "die once" and not item.path.with_suffix(".died").exists()
-        if first_time or text == "die":
-            item.path.with_suffix(".died").touch()
-            os.kill(os.getpid(), signal.SIGKILL)
-        partial.write_text(text + settings.ending)
-    where = {"process": os.getpid(), "threads": os.environ.get("GPUSKIN_THREADS")}
-    return Outcome({"length": len(text), "text": text}, where)
+@dataclass(frozen=True, kw_only=True)
+class Copy(StudyCommand):
+    name = "copy"
+
+    ending: str = "!"
+    title: str = ""
+
+    def compute(self, run, item, text):
+        """Copy the text, unless it asks for a mishap."""
+        if text == "bug":
+            raise KeyError("oops")
+        if text == "odd":
+            run.warn("is odd")
+        with whole_file(run.path("_copy.txt")) as partial:
+            partial.write_text(text)
+            first_time = text == "die once" and not item.path.with_suffix(".died").exists()
+            if first_time or text == "die":
+                item.path.with_suffix(".died").touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+            partial.write_text(text + self.ending)
+        where = {"process": os.getpid(), "threads": os.environ.get("GPUSKIN_THREADS")}
+        return Outcome({"length": len(text), "text": text}, where)
 
 
-COPY = Job("copy", PHOTOS, read, compute)
-
-
-def copy_study(paths, out, spread=None, companions=None, **settings):
-    study = run_study(COPY, paths, out, Settings(**settings), spread, companions)
-    study.finish()
+def copy_study(paths, out, companions=None, job=None, page=None, **options):
+    """Run `Copy`, with the fields of its job that `job` gives replaced. Return the study."""
+    command = Copy(paths=paths, out=out, **options)
+    usual = Job(
+        inputs=PHOTOS, read=read, compute=command.compute, outputs=["_copy.txt"], ignores=["title"]
+    )
+    with command.study(replace(usual, **job or {})) as study:
+        study.process(companions)
+        study.finish(page=page)
     return study
 
 
@@ -60,10 +63,14 @@ def make_tree(root, files):
     return root
 
 
+def files_in(out):
+    return {path.relative_to(out).as_posix() for path in out.rglob("*") if path.is_file()}
+
+
 def redone(study):
     return [result.item.name for result in study.results if not result.skipped]
 
 
-def rows_of(out):
-    with (out / "results.csv").open(encoding="utf-8", newline="") as file:
+def rows_of(out: Path, name="results.csv"):
+    with (out / name).open(encoding="utf-8-sig", newline="") as file:
         return list(csv.DictReader(file))

@@ -1,0 +1,151 @@
+"""What all commands share. A command is a frozen dataclass, and each field is an option."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+
+import typer
+
+from gpuskin.choices import Device
+from gpuskin.study import Job, Request, Run, Summary
+from gpuskin.study.items import REPORT
+from gpuskin.study.run import one_result
+
+if TYPE_CHECKING:
+    from gpuskin.study.runner import Study
+
+
+def _positive(value: float | None) -> float | None:
+    if value is not None and not 0 < value < math.inf:
+        raise typer.BadParameter("must be a positive length in µm")
+    return value
+
+
+def length_option(text: str) -> Any:
+    """Return an option that takes a length in µm."""
+    return typer.Option(metavar="UM", callback=_positive, help=text)
+
+
+def switch(name: str, text: str) -> Any:
+    """Return an option that takes no value. It is false unless it is given."""
+    return typer.Option(name, help=text)
+
+
+def off_switch(name: str, text: str) -> Any:
+    """Return an option that takes no value. It is true unless it is given."""
+    return typer.Option(f" /{name}", help=text, show_default=False)
+
+
+Out = Annotated[Path, typer.Option("--out", "-o", metavar="OUT", help="Folder for the results.")]
+PixelSize = Annotated[float | None, length_option("Pixel size in µm; overrides the file's.")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Command:
+    """A command that writes into a folder. A subclass's docstring is its help.
+
+    Attributes
+    ----------
+    name : str
+        Such as ``rcm dej``.
+    shown : tuple of str
+        The keys of the summary that are printed.
+    """
+
+    name: ClassVar[str]
+    shown: ClassVar[tuple[str, ...]] = ()
+
+    out: Out
+    device: Annotated[
+        Device,
+        typer.Option(help="Where to compute. auto defers to GPUSKIN_DEVICE, then to any GPU."),
+    ] = "auto"
+    report: Annotated[bool, off_switch("--no-report", "Do not write report.html.")] = True
+    overwrite: Annotated[
+        bool,
+        switch("--overwrite", "Replace files that were edited, or that are not this result's."),
+    ] = False
+
+    @property
+    def inputs(self) -> Sequence[Path]:
+        """What the results are results of. A result of other inputs is never replaced unasked."""
+        return ()
+
+    def run(self) -> Summary:
+        """Do the work, and return the summary."""
+        raise NotImplementedError
+
+    def request(self) -> Request:
+        """Return the options, for the runner and the guard."""
+        options = {field.name: getattr(self, field.name) for field in fields(self)}
+        shared = {field.name for field in fields(StudyCommand)}
+        settings = {name: value for name, value in options.items() if name not in shared}
+        files = [value for value in settings.values() if isinstance(value, Path)]
+        return Request(
+            command=self.name,
+            inputs=self.inputs,
+            out=self.out,
+            settings=settings,
+            protected=frozenset(path.resolve() for path in (*self.inputs, *files)),
+            device=self.device,
+            report=self.report,
+            overwrite=self.overwrite,
+            workers=options.get("workers"),
+            scheduler=options.get("scheduler"),
+        )
+
+    def result(self, *names: str) -> AbstractContextManager[Run]:
+        """Begin one result of all the inputs, such as a model, which will have the files `names`."""
+        return one_result(self.request(), names)
+
+    def study(self, job: Job) -> AbstractContextManager[Study]:
+        """Begin a result for each input."""
+        from gpuskin.study.runner import open_study
+
+        return open_study(self.request(), job)
+
+    def printed(self, summary: Summary) -> Summary:
+        """Return the figures for standard output."""
+        return {key: summary.get(key) for key in self.shown}
+
+    def main(self) -> None:
+        """Run, print the main figures, and say where the rest is. Exit with 1 if an input failed."""
+        summary = self.run()
+        counts = {key: summary.get(key) for key in ("succeeded", "failed")}
+        counts["skipped"] = summary.get("skipped") or None
+        for key, value in (counts | self.printed(summary)).items():
+            if value is not None:
+                typer.echo(f"{key}: {value:.4g}" if isinstance(value, float) else f"{key}: {value}")
+        written = self.out / REPORT if self.report else self.out
+        typer.echo(f"Wrote {written} ({summary['seconds']:.1f} s)", err=True)
+        if summary.get("failed", 0) > summary.get("failed_earlier", 0):
+            raise typer.Exit(1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudyCommand(Command):
+    """A command that takes any number of inputs, and can spread them over workers."""
+
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="PATH...", help="Inputs, or folders that hold them.")
+    ]
+    workers: Annotated[
+        int | None,
+        typer.Option(
+            min=1, metavar="N", help="Spread the inputs over N processes on this machine."
+        ),
+    ] = None
+    scheduler: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Spread the inputs over this Dask cluster."),
+    ] = None
+
+    @property
+    def inputs(self) -> Sequence[Path]:
+        """The paths that were given."""
+        return self.paths

@@ -1,0 +1,122 @@
+"""``lesion evaluate``: masks against true masks."""
+
+from __future__ import annotations
+
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gpuskin.commands.base import Command
+from gpuskin.commands.lesion.segment import CHECK_BELOW
+from gpuskin.errors import InputError, UsageError, blaming
+from gpuskin.report.page import render
+from gpuskin.study import Item, Job, Outcome, Run, Summary, log
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from gpuskin.study.runner import Study
+
+SCORES = ("jaccard", "dice", "border_error")
+WORST_SHOWN = 24
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluate(Command):
+    """Score masks against true masks: Jaccard, Dice and border error."""
+
+    name = "lesion evaluate"
+    shown = ("unscored_truths", "mean_jaccard", "mean_dice", "mean_border_error")
+
+    masks: Annotated[Path, typer.Argument(help="A mask, or a folder of them.")]
+    truth: Annotated[Path, typer.Option(metavar="FOLDER", help="The true masks.")]
+    images: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Photographs to show the worst cases on.")
+    ] = None
+
+    @property
+    def inputs(self) -> Sequence[Path]:
+        return [self.masks]
+
+    def run(self) -> Summary:
+        from gpuskin.io.photos import MaskFolder, image_stem, images_below
+        from gpuskin.study.finding import MASKS, only_masks
+
+        if self.out.resolve() in self.request().protected:
+            raise UsageError(f"{self.out}: is an input, which is never changed; choose another -o")
+        truths = MaskFolder(self.truth)
+        claimed: dict[Path, Path] = {}
+
+        def truth_of(item: Item) -> dict[str, Path]:
+            if (truth := truths.find_counterpart(item.path)) is None:
+                name = f"{image_stem(item.path)}_segmentation.png"
+                raise InputError(f"{item.path}: has no true mask in {self.truth}; name it {name}")
+            if (rival := claimed.setdefault(truth, item.path)) != item.path:
+                raise InputError(f"{item.path}: {truth} is the truth of {rival} already; keep one")
+            return {"truth": truth}
+
+        with self.study(Job(inputs=MASKS, read=_read, compute=_score, ignores=["images"])) as study:
+            study.process(truth_of)
+            figures: Summary = {"device": "cpu"}
+            for name in SCORES:
+                scores = (result.figures[name] for result in study.succeeded)
+                values = [score for score in scores if score is not None]
+                figures[f"mean_{name}"] = statistics.fmean(values) if values else None
+                figures[f"median_{name}"] = statistics.median(values) if values else None
+            # An image that a method failed on has no mask, and leaving it out flatters the mean.
+            figures["unscored_truths"] = len(
+                set(only_masks(images_below(self.truth))) - set(claimed)
+            )
+            return study.finish(figures, partial(page, study, self.images))
+
+
+def _read(item: Item) -> tuple[np.ndarray, np.ndarray]:
+    from gpuskin.io.photos import read_mask
+
+    return read_mask(item.path), read_mask(item.companions["truth"])
+
+
+def _score(run: Run, item: Item, masks: tuple[np.ndarray, np.ndarray]) -> Outcome:
+    from gpuskin.lesion import score_mask
+
+    with run.stage("score", "numpy"), blaming(item.path):
+        scores = score_mask(*masks)
+    return Outcome({name: getattr(scores, name) for name in SCORES})
+
+
+def page(study: Study, images: Path | None, summary: Summary) -> str:
+    """Return the scores' histogram, and the worst masks on their photographs in `images`."""
+    from gpuskin.io.photos import image_stem, images_below, read_photo
+    from gpuskin.report import lesion_figures as draw
+
+    photographs, tiles = defaultdict(list), []
+    for path in images_below(images) if images else []:
+        photographs[path.stem.casefold()].append(path)
+    for result in sorted(study.readable, key=lambda one: one.figures["jaccard"])[:WORST_SHOWN]:
+        item, scores = result.item, result.figures
+        named, photo = photographs[image_stem(item.path).casefold()], None
+        try:
+            if len(named) == 1:
+                photo = read_photo(named[0], draw.THUMBNAIL_SIDE).pixels
+        except InputError as error:  # The scores do not depend on it.
+            log.warning("%s", error)
+        caption = f"Jaccard {scores['jaccard']:.2f}"
+        if scores["border_error"] is not None:
+            caption += f", border error {scores['border_error']:.2f}"
+        picture = draw.outline_picture(photo, *_read(item))
+        tiles.append(draw.Tile(item.name, picture, caption, scores["jaccard"] < CHECK_BELOW))
+    jaccards = [result.figures["jaccard"] for result in study.succeeded]
+    return render(
+        "lesion/evaluate.html",
+        title=f"{len(jaccards):,} mask{'s' * (len(jaccards) != 1)} against the truth",
+        summary=summary,
+        tiles=tiles,
+        errors=study.errors,
+        histogram=draw.jaccard_histogram(jaccards) if len(jaccards) > 1 else None,
+    )

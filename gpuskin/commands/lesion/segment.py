@@ -1,0 +1,97 @@
+"""``lesion segment``: photographs to masks."""
+
+from __future__ import annotations
+
+import statistics
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gpuskin.choices import SegmentMethod
+from gpuskin.commands.base import StudyCommand
+from gpuskin.errors import blaming
+from gpuskin.report.page import render
+from gpuskin.study import Item, Job, Outcome, Run, Summary
+
+if TYPE_CHECKING:
+    from gpuskin.io.photos import Photo
+    from gpuskin.study.runner import Study
+
+MASK_ENDING = "_segmentation.png"
+# Four times the working size, so that a JPEG decoded at this size gives the whole one's mask.
+DECODED_SIDE = 1000
+# The ISIC challenges count a mask as a failure under this Jaccard index.
+CHECK_BELOW = 0.65
+GALLERY_SIZE = 400
+
+
+def read(item: Item) -> Photo:
+    """Read an item's photograph, at no more than the size that the methods need."""
+    from gpuskin.io.photos import read_photo
+
+    return read_photo(item.path, DECODED_SIDE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Segment(StudyCommand):
+    """Outline the lesion in each photograph."""
+
+    name = "lesion segment"
+    shown = ("mean_quality", "to_check", "no_lesion", "device")
+
+    method: Annotated[
+        SegmentMethod,
+        typer.Option(help="A fitted network, Zhou's clustering or Dolonius's threshold."),
+    ] = "learned"
+
+    def run(self) -> Summary:
+        from gpuskin.study.finding import PHOTOS
+
+        job = Job(inputs=PHOTOS, read=read, compute=self._segment, outputs=[MASK_ENDING])
+        with self.study(job) as study:
+            study.process()
+            qualities = [result.figures["quality"] for result in study.succeeded]
+            figures = {
+                "mean_quality": statistics.fmean(qualities) if qualities else None,
+                "to_check": sum(quality < CHECK_BELOW for quality in qualities),
+                "no_lesion": sum(result.figures["area_px"] == 0 for result in study.succeeded),
+            }
+            return study.finish(figures, partial(page, study))
+
+    def _segment(self, run: Run, item: Item, photo: Photo) -> Outcome:
+        import numpy as np
+
+        from gpuskin.io.photos import write_mask
+        from gpuskin.lesion import segment_lesion
+        from gpuskin.report.lesion_figures import outline_picture
+
+        with run.stage("segment"), blaming(item.path):
+            found = segment_lesion(photo.pixels, self.method, self.device, photo.shape)
+        write_mask(run.path(MASK_ENDING), found.mask)
+        area = np.count_nonzero(found.mask)
+        return Outcome(
+            {"quality": found.quality, "area_px": area, "area_fraction": area / found.mask.size},
+            {"picture": outline_picture(photo.pixels, found.mask)} if self.report else {},
+        )
+
+
+def page(study: Study, summary: Summary) -> str:
+    """Return a gallery of the outlines, the least sure first."""
+    from gpuskin.report.lesion_figures import Tile
+
+    done, tiles = sorted(study.succeeded, key=lambda result: result.figures["quality"]), []
+    for result in done[:GALLERY_SIZE]:
+        quality = result.figures["quality"]
+        caption = f"quality {quality:.2f}" if result.figures["area_px"] else "no lesion found"
+        if picture := result.outcome.extras.get("picture"):
+            tiles.append(Tile(result.item.name, picture, caption, quality < CHECK_BELOW))
+    return render(
+        "lesion/segment.html",
+        title=done[0].item.name if len(done) == 1 else f"{len(done):,} images",
+        summary=summary,
+        tiles=tiles,
+        errors=study.errors,
+        check_below=CHECK_BELOW,
+    )

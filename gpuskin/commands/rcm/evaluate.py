@@ -1,0 +1,137 @@
+"""``rcm evaluate``: a junction against an expert's."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from gpuskin.commands.base import Command
+from gpuskin.commands.rcm.options import TruthOptions, truth_option
+from gpuskin.errors import InputError, UsageError
+from gpuskin.io.output import write_map
+from gpuskin.io.results import StoredDEJ, read_dej
+from gpuskin.report.page import render, script_array
+from gpuskin.study import Run, Summary
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from gpuskin.rcm import Truth
+
+ERROR_MAP = "error.tif"
+EXPERT_COLOURS = ("#35e07a", "#4dd2ff")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluate(TruthOptions, Command):
+    """Score a result against an expert's junction."""
+
+    name = "rcm evaluate"
+    shown = ("mean_error_um", "sd_error_um", "bias_um", "answered", "misclassified")
+
+    found: Annotated[
+        Path, typer.Argument(metavar="RESULT", help="The folder that `rcm dej` wrote.")
+    ]
+    truth: Annotated[list[Path], truth_option("Two are also compared with each other.")]
+    stack: Annotated[Path | None, typer.Option(help="The stack, if it has moved since.")] = None
+
+    @property
+    def inputs(self) -> Sequence[Path]:
+        return [self.found.parent if self.found.name == "dej.tif" else self.found, *self.truth]
+
+    def printed(self, summary: Summary) -> Summary:
+        between = {f"experts_{key}": value for key, value in summary.get("agreement", {}).items()}
+        return super().printed(summary) | between
+
+    def run(self) -> Summary:
+        from gpuskin import rcm
+
+        if len(self.truth) > 2:
+            raise UsageError(f"give one truth, or two experts' to compare, not {len(self.truth)}")
+        folder = self.inputs[0]
+        with self.result(ERROR_MAP) as run:
+            with run.reading():
+                saved = read_dej(folder)
+                shifts = saved.shifts if self.unregistered else None
+                form = saved.shape, saved.pixel_size, saved.z_step, shifts
+                experts = [self.read_truth(path, *form) for path in self.truth]
+            with run.stage("evaluate", "numpy, scipy"):
+                found = rcm.Truth(saved.maps["dej"], saved.maps["epidermis"], saved.maps["dermis"])
+                depths = saved.shape[0], saved.z_step
+                figures: Summary = {"device": "cpu", **rcm.evaluate_dej(found, experts[0], *depths)}
+                if len(experts) == 2:
+                    figures["second_expert"] = rcm.evaluate_dej(found, experts[1], *depths)
+                    figures["agreement"] = rcm.agreement(experts[0], experts[1], *depths)
+            if figures["mean_error_um"] is None:
+                run.warn(f"{folder}: has no depth where the truth has one, so there is no error")
+            write_map(run.path(ERROR_MAP), found.dej - experts[0].dej, saved.pixel_size)
+            stack = self._backdrop(run, saved) if self.report else None
+            return run.finish(figures, partial(page, str(folder), saved, stack, experts))
+
+    def _backdrop(self, run: Run, saved: StoredDEJ) -> np.ndarray | None:
+        """Return the stack to draw the cuts on, unless it is no longer where it was."""
+        from gpuskin.io.stacks import read_stack
+
+        if (source := self.stack or saved.source) is None:
+            return None
+        try:
+            with run.reading():
+                pixels = read_stack(source, fill_gaps=True).pixels
+            if pixels.shape != saved.shape:
+                raise InputError(f"{source}: is not the stack that this result came from")
+        except InputError as error:
+            if self.stack:
+                raise
+            run.warn(f"the cuts have no image, unless --stack gives it: {error}")
+            return None
+        return pixels
+
+
+def page(
+    title: str,
+    saved: StoredDEJ,
+    stack: np.ndarray | None,
+    experts: Sequence[Truth],
+    summary: Summary,
+) -> str:
+    """Return the page that sets a junction beside the experts'."""
+    import numpy as np
+
+    from gpuskin.report import stack_figures as draw
+
+    stack = np.zeros(saved.shape, np.uint8) if stack is None else stack
+    preview = draw.Preview.of(stack, saved.shifts, saved.pixel_size, saved.z_step)
+    dej = saved.maps["dej"]
+    error = dej - experts[0].dej
+    lines = {"gpuskin": (dej, "#ff5544", "--")}
+    for number, (expert, colour) in enumerate(zip(experts, EXPERT_COLOURS, strict=False), 1):
+        lines[f"truth {number}" if len(experts) > 1 else "truth"] = (expert.dej, colour, "-")
+    content: dict[str, Any] = {"error_map": None}
+    if np.isfinite(error).any():
+        limit = max(float(np.nanpercentile(np.abs(error), 99)), 1.0)
+        label = "found minus true depth (µm)"
+        content = {
+            "error_map": draw.map_figure(
+                error, saved.pixel_size, label, "RdBu_r", vmin=-limit, vmax=limit
+            ),
+            "scene": {
+                "dej": draw.script_map(np.where(np.isfinite(error), dej, np.nan)),
+                "width": preview.width,
+                "height": preview.height,
+            },
+            "colour": {
+                "surfacecolor": script_array(np.nan_to_num(np.abs(draw.sampled(error)))),
+                "colorscale": "YlOrRd",
+                "cmin": 0,
+                "cmax": limit,
+                "showscale": True,
+                "colorbar": {"title": {"text": "error (µm)"}, "len": 0.6, "thickness": 14},
+            },
+        }
+    cuts = draw.cuts_figure(preview, lines)
+    return render("rcm/evaluate.html", title=title, summary=summary, cuts=cuts, **content)

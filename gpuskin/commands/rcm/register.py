@@ -1,0 +1,90 @@
+"""``rcm register``: stacks to the same stacks, without the skin's movement."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+from gpuskin.commands.base import StudyCommand
+from gpuskin.commands.rcm.options import StackOptions, note_stack
+from gpuskin.errors import blaming
+from gpuskin.io.output import write_volume
+from gpuskin.io.results import SHIFTS, write_shifts
+from gpuskin.report.page import render
+from gpuskin.study import Item, Job, Outcome, Run, Summary
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from gpuskin.io.stacks import Stack
+    from gpuskin.ops import Registration
+
+REGISTERED = "registered.ome.tif"
+COLUMNS = ("max_shift_px", "median_score")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Register(StackOptions, StudyCommand):
+    """Undo the skin's movement between slices."""
+
+    name = "rcm register"
+    shown = (*COLUMNS, "device")
+
+    def run(self) -> Summary:
+        from gpuskin.study.finding import STACKS
+
+        job = Job(
+            inputs=STACKS, read=self.read, compute=self._register, outputs=(REGISTERED, SHIFTS)
+        )
+        with self.study(job) as study:
+            study.process()
+            return study.finish()
+
+    def _register(self, run: Run, item: Item, stack: Stack) -> Outcome:
+        import numpy as np
+
+        from gpuskin import ops
+        from gpuskin.backend import to_host
+        from gpuskin.ops.registration import StackRegistrar
+
+        note_stack(run, stack)
+        with run.stage("register"), blaming(item.path), run.backend.active():
+            levels = ops.grey_range(stack.pixels)
+            registrar = StackRegistrar(stack.pixels.shape[1:])
+            moved = []
+            for frames in run.backend.stream(stack.pixels, registrar.item_bytes):
+                shifts = registrar.push(ops.to_uint8(frames, levels))
+                moved.append(to_host(ops.apply_shifts(frames, shifts)))
+            registered, found = np.concatenate(moved), registrar.result
+        width, height = self.pixel_size or stack.spacing.x, self.pixel_size or stack.spacing.y
+        z_step = self.z_step or stack.spacing.z
+        with run.stage("write", "tifffile"):
+            write_volume(run.path(REGISTERED), registered, width, z_step, pixel_height=height)
+            write_shifts(run.path(SHIFTS), found.shifts, found.scores)
+        figures = {
+            "shape": registered.shape,
+            "pixel_size_um": width,
+            "z_step_um": z_step,
+            "max_shift_px": np.hypot(*found.shifts.T).max(),
+            "median_score": np.median(found.scores[1:]),
+            "unmatched_slices": np.flatnonzero(found.scores == 0),
+        }
+        summary = run.finish(
+            figures, partial(page, str(item.path), stack.pixels, registered, found)
+        )
+        return Outcome({name: summary[name] for name in COLUMNS})
+
+
+def page(
+    title: str, stack: np.ndarray, registered: np.ndarray, found: Registration, summary: Summary
+) -> str:
+    """Return the page for a registered stack: its motion, and cuts before and after."""
+    from gpuskin.report.stack_figures import Preview, cuts_figure, motion_figure
+
+    figures = {"Motion": motion_figure(found.shifts, found.scores)}
+    for heading, volume in {"Before": stack, "After": registered}.items():
+        figures[heading] = cuts_figure(Preview.of(volume, 0 * found.shifts, 1, 1), {}, "px")
+    return render(
+        "figures.html", title=title, kind="Registration", summary=summary, figures=figures
+    )

@@ -1,0 +1,71 @@
+"""``rcm simulate``: a stack whose junction is known."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gpuskin.choices import SimulatedSkin
+from gpuskin.commands.base import Command, length_option
+from gpuskin.io.output import write_csv, write_map, write_volume
+from gpuskin.report.page import render
+from gpuskin.study import Summary
+
+if TYPE_CHECKING:
+    from gpuskin.simulate import SimulatedStack
+
+STACK, TRUE_DEJ, TRUE_SHIFTS = "stack.ome.tif", "true-dej.tif", "true-shifts.csv"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Simulate(Command):
+    """Write a simulated stack and its true junction."""
+
+    name = "rcm simulate"
+    shown = ("skin", "dej_mean_um", "relief_um")
+
+    skin: Annotated[SimulatedSkin, typer.Option(help="Pigmentation.")] = "fair"
+    seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same stack.")] = 0
+    size: Annotated[int, typer.Option(min=64, help="Width and height, px.")] = 600
+    slices: Annotated[int, typer.Option(min=2, help="Number of slices.")] = 60
+    pixel_size: Annotated[float, length_option("Pixel size in µm.")] = 0.5
+    z_step: Annotated[float, length_option("Step between slices in µm.")] = 1.5
+
+    def run(self) -> Summary:
+        from gpuskin import rcm
+        from gpuskin.simulate import Microscope, simulate_stack
+
+        microscope = Microscope(self.size, self.slices, self.pixel_size, self.z_step)
+        with self.result(STACK, TRUE_DEJ, TRUE_SHIFTS) as run:
+            with run.stage("simulate", "numpy, scipy"):
+                scan = simulate_stack(self.skin, microscope, self.seed)
+            write_volume(run.path(STACK), scan.stack, scan.pixel_size, scan.z_step)
+            write_map(run.path(TRUE_DEJ), scan.dej, scan.pixel_size)
+            rows = ((index, *shift) for index, shift in enumerate(scan.shifts))
+            write_csv(run.path(TRUE_SHIFTS), ("slice", "dy", "dx"), rows)
+            figures = {
+                "device": "cpu",
+                "simulated": True,
+                "shape": scan.stack.shape,
+                "pixel_size_um": scan.pixel_size,
+                "z_step_um": scan.z_step,
+                "skin": self.skin,
+                **rcm.surface_measures(scan.dej, scan.pixel_size),
+            }
+            return run.finish(figures, partial(page, scan))
+
+
+def page(scan: SimulatedStack, summary: Summary) -> str:
+    """Return the page for a simulated stack and its truth."""
+    from gpuskin.report import stack_figures as draw
+
+    preview = draw.Preview.of(scan.stack, scan.shifts, scan.pixel_size, scan.z_step)
+    figures = {
+        "True junction": draw.map_figure(scan.dej, scan.pixel_size, draw.DEPTH_LABEL),
+        "Cuts": draw.cuts_figure(preview, {"true junction": (scan.dej, draw.JUNCTION_COLOUR, "-")}),
+    }
+    title = f"Simulated {summary['skin']} skin"
+    return render("figures.html", title=title, kind="Simulation", summary=summary, figures=figures)

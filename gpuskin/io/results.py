@@ -1,0 +1,127 @@
+"""A result folder as it is stored: the head of ``summary.json``, and the files of a junction."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import gpuskin
+from gpuskin.errors import InputError
+from gpuskin.io.output import write_csv, write_map, write_volume
+
+if TYPE_CHECKING:
+    import numpy as np
+
+RESULT_FORMAT = 1
+# Each map's file, by the attribute of a result that holds it.
+DEJ_MAPS = {
+    "dej": "dej.tif",
+    "epidermis": "epidermis.tif",
+    "dermis": "dermis.tif",
+    "confidence": "confidence.tif",
+}
+LABELS, SHIFTS = "labels.ome.tif", "shifts.csv"
+DEJ_FILES = (*DEJ_MAPS.values(), LABELS, SHIFTS)
+
+
+def new_summary(
+    command: str, inputs: Sequence[Path], settings: Mapping[str, Any], device: str
+) -> dict[str, Any]:
+    """Return the keys that every ``summary.json`` begins with."""
+    return {
+        "format_version": RESULT_FORMAT,
+        "version": gpuskin.__version__,
+        "command": command,
+        "inputs": list(inputs),
+        "settings": dict(settings),
+        "device": device,
+        "libraries": {},
+        "stage_seconds": {},
+        "warnings": [],
+    }
+
+
+def write_shifts(path: Path, shifts: np.ndarray, scores: np.ndarray) -> None:
+    """Write each slice's shift ``(z, 2)`` in pixels, and its score ``(z,)``."""
+    # Adding zero turns -0.0 into 0.0.
+    pairs = enumerate(zip(shifts.round(3) + 0.0, scores.round(3) + 0.0, strict=True))
+    rows = ((index, *shift, score) for index, (shift, score) in pairs)
+    write_csv(path, ("slice", "dy", "dx", "score"), rows)
+
+
+def write_dej(path_of: Callable[[str], Path], result: Any) -> dict[str, Any]:
+    """Write the `DEJ_FILES` of an `rcm.DEJResult`, and return its keys in the summary."""
+    for attribute, name in DEJ_MAPS.items():
+        write_map(path_of(name), getattr(result, attribute), result.pixel_size)
+    labels = result.labels
+    write_volume(path_of(LABELS), labels, result.pixel_size, result.z_step, compress=True)
+    write_shifts(path_of(SHIFTS), result.shifts, result.scores)
+    return {
+        "shape": labels.shape,
+        "pixel_size_um": result.pixel_size,
+        "z_step_um": result.z_step,
+        "skin": result.skin,
+        "reason": result.reason,
+        **result.measures,
+    }
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredDEJ:
+    """What ``rcm dej`` left in a folder.
+
+    Attributes
+    ----------
+    maps : mapping of str to ndarray, (y, x)
+        By the keys of `DEJ_MAPS`.
+    shifts : ndarray, (z, 2)
+    scores : ndarray, (z,)
+    shape : tuple of int
+        The stack's.
+    pixel_size, z_step : float
+        In µm.
+    source : Path or None
+        The stack, as its path was typed.
+    summary : mapping
+    """
+
+    maps: Mapping[str, np.ndarray]
+    shifts: np.ndarray
+    scores: np.ndarray
+    shape: tuple[int, ...]
+    pixel_size: float
+    z_step: float
+    source: Path | None
+    summary: Mapping[str, Any]
+
+
+def read_dej(folder: Path) -> StoredDEJ:
+    """Read the result that ``rcm dej`` wrote for a stack, in this release or an earlier one."""
+    import numpy as np
+    import tifffile
+
+    from gpuskin.io.files import reading
+
+    with reading(folder):
+        whole = (folder / "summary.json").is_file() and (folder / DEJ_MAPS["dej"]).is_file()
+        summary = json.loads((folder / "summary.json").read_bytes()) if whole else {}
+        if "reason" not in summary:  # Another command may have written here since.
+            raise InputError(
+                f"{folder}: is not a whole result; give the folder that `rcm dej` wrote for a stack"
+            )
+        if summary["format_version"] > RESULT_FORMAT:
+            raise InputError(f"{folder}: was written by a later release; update gpuskin")
+        motion = np.loadtxt(folder / SHIFTS, delimiter=",", skiprows=1, ndmin=2)
+        return StoredDEJ(
+            maps={key: tifffile.imread(folder / name) for key, name in DEJ_MAPS.items()},
+            shifts=motion[:, 1:3],
+            scores=motion[:, 3],
+            shape=tuple(summary["shape"]),
+            pixel_size=summary["pixel_size_um"],
+            z_step=summary["z_step_um"],
+            source=next(map(Path, summary["inputs"]), None),
+            summary=summary,
+        )

@@ -1,1 +1,0 @@
-"""One input to its outputs: read, run, write."""

@@ -1,0 +1,76 @@
+"""Figures of lesions: outlines for a gallery, and histograms."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+
+from gpuskin.report.page import BLUE, figure_uri, image_uri, new_figure
+
+THUMBNAIL_SIDE = 360
+FOUND, TRUE = (0, 230, 255), (255, 220, 0)
+# Without a photograph: neither, only the mask, only the truth, and both.
+OVERLAP_COLOURS = np.array([(28, 35, 48), FOUND, TRUE, (150, 158, 172)], np.uint8)
+
+
+@dataclass(frozen=True)
+class Tile:
+    """One picture of a gallery. A doubtful one is marked."""
+
+    name: str
+    picture: str
+    caption: str
+    doubtful: bool = False
+
+
+def _thumbnail_size(shape: tuple[int, ...]) -> tuple[int, int]:
+    scale = THUMBNAIL_SIDE / max(shape[:2])
+    return max(round(shape[1] * scale), 1), max(round(shape[0] * scale), 1)
+
+
+def _sampled(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    rows, columns = (
+        ((np.arange(count) + 0.5) * side / count).astype(int)
+        for side, count in zip(mask.shape, size[::-1], strict=True)
+    )
+    return mask[np.ix_(rows, columns)]
+
+
+def outline_picture(
+    photo: np.ndarray | None, mask: np.ndarray, truth: np.ndarray | None = None
+) -> str:
+    """Return a thumbnail of `mask` and any `truth`: as outlines on `photo`, or else as areas."""
+    size = _thumbnail_size(mask.shape)
+    found = _sampled(mask, size)
+    true = np.zeros_like(found) if truth is None else _sampled(truth, size)
+    if photo is None:
+        return image_uri(OVERLAP_COLOURS[found + 2 * true])
+    pixels = np.array(Image.fromarray(photo).resize(size, Image.Resampling.BOX, reducing_gap=1))
+    for region, colour in ((true, TRUE), (found, FOUND)):
+        pixels[region & ~ndimage.binary_erosion(region, iterations=2)] = colour
+    return image_uri(pixels)
+
+
+def jaccard_histogram(jaccards: Sequence[float]) -> str:
+    """Draw how well masks agree with the truth."""
+    figure = new_figure(10, 2.2)
+    axes = figure.subplots()
+    axes.hist(jaccards, bins=40, range=(0, 1), color=BLUE, rwidth=0.9)
+    axes.set(xlim=(0, 1), xlabel="Jaccard", ylabel="masks")
+    axes.locator_params("y", integer=True)
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure_uri(figure)
+
+
+def histograms(columns: Mapping[str, np.ndarray]) -> str:
+    """Draw a small histogram of each feature."""
+    figure = new_figure(10.5, 1.9)
+    for axes, (name, values) in zip(figure.subplots(1, len(columns)), columns.items(), strict=True):
+        axes.hist(values.round(6), 20, color=BLUE)
+        axes.set_xlabel(name, size=8)
+        axes.set_yticks([])
+        axes.tick_params(labelsize=8)
+        axes.spines[["top", "right", "left"]].set_visible(False)
+    return figure_uri(figure)

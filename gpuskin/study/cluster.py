@@ -1,0 +1,281 @@
+"""Spreading a study over Dask workers, which read and write the files themselves."""
+
+import logging
+import os
+import queue
+import sys
+import tempfile
+import time
+from collections import deque
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import dask
+from distributed import Client, KilledWorker, Nanny, Scheduler, Security, SpecCluster
+
+import gpuskin
+from gpuskin.backend import backend_for, thread_count
+from gpuskin.errors import GpuskinError, UsageError
+from gpuskin.io.output import partial_name
+from gpuskin.study.items import Item, Request, Result
+from gpuskin.study.outputs import LOCK
+from gpuskin.study.processing import Task
+from gpuskin.study.records import RECORDS
+from gpuskin.study.run import log
+
+LOOPBACK = "127.0.0.1"
+CONNECT_SECONDS = 10
+POLL_SECONDS = 1.0
+# How long a cluster may be without workers: before that is said, and before it is given up.
+RESTART_SECONDS, GIVE_UP_SECONDS = 5.0, 60.0
+Message = tuple[int, str]
+_LOCAL_CONFIG = {
+    # Dask's default makes malloc return every large array to the system, and fault it in again.
+    "distributed.nanny.pre-spawn-environ": {},
+    # These feed a dashboard that there is not, at a twentieth of a core for each worker.
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.scheduler.active-memory-manager.start": False,
+    # What a dead worker held is run again by `process_on_cluster`, which can tell the culprit.
+    "distributed.scheduler.allowed-failures": 0,
+    # A worker can take longer to restart from a network disk than Dask would wait.
+    "distributed.deploy.lost-worker-timeout": "10 minutes",
+}
+
+
+class ClusterError(GpuskinError, ConnectionError):
+    """A cluster cannot be reached, was lost, or cannot run gpuskin."""
+
+
+def worker_environments(workers: int, device: str) -> list[dict[str, str]]:
+    """Return each local worker's share of the cores, and its GPU if there are any."""
+    gpus: list[str] = []
+    if backend_for(device).device == "gpu":
+        count = sys.modules["cupy"].cuda.runtime.getDeviceCount()
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        gpus = visible.split(",")[:count] if visible else [str(index) for index in range(count)]
+    environments = []
+    for index in range(workers):
+        share = str(max(len(range(index, thread_count(), workers)), 1))
+        environment = {
+            **dict.fromkeys(("GPUSKIN_THREADS", "NUMBA_NUM_THREADS", "OMP_NUM_THREADS"), share),
+            **dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
+        }
+        if gpus:
+            environment["CUDA_VISIBLE_DEVICES"] = gpus[index % len(gpus)]
+        environments.append(environment)
+    return environments
+
+
+@contextmanager
+def _local_cluster(workers: int, device: str) -> Iterator[SpecCluster]:
+    # Even with no dashboard, each process serves HTTP, by default on every interface.
+    private = {"host": LOOPBACK, "dashboard": False, "dashboard_address": f"{LOOPBACK}:0"}
+    # Dask runs any code that it is sent, so other accounts on this machine must not get in.
+    keys = Security.temporary()
+    private |= {"security": keys, "protocol": "tls"}
+    scheduler = {"cls": Scheduler, "options": private | {"port": 0}}
+    environment_before = dict(os.environ)
+    with (
+        tempfile.TemporaryDirectory(prefix="gpuskin-", ignore_cleanup_errors=True) as scratch,
+        dask.config.set(_LOCAL_CONFIG | {"temporary-directory": scratch}),
+    ):
+        # Dask would pause a worker for good over memory that it does not manage.
+        options = private | {"nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL}
+        nannies = {
+            index: {"cls": Nanny, "options": options | {"env": environment}}
+            for index, environment in enumerate(worker_environments(workers, device))
+        }
+        try:
+            with SpecCluster(
+                nannies, scheduler, security=keys, silence_logs=logging.CRITICAL
+            ) as cluster:
+                yield cluster
+        finally:
+            for name in os.environ.keys() - environment_before.keys():  # Nannies leave theirs.
+                del os.environ[name]
+
+
+@contextmanager
+def _connected(request: Request, most_workers: int) -> Iterator[Client]:
+    with ExitStack() as stack:
+        if not log.isEnabledFor(logging.DEBUG):  # Dask logs a traceback for what is reported here.
+            client_log = logging.getLogger("distributed.client")
+            stack.callback(client_log.setLevel, client_log.level)
+            client_log.setLevel(logging.CRITICAL)
+        if request.scheduler is None:
+            workers = min(request.workers or 1, most_workers)
+            cluster = stack.enter_context(_local_cluster(workers, request.device))
+            yield stack.enter_context(Client(cluster, set_as_default=False))
+            return
+        try:
+            client = Client(request.scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
+        except (ValueError, KeyError) as error:
+            raise UsageError(f"{request.scheduler}: is no address; give tcp://HOST:PORT") from error
+        except OSError as error:
+            raise ClusterError(
+                f"{request.scheduler}: no Dask scheduler answers there; start it, or use --workers"
+            ) from error
+        with client:
+            if not client.nthreads():
+                log.info("Waiting for the first worker to join %s", request.scheduler)
+            try:
+                yield client
+            except (CancelledError, OSError) as error:
+                if isinstance(error, GpuskinError):
+                    raise
+                raise ClusterError(
+                    f"{request.scheduler}: the scheduler was lost; run the command again to go on"
+                ) from error
+
+
+class _Outbox(logging.Handler):
+    """Keeps a worker's messages until a task carries them to the user."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.messages: deque[Message] = deque()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.messages.append((record.levelno, record.getMessage()))
+
+    def empty(self) -> list[Message]:
+        assert self.lock is not None
+        with self.lock:
+            return [self.messages.popleft() for _ in range(len(self.messages))]
+
+
+_OUTBOX = _Outbox()
+
+
+def _process_batch(
+    version: str, task: Task, items: Sequence[Item], token: str
+) -> tuple[dict[str, str] | None, list[Message]]:
+    """On a worker, return the errors by name, and the messages for the user.
+
+    All else goes by the records, since it may hold thumbnails. The errors are None if another
+    worker has begun this batch, and so died of it.
+    """
+    if version != gpuskin.__version__:
+        raise ClusterError(
+            f"a worker has gpuskin {gpuskin.__version__}, but this is {version}; install the same"
+        )
+    out = task.request.out
+    if not (out / LOCK).exists():
+        raise ClusterError(f"{out}: a worker cannot see it; choose an -o that all machines share")
+    try:
+        (out / RECORDS / token).touch(exist_ok=False)
+    except FileExistsError:  # Another's scheduler would let it kill three more workers.
+        return None, []
+    log.addHandler(_OUTBOX)
+    log.setLevel(logging.DEBUG)
+    # A worker that died may have finished the first of these.
+    results = task.process([item for item in items if not (item.place and task.recall(item))])
+    return {one.item.name: one.error for one in results if one.error}, _OUTBOX.empty()
+
+
+def batches(items: Sequence[Item], workers: int, largest: int) -> Iterator[Sequence[Item]]:
+    """Split `items` into batches that shrink, so that all workers end together."""
+    start = 0
+    while start < len(items):
+        size = min(max((len(items) - start) // (4 * workers), 1), largest)
+        yield items[start : start + size]
+        start += size
+
+
+class _Dispatcher:
+    """Sends batches to a cluster, and waits for them for as long as it has workers."""
+
+    def __init__(self, client: Client, task: Task) -> None:
+        self._client, self._task = client, task
+        self._running: dict[Any, Sequence[Item]] = {}
+        self._ended: queue.SimpleQueue = queue.SimpleQueue()
+        self.workers = sum(client.nthreads().values())
+
+    def _sent(self, path: Path) -> Path:
+        """Return `path` for a worker. Another cluster's have other working folders."""
+        return path.absolute() if self._task.request.scheduler else path
+
+    def submit(self, batch: Sequence[Item]) -> None:
+        request = self._task.request
+        request = replace(request, out=self._sent(request.out), scheduler=None)
+        items = []
+        for item in batch:
+            companions = {role: self._sent(path) for role, path in item.companions.items()}
+            items.append(replace(item, path=self._sent(item.path), companions=companions))
+        given = gpuskin.__version__, replace(self._task, request=request), items, partial_name()
+        future = self._client.submit(_process_batch, *given, pure=False)
+        self._running[future] = batch
+        future.add_done_callback(self._ended.put)
+
+    def _next_ended(self) -> Any:
+        last_seen, said = time.monotonic(), False
+        while True:
+            with suppress(queue.Empty):
+                return self._ended.get(timeout=POLL_SECONDS)
+            workers = sum(self._client.nthreads().values())
+            self.workers = max(self.workers, workers)
+            if workers or not self.workers:  # The first may wait long in a batch system's queue.
+                last_seen, said = time.monotonic(), False
+            elif time.monotonic() - last_seen > GIVE_UP_SECONDS:
+                raise ClusterError(
+                    "the cluster has no workers left; start some, and run this again to go on"
+                )
+            elif time.monotonic() - last_seen > RESTART_SECONDS and not said:
+                log.warning("The cluster has no workers left; waiting %g s", GIVE_UP_SECONDS)
+                said = True
+
+    def results(self, suspects: list[Item]) -> Iterator[Result]:
+        """Yield the results of all batches. Add those whose worker died to `suspects`."""
+        while self._running:
+            future = self._next_ended()
+            batch = self._running.pop(future)
+            errors, messages = None, []
+            with suppress(KilledWorker):
+                errors, messages = future.result()
+            future.release()
+            for level, text in messages:
+                log.log(level, "%s", text)
+            if errors is None:
+                suspects += batch
+            else:
+                yield from (self._fetch(item, errors.get(item.name)) for item in batch)
+
+    def _fetch(self, item: Item, error: str | None) -> Result:
+        if error:
+            return Result(item, error=error)
+        # Opening the folders makes NFS forget that they lacked the record a moment ago.
+        out = self._task.request.out
+        for folder in (out / RECORDS, out / item.place, out / item.place / RECORDS):
+            with suppress(OSError):
+                os.scandir(folder).close()
+        lost = Result(
+            item, error=f"{item.path}: its result cannot be seen in {out}; run this again"
+        )
+        return self._task.recorded(item, self._task.outputs(item).record) or lost
+
+
+def process_on_cluster(task: Task, items: Sequence[Item]) -> Generator[Result, None, None]:
+    """Yield each item's result as it is ready. An item that kills its worker fails alone."""
+    with _connected(task.request, len(items)) as client:
+        dispatcher = _Dispatcher(client, task)
+        # A cluster that grows on demand has no workers yet, and may get many.
+        workers = dispatcher.workers or len(items) // 16 or 1
+        for batch in batches(items, workers, task.job.inputs.batch):
+            dispatcher.submit(batch)
+        suspects: list[Item] = []
+        yield from dispatcher.results(suspects)
+        # Dask blames all that a dead worker held, so each suspect now runs with nothing beside it.
+        for item in suspects:
+            guilty: list[Item] = []
+            dispatcher.submit([item])
+            yield from dispatcher.results(guilty)
+            if guilty:
+                cause = "each worker that took it died, probably for lack of memory"
+                yield Result(item, error=f"{item.path}: {cause}; try it with fewer workers")

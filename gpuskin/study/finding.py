@@ -1,0 +1,197 @@
+"""Finding the inputs in a tree, and giving each a place of its own in the output."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Sequence
+from pathlib import Path, PurePath, PurePosixPath
+
+from gpuskin.errors import InputError
+from gpuskin.io.files import image_files, reading
+from gpuskin.io.photos import image_stem, is_mask_name
+from gpuskin.io.sheets import key
+from gpuskin.io.stack_search import stacks_in
+from gpuskin.io.tables import TOTALS
+from gpuskin.study.items import INDEX, REPORT, RESULTS, SUMMARY, Inputs
+
+_SYSTEM_FOLDERS = re.compile(r"\..*|__MACOSX|@eaDir|\$RECYCLE\.BIN|System Volume Information")
+_NO_MOSAIC = re.compile(
+    r"viva ?stack|(confocal|macroscopic) images|images confocales", re.IGNORECASE
+)
+_EXTENSION = re.compile(r"(?<=[^/])(\.ome)?\.[^./]+$", re.IGNORECASE)
+_NEVER_PHOTOS = ("_segmentation", "_superpixels")
+
+
+def _without_masks(images: list[Path]) -> list[Path]:
+    # `arm_lesion.jpg` is a photograph, unless there is an `arm.jpg` for it to be the mask of.
+    stems = {image.stem.casefold() for image in images}
+    return [
+        image
+        for image in images
+        if not image.stem.lower().endswith(_NEVER_PHOTOS)
+        and not (is_mask_name(image) and image_stem(image).casefold() in stems)
+    ]
+
+
+def _without_results(stacks: list[Path]) -> list[Path]:
+    stacks = [stack for stack in stacks if stack.name not in ("labels.ome.tif", "features.ome.tif")]
+    # Beside raw stacks, registered ones are copies. By themselves, they are what the user means.
+    return [stack for stack in stacks if stack.name != "registered.ome.tif"] or stacks
+
+
+def only_masks(files: list[Path]) -> list[Path]:
+    """Return the masks among `files`. Where some are named as masks, the rest are photographs."""
+    return [path for path in files if is_mask_name(path)] or files
+
+
+def _mosaics_in(folder: Path) -> list[Path]:
+    """Return `folder` if it holds numbered images, and is not an export of something else."""
+    numbered = sum(any(map(str.isdecimal, file.stem)) for file in image_files(folder))
+    is_site = any(path.is_dir() for path in folder.glob("Viva*"))
+    return [folder] if numbered > 1 and not is_site and not _NO_MOSAIC.match(folder.name) else []
+
+
+def _outermost(folders: list[Path]) -> list[Path]:
+    """Leave out a folder within a mosaic's, which holds its thumbnails or an earlier result."""
+    mosaics = set(folders)
+    return [folder for folder in folders if mosaics.isdisjoint(folder.parents)]
+
+
+def _nothing(folder: Path) -> list[Path]:
+    return []
+
+
+PHOTOS = Inputs(
+    noun="photographs",
+    forms="JPEG, PNG, BMP or TIFF images that are not masks",
+    in_folder=image_files,
+    sift=_without_masks,
+    read_ahead=3,
+    batch=32,
+)
+MASKS = Inputs(
+    noun="masks",
+    forms="PNG, BMP or TIFF masks",
+    in_folder=image_files,
+    sift=only_masks,
+    read_ahead=3,
+    batch=64,
+)
+STACKS = Inputs(
+    noun="stacks",
+    forms="folders of numbered slices, or multi-page TIFF or DICOM files (a VivaBlock is a mosaic)",
+    in_folder=stacks_in,
+    sift=_without_results,
+    own_folder=True,
+    read_ahead=1,
+    batch=6,
+)
+TILE_FOLDERS = Inputs(noun="mosaics", in_folder=_mosaics_in, sift=_outermost, own_folder=True)
+MOSAIC_IMAGES = Inputs(noun="mosaics", in_folder=_nothing, own_folder=True)
+
+
+def _walk(
+    inputs: Inputs, folder: Path, closed: frozenset[Path], problems: dict[Path, str]
+) -> Iterator[Path]:
+    """Yield the inputs below `folder`. Links are followed, but not into a folder in `closed`."""
+    closed |= {folder.resolve()}
+    try:
+        yield from inputs.in_folder(folder)
+        with reading(folder), os.scandir(folder) as entries:
+            names = sorted(entry.name for entry in entries if entry.is_dir())
+    except InputError as error:
+        problems[folder] = str(error)
+        return
+    for name in names:
+        if not _SYSTEM_FOLDERS.fullmatch(name) and (folder / name).resolve() not in closed:
+            yield from _walk(inputs, folder / name, closed, problems)
+
+
+def find_inputs(inputs: Inputs, paths: Sequence[Path], out: Path) -> dict[Path, str | None]:
+    """Return each input in `paths`, with None; and each path that has a problem, with that.
+
+    Raises
+    ------
+    InputError
+        If there is no input at all.
+    """
+    found: list[Path] = []
+    problems: dict[Path, str] = {}
+    for path in paths:
+        walked = _walk(inputs, path, frozenset([out.resolve()]), problems) if path.is_dir() else []
+        if below := inputs.sift(list(walked)):
+            found += below
+        elif inputs.forms is None or (path.exists() and not path.is_dir()):
+            found.append(path)
+        elif path.exists():
+            problems.setdefault(path, f"{path}: holds no {inputs.noun}; give {inputs.forms}")
+        else:
+            problems[path] = f"{path}: no such file or folder"
+    if not found:
+        raise InputError(next(iter(problems.values()), f"no {inputs.noun} were given"))
+    return {**dict.fromkeys(found), **problems}
+
+
+def absolute(path: Path) -> Path:
+    """Return `path` with no ``..``, and with links under the names that the user knows."""
+    return Path(os.path.abspath(path))  # noqa: PTH100
+
+
+def common_folder(paths: Sequence[Path]) -> Path | None:
+    """Return the innermost folder that holds all `paths`, or None if they lie on two drives."""
+    folders = [absolute(path if path.is_dir() else path.parent) for path in paths]
+    try:
+        return Path(os.path.commonpath(folders))
+    except ValueError:
+        return None
+
+
+def name_below(path: PurePath, root: PurePath | None) -> str:
+    """Return the name of the input at the absolute `path`. With no `root`, it has its drive's."""
+    if root is None:
+        drive = re.sub(r"\W+", " ", path.anchor).strip()
+        return PurePosixPath(drive, *path.parts[1:]).as_posix()
+    return path.relative_to(root).as_posix() if path != root else path.name
+
+
+def in_natural_order(names: Iterable[str]) -> list[str]:
+    """Sort names as people do: 2 before 10, in any letter case."""
+
+    def padded(name: str) -> tuple[list[str], str]:
+        return re.sub("[0-9]+", lambda digits: digits[0].zfill(12), name.casefold()).split(
+            "/"
+        ), name
+
+    return sorted(names, key=padded)
+
+
+def _shortened(names: Sequence[str], short: Sequence[str]) -> list[str]:
+    """Return each `short` form, or the whole name where two would else share one."""
+    # The output's file system may ignore letter case where the input's does not.
+    claims = Counter(form.casefold() for form in short)
+    return [
+        form if claims[form.casefold()] == 1 else name
+        for name, form in zip(names, short, strict=True)
+    ]
+
+
+def places_for(names: Sequence[str], folders: Container[str]) -> list[str]:
+    """Return each name's place in the output. Only the names of `folders` have no extension."""
+    short = [name if name in folders else _EXTENSION.sub("", name) for name in names]
+    taken, places = {INDEX, REPORT, RESULTS, SUMMARY}, []
+    for place in _shortened(names, short):
+        while place.casefold() in taken:
+            place += "_"
+        taken.add(place.casefold())
+        places.append(place)
+    return places
+
+
+def image_names(names: Sequence[str]) -> list[str]:
+    """Return what a table's ``image`` column calls each input: its name without its extension."""
+    short = [str(PurePosixPath(name).with_suffix("")) for name in names]
+    # A row named `mean` would be read back as a spreadsheet's summary, and left out.
+    return [
+        name if key(image) in TOTALS else image
+        for name, image in zip(names, _shortened(names, short), strict=True)
+    ]

@@ -1,0 +1,367 @@
+"""The one runner, for one input or many.
+
+A command describes the work on one input as a `Job`. The runner finds the inputs, refuses if a file
+is in the way, skips the inputs that are complete, runs the rest, and lets each fail alone. The
+command then writes any table of its own, and finishes::
+
+    with self.study(job) as study:
+        study.process(companions=lambda item: {"mask": masks.of(item.name)})
+        study.write_table("features.csv", header, rows_of(study.succeeded))
+        return study.finish({"a_figure": 2}, page)
+
+An output folder remembers its study. Inputs that are run again by themselves keep their names and
+places, and the other inputs keep their rows.
+"""
+
+import json
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gpuskin.errors import GpuskinError, OutputError, UsageError
+from gpuskin.io.notes import noting
+from gpuskin.io.output import plain, write_csv, write_text
+from gpuskin.report.study import Entry, index_report
+from gpuskin.study import finding
+from gpuskin.study.items import (
+    INDEX,
+    REPORT,
+    RESULTS,
+    SUMMARY,
+    Item,
+    Job,
+    Outcome,
+    Request,
+    Result,
+    Summary,
+)
+from gpuskin.study.migration import migrate_item, migrate_study
+from gpuskin.study.outputs import Outputs, check_held, holding, tidy
+from gpuskin.study.processing import Task
+from gpuskin.study.progress import tracked
+from gpuskin.study.records import STUDY, Member, Record, load_record, places_of, record_path
+from gpuskin.study.run import Page, Run, closing_files, log
+
+Companions = Callable[[Item], Mapping[str, Path | None]]
+MAX_WARNINGS = 100
+
+
+@contextmanager
+def open_study(request: Request, job: Job) -> Iterator["Study"]:
+    """Yield the study that `request` asks for, and hold its output folder meanwhile."""
+    with holding(request):
+        study = Study(Task(request, job))
+        try:
+            yield study
+        finally:
+            study.run.outputs.discard()
+
+
+class Study:
+    """The inputs of a command and, after `process`, their results.
+
+    Attributes
+    ----------
+    run : Run
+        Of the study's own tables and summary.
+    items : list of Item
+        The inputs that were given, in the order of their names.
+    results : list of Result
+        Theirs, and those of the study's other inputs from earlier runs.
+    """
+
+    def __init__(self, task: Task) -> None:
+        self._task, self._request = task, task.request
+        request, out = task.request, task.request.out
+        with noting() as notes:
+            found = finding.find_inputs(task.job.inputs, request.inputs, out)
+        migrate_study(task, task.job.tables)
+        record = load_record(record_path(out, request.command, STUDY))
+        common = finding.common_folder(request.inputs)
+        remembered = self._remembered_root(record, common)
+        self._root = root = remembered or common
+        self._alone = remembered is None and self._is_one_result(found)
+        self._others = self._other_members(record) if remembered else {}
+        self.items = self._items(found)
+        self.results: list[Result] = []
+
+        outputs = Outputs(request, out, [root] if root else request.inputs, STUDY)
+        if not self._alone:
+            outputs.same_input = remembered is not None or self._includes(record)
+        self.run = Run(request, outputs)
+        self.run.take(notes)
+
+    def _remembered_root(self, record: Record, common: Path | None) -> Path | None:
+        """Return the folder of the study that ``OUT`` holds, if the given inputs lie in it."""
+        out = self._request.out
+        emptied = record.outputs and not any((out / name).exists() for name in record.outputs)
+        if common is None or emptied:
+            return None
+        for folder in (common, *common.parents):
+            if record.places is None or places_of([folder], out).intersection(record.places):
+                return folder
+        return None
+
+    def _is_one_result(self, found: Mapping[Path, str | None]) -> bool:
+        # The layout follows what was given, so that it stays the same as a study grows from one.
+        if len(self._request.inputs) > 1 or len(found) > 1 or not self._task.job.inputs.own_folder:
+            return False
+        (given,), (path,) = self._request.inputs, found
+        return path == given or (path.is_file() and path.parent == given)
+
+    def _other_members(self, record: Record) -> dict[str, Item]:
+        """Return the study's inputs that lie outside the paths which were given this time."""
+        assert self._root is not None
+        given, root = {finding.absolute(path) for path in self._request.inputs}, self._root
+        with suppress(ValueError):  # No relative path leads to another drive.
+            root = root if self._request.inputs[0].is_absolute() else Path(os.path.relpath(root))
+        return {
+            name: Item(root / name, name, member.place, problem=member.error)
+            for name, member in record.members.items()
+            if given.isdisjoint([self._root / name, *(self._root / name).parents])
+        }
+
+    def _items(self, found: Mapping[Path, str | None]) -> list[Item]:
+        if self._alone:
+            return [Item(path, path.name, "") for path in found]
+        root, out = self._root, self._request.out
+        for tree in filter(Path.is_dir, self._request.inputs):
+            if (
+                root
+                and (out / finding.absolute(tree).relative_to(root)).resolve() == tree.resolve()
+            ):
+                raise UsageError(
+                    f"{tree}: is an input, and would get the results; choose another -o"
+                )
+        paths = {finding.name_below(finding.absolute(path), root): path for path in found}
+        every = {name: item.path for name, item in self._others.items()} | paths
+        names = finding.in_natural_order(every)
+        places = finding.places_for(names, {name for name in names if every[name].is_dir()})
+        return [
+            Item(paths[name], name, place, problem=found[paths[name]])
+            for name, place in zip(names, places, strict=True)
+            if name in paths
+        ]
+
+    def _includes(self, record: Record) -> bool:
+        """Tell whether each input with a result in the recorded study is among those given."""
+        given = {item.name: item for item in self.items}
+        out = self._request.out
+        places = {place for item in self.items for place in places_of([item.path], out)}
+        for name, member in record.members.items():
+            item = given.get(name, Item(out / name, name, ""))
+            old = self._task.outputs(replace(item, place=member.place))
+            lies_here = old.record.places is None or places.intersection(old.record.places)
+            if old.record.outcome and not (lies_here or (name in given and old.same_input)):
+                return False
+        return True
+
+    def process(self, companions: Companions | None = None) -> None:
+        """Run the job on each item that has no complete, current result.
+
+        Parameters
+        ----------
+        companions : callable, optional
+            Gives an item's other input files by role, such as its mask; None stands for no file. It
+            is called in this process. If it raises a `GpuskinError`, that item fails.
+        """
+        self.items = _with_companions(self.items, companions)
+        results = {} if self._alone else self._known_results()
+        pending = [item for item in self.items if item.name not in results]
+        for item in pending:
+            self._task.check(item)
+        if not self._alone:
+            self._begin(results.values())
+        out = self._request.out
+        folders = {out, *(out / item.place for item in self.items)}
+        folders |= {(out / item.place).parent for item in self.items if item.place}
+        tidy(folders)
+        with closing(self._fresh(pending)) as fresh, closing(tracked(fresh, len(pending))) as shown:
+            for result in shown:
+                check_held(out)
+                results[result.item.name] = result
+                if result.error:
+                    log.error("%s", result.error)
+        if self._request.workers or self._request.scheduler:
+            tidy(folders)  # Workers may have died.
+        results = self._carried_results() | results
+        self.results = [self._verified(results[name]) for name in finding.in_natural_order(results)]
+
+    def _known_results(self) -> dict[str, Result]:
+        """Refuse if the study's tables cannot be written. Return the results that need no work."""
+        request, job = self._request, self._task.job
+        index = [INDEX] if request.report and job.outputs and not job.inputs.own_folder else []
+        self.run.outputs.check([*job.tables, RESULTS, *index, *closing_files(request)])
+        known = {}
+        for item in self.items:
+            migrate_item(self._task, item)
+            if (
+                result := Result(item, error=item.problem)
+                if item.problem
+                else self._task.recall(item)
+            ):
+                known[item.name] = result
+        return known
+
+    def _begin(self, known: Iterable[Result]) -> None:
+        """Record the study's inputs, so that it is remembered even if this run is killed."""
+        members = {name: Member(one.place, one.problem) for name, one in self._others.items()}
+        members |= {item.name: Member(item.place) for item in self.items}
+        self.run.outputs.commit(Record(members=members), interim=True)
+        skipped = 0
+        for result in known:
+            skipped += result.skipped
+            if result.error:
+                log.error("%s", result.error)
+        if skipped:
+            noun = self._task.job.inputs.noun
+            log.info("%d of %d %s are complete already", skipped, len(self.items), noun)
+
+    def _fresh(self, pending: Sequence[Item]) -> Any:
+        request = self._request
+        if pending and (request.scheduler or (request.workers and not self._alone)):
+            from gpuskin.study.cluster import process_on_cluster
+
+            return process_on_cluster(self._task, pending)
+        return self._task.process(pending) if pending else (item for item in pending)
+
+    def _carried_results(self) -> dict[str, Result]:
+        """Return what earlier runs found for the study's other inputs."""
+        carried = {}
+        for name, item in self._others.items():
+            result = self._task.recorded(item, self._task.outputs(item).record)
+            if item.problem:
+                result = Result(item, error=item.problem) if item.path.exists() else None
+            if result and not self._is_gone(result):
+                carried[name] = replace(result, skipped=result.error is None)
+        return carried
+
+    def _is_gone(self, result: Result) -> bool:
+        there = ((self._request.out / name).exists() for name in result.written)
+        return bool(result.written) and not any(there)
+
+    def _verified(self, result: Result) -> Result:
+        """Return `result`, with what the output folder holds for it by now."""
+        item = result.item
+        if self._is_gone(result):
+            error = f"{item.path}: its result was removed while gpuskin ran; run this again"
+            log.error("%s", error)
+            return Result(item, error=error)
+        if result.error and self._task.outputs(item).record.outputs:
+            stale = "the files of an earlier run are kept, and may no longer fit this input"
+            return replace(result, outcome=Outcome(warnings=[stale]))
+        return result
+
+    @property
+    def succeeded(self) -> list[Result]:
+        """The results that have no error."""
+        return [result for result in self.results if result.error is None]
+
+    @property
+    def readable(self) -> list[Result]:
+        """Those of `succeeded` that were given this time, so that a report can read their files."""
+        return [result for result in self.succeeded if result.item.name not in self._others]
+
+    @property
+    def errors(self) -> list[str]:
+        """The errors of the results that failed."""
+        return [result.error for result in self.results if result.error]
+
+    def image_names(self) -> list[str]:
+        """Return what a table's ``image`` column calls each of `succeeded`."""
+        images = finding.image_names([result.item.name for result in self.results])
+        return [image for image, one in zip(images, self.results, strict=True) if not one.error]
+
+    def write_table(self, name: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+        """Write one of the job's `tables`. An earlier one stays if every input has failed."""
+        if self.succeeded or not (self._request.out / name).exists():
+            write_csv(self.run.path(name), header, rows)
+        else:
+            self.run.outputs.keep(name)
+            self.run.warn(f"every input failed, so {name} is left as an earlier run wrote it")
+
+    def finish(self, figures: Summary | None = None, page: Page | None = None) -> Summary:
+        """Write ``results.csv``, the report (by default an index) and the summary."""
+        out = self._request.out
+        if self._alone:
+            if error := self.results[0].error:
+                raise OutputError(error)
+            return json.loads((out / SUMMARY).read_bytes())
+        columns = list({name: None for result in self.results for name in result.figures})
+        rows = (
+            [one.item.path, one.status, one.error, *map(one.figures.get, columns), _cell(one)]
+            for one in self.results
+        )
+        write_csv(self.run.path(RESULTS), ["input", "status", "error", *columns, "warnings"], rows)
+        self._summarise()
+        # A command's own report, such as a gallery, need not show every input.
+        if page and self._request.report and self._task.job.outputs:
+            write_text(self.run.path(INDEX), self._index(plain(self.run.summary)))
+        summary = self.run.finish(figures or {}, page or self._index)
+        check_held(out)
+        members = {one.item.name: Member(one.item.place, one.error) for one in self.results}
+        self.run.outputs.commit(Record(members=members))
+        return summary
+
+    def _summarise(self) -> None:
+        """Count the results, gather their warnings, and add up this run's time in each stage."""
+        summary, done = self.run.summary, self.succeeded
+        summary["succeeded"], summary["failed"] = len(done), len(self.errors)
+        summary["skipped"] = sum(result.skipped for result in done)
+        if earlier := sum(one.item.name in self._others for one in self.results if one.error):
+            summary["failed_earlier"] = earlier
+        warnings = [
+            f"{one.item.name}: {text}" for one in self.results for text in one.outcome.warnings
+        ]
+        summary["warnings"] += warnings[:MAX_WARNINGS]
+        if len(warnings) > MAX_WARNINGS:
+            summary["warnings"].append(f"{len(warnings) - MAX_WARNINGS} more are in {RESULTS}")
+        if devices := Counter(result.outcome.device for result in done):
+            summary["device"] = devices.most_common(1)[0][0]
+        libraries: dict[str, set[str]] = defaultdict(set)
+        seconds: dict[str, float] = defaultdict(float)
+        for result in done:
+            for stage, names in result.outcome.libraries.items():
+                libraries[stage].add(names)
+            for stage, spent in result.outcome.seconds.items():
+                seconds[stage] += 0 if result.skipped else spent
+        summary["stage_seconds"] |= {stage: round(spent, 3) for stage, spent in seconds.items()}
+        summary["libraries"] |= {stage: "; ".join(sorted(one)) for stage, one in libraries.items()}
+
+    def _index(self, summary: Summary) -> str:
+        entries = []
+        for result in self.results:
+            link = min(result.written, key=lambda name: not name.endswith(REPORT), default=None)
+            entries.append(Entry(result.item.name, link, result.error, result.figures))
+        return index_report(entries, summary)
+
+
+def _cell(result: Result) -> str:
+    """Return a result's warnings as one cell."""
+    return " | ".join(result.outcome.warnings)
+
+
+def _with_companions(items: Sequence[Item], companions: Companions | None) -> list[Item]:
+    """Give each item its companions. Leave out any that is another's companion."""
+    if companions is None:
+        return list(items)
+    prepared = []
+    for item in items:
+        try:
+            if item.problem is None:
+                found = {role: path for role, path in companions(item).items() if path}
+                item = replace(item, companions=found)
+        except GpuskinError as error:
+            item = replace(item, problem=str(error))
+        prepared.append(item)
+    pairs = {
+        (item.path.resolve(), path.resolve())
+        for item in prepared
+        for path in item.companions.values()
+    }
+    serving = {second for first, second in pairs if (second, first) not in pairs}
+    return [item for item in prepared if item.path.resolve() not in serving]

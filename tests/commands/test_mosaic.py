@@ -1,0 +1,202 @@
+import csv
+import re
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+
+from gpuskin import ops
+from gpuskin.io.mosaic_images import read_mosaic
+from tests.support.cli import gpuskin, summary_of
+from tests.support.dicom import save_dicom
+from tests.support.mosaics import (
+    as_bytes,
+    cut_tiles,
+    read_positions,
+    scan_cells,
+    scene,
+    six_tiles_error,
+    worst_error,
+)
+
+CELLS = scan_cells((3, 4), "snake-rows")
+TILES, CORNERS = cut_tiles(CELLS)
+IMAGE = as_bytes(scene()[:300, :400])
+
+
+def save_tiles(folder, name="t{n}.png", save=None, tiles=TILES, left_out=()):
+    folder.mkdir(exist_ok=True)
+    files = []
+    for n, (tile, (row, column)) in enumerate(zip(tiles, CELLS, strict=True)):
+        files.append(name.format(n=n, row=row, column=column, time=1000 + 7 * n + n * n))
+        if n not in left_out:
+            (save or Image.Image.save)(Image.fromarray(tile), folder / files[-1])
+    return files
+
+
+def placed(out):
+    with (out / "positions.csv").open(encoding="utf-8-sig") as file:
+        return {row["file"]: (float(row["y"]), float(row["x"])) for row in csv.DictReader(file)}
+
+
+def refusal(*arguments, status=1):
+    outcome = gpuskin("mosaic", *arguments)
+    assert outcome.status == status
+    assert len(outcome.err.splitlines()) == 1
+    assert "--debug" not in outcome.err
+    return outcome.err
+
+
+@pytest.mark.parametrize(
+    ("name", "save"),
+    [
+        ("Tile é {n}.PNG", None),
+        ("v{n:07}.bmp", lambda picture, path: picture.convert("P").save(path)),
+        ("scan7_r{row}_c{column}.tif", lambda picture, path: picture.convert("RGB").save(path)),
+        ("x{column}_y{row}.jpg", lambda picture, path: picture.save(path, quality=85)),
+        ("{n}_{column}-{row}.png", lambda picture, path: picture.convert("RGBA").save(path)),
+        ("at {time}.tif", lambda picture, path: tifffile.imwrite(path, np.uint16(picture) * 16)),
+    ],
+)
+def test_each_form_of_folder_is_stitched_alike(tmp_path, name, save):
+    files = save_tiles(tmp_path / "in", name, save)
+    for stray in ("Thumbs.db", "._t1.png", "notes.txt"):
+        (tmp_path / "in" / stray).write_text("x")
+    Image.new("L", (60, 60)).save(tmp_path / "in/overview.png")
+    assert gpuskin("mosaic", "stitch", tmp_path / "in", "-o", tmp_path, "--no-report").status == 0
+    found = placed(tmp_path)
+    np.testing.assert_allclose([found[file] for file in files], CORNERS, atol=0.3)
+    assert tifffile.imread(tmp_path / "mosaic.ome.tif").ndim == 2
+    assert summary_of(tmp_path)["pixel_size_um"] is None
+
+
+@pytest.mark.parametrize("name", ["t{n}.png", "r{row}c{column}.png"])
+def test_a_missing_tile_leaves_a_hole_and_shifts_nothing(tmp_path, name):
+    files = save_tiles(tmp_path / "in", name, left_out=[5])
+    outcome = gpuskin("mosaic", "stitch", tmp_path / "in", "-o", tmp_path, "--no-report")
+    assert "skips 1" in outcome.err
+    found = placed(tmp_path)
+    kept = [found[file] for file in files if file in found]
+    np.testing.assert_allclose(kept, np.delete(CORNERS, 5, axis=0), atol=0.3)
+
+
+def test_the_real_tiles_are_placed_as_feature_matching_places_them(data, tmp_path):
+    assert gpuskin("mosaic", "stitch", data / "tiles/six-tiles", "-o", tmp_path).status == 0
+    assert six_tiles_error(read_positions(tmp_path)) < 1
+
+
+def test_the_mosaic_is_a_tiled_pyramid_with_its_pixel_size(tmp_path):
+    save_tiles(tmp_path / "in")
+    gpuskin("mosaic", "stitch", tmp_path / "in", "-o", tmp_path, "--pixel-size", 0.75)
+    with tifffile.TiffFile(tmp_path / "mosaic.ome.tif") as tiff:
+        full, half = (level.asarray() for level in tiff.series[0].levels)
+        assert tiff.is_ome
+        assert tiff.pages.first.is_tiled
+        assert 'PhysicalSizeX="0.75"' in tiff.ome_metadata
+    assert full.shape == tuple(CORNERS.max(axis=0) + TILES.shape[1:])
+    means = (
+        full[: 2 * len(half), : 2 * half.shape[1]].reshape(len(half), 2, -1, 2).mean(axis=(1, 3))
+    )
+    np.testing.assert_allclose(half, means, atol=0.5)
+
+
+def test_abutted_tiles_are_reported(tmp_path):
+    save_tiles(tmp_path / "in", tiles=cut_tiles(CELLS, overlap=0, jitter=0)[0])
+    outcome = gpuskin("mosaic", "stitch", tmp_path / "in", "-o", tmp_path, "--grid", "3x4")
+    assert "abutted" in outcome.out
+    assert summary_of(tmp_path)["abutted"] is True
+
+
+def test_a_faulty_folder_gets_one_line(tmp_path):
+    folder, out = tmp_path / "in", tmp_path / "out"
+    command = "stitch", folder, "-o", out
+    assert "no such folder" in refusal(*command)
+    folder.mkdir()
+    assert "no images" in refusal(*command)
+    save_tiles(folder)
+    assert "12 tiles, but a grid of 4x4" in refusal(*command, "--grid", "4x4")
+    assert "ROWSxCOLS" in refusal(*command, "--grid", "12", status=2)
+    assert "per cent" in refusal(*command, "--overlap", 0.1, status=2)
+    assert "0 to 70%" in refusal(*command, "--overlap", 95, status=2)
+    assert "is an input" in refusal("stitch", folder, "-o", folder, status=2)
+    Image.new("L", (90, 90)).save(folder / "t7.png")
+    assert "t7.png: is 90×90 px" in refusal(*command)
+    (folder / "t7.png").write_bytes((folder / "t6.png").read_bytes()[:900])
+    assert "t7.png: cannot be read" in refusal(*command)
+    Image.fromarray(TILES[7]).save(folder / "t7.bmp")
+    assert "the same tile" in refusal(*command)
+    assert not out.exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "save"),
+    [
+        ("grey.png", lambda path: Image.fromarray(IMAGE).save(path)),
+        ("rgba.png", lambda path: Image.fromarray(IMAGE).convert("RGBA").save(path)),
+        ("rgb.bmp", lambda path: Image.fromarray(IMAGE).convert("RGB").save(path)),
+        ("palette.bmp", lambda path: Image.fromarray(IMAGE).convert("P").save(path)),
+        ("deep.png", lambda path: Image.fromarray(np.uint16(IMAGE) * 257).save(path)),
+        ("twelve.tif", lambda path: tifffile.imwrite(path, np.uint16(IMAGE) * 16, tile=(64, 64))),
+        ("image.dcm", lambda path: save_dicom(path, IMAGE[None])),
+    ],
+)
+def test_each_form_of_image_reads_alike(tmp_path, name, save):
+    save(tmp_path / name)
+    np.testing.assert_array_equal(ops.to_uint8(read_mosaic(tmp_path / name)[0]), IMAGE)
+
+
+def test_a_footer_is_cropped_but_a_ragged_edge_is_not(tmp_path):
+    image = np.pad(IMAGE[:, :300], ((0, 44), (0, 0)))
+    image[310:330, 5:200:3] = 255
+    Image.fromarray(image).save(tmp_path / "footer.png")
+    image[300:, :60] = IMAGE[:44, :60]
+    Image.fromarray(image).save(tmp_path / "ragged.png")
+    assert [len(read_mosaic(tmp_path / f"{n}.png")[0]) for n in ("footer", "ragged")] == [300, 344]
+
+
+def test_a_faulty_image_gets_one_line(tmp_path):
+    out = "-o", tmp_path / "out"
+    Image.fromarray(IMAGE).save(tmp_path / "a.png", dpi=(72, 72))
+    assert "--pixel-size" in refusal("texture", tmp_path / "a.png", *out)
+    assert "is a folder" in refusal("texture", tmp_path, *out)
+    assert "No such file" in refusal("texture", tmp_path / "none.tif", *out)
+    tifffile.imwrite(tmp_path / "stack.tif", TILES)
+    assert "one plane" in refusal("texture", tmp_path / "stack.tif", *out)
+    tifffile.imwrite(tmp_path / "huge.tif", shape=(40_000, 40_000), dtype=np.uint8)
+    assert "past the limit" in refusal("texture", tmp_path / "huge.tif", *out)
+    (tmp_path / "huge.tif").unlink()
+
+
+def test_from_simulation_to_reports(open_page, tmp_path):
+    made, joined, mapped = (tmp_path / name for name in ("<b>&é", "joined", "mapped"))
+    options = "--skin", "dark", "--grid", "2x3", "--size", 250, "--pixel-size", 1
+    assert gpuskin("mosaic", "simulate", *options, "-o", made).status == 0
+    assert gpuskin("mosaic", "stitch", made / "tiles", "-o", joined).status == 0
+    mosaic = joined / "mosaic.ome.tif"
+    assert gpuskin("mosaic", "texture", mosaic, "--clusters", 3, "-o", mapped).status == 0
+
+    truth = np.loadtxt(made / "true-positions.csv", delimiter=",", skiprows=1, usecols=(1, 2))
+    assert worst_error(read_positions(joined), truth) < 0.5
+    with tifffile.TiffFile(mapped / "features.ome.tif") as tiff:
+        names, maps = re.findall(r'<Channel[^>]* Name="(\w+)"', tiff.ome_metadata), tiff.asarray()
+    assert tuple(names) == ops.FEATURE_NAMES
+    cell = tifffile.imread(mosaic)[100:125, 200:225]
+    assert maps[names.index("moment_mean"), 4, 8] == pytest.approx(cell.mean())
+    clusters = tifffile.imread(mapped / "clusters.tif")
+    for cluster in summary_of(mapped)["clusters"]:
+        area = (clusters == cluster["label"]).sum() * 0.025**2
+        assert cluster["area_mm2"] == pytest.approx(area, rel=0.1)
+
+    page = open_page(joined / "report.html")
+    assert "<b>&é" in page.inner_text("h1")
+    assert page.locator("#seams line").count() == 7
+    page.uncheck("#show")
+    assert page.locator("#seams").is_hidden()
+    page = open_page(mapped / "report.html")
+    assert "not diagnoses" in page.inner_text("body")
+    assert page.locator("#clusters img").count() == 18
+    tinted = """canvas => canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height)
+        .data.filter((value, i) => i % 4 == 3 && value).length"""
+    page.uncheck("[data-label='1']")
+    assert page.eval_on_selector("#labels", tinted) == (clusters > 1).sum()
