@@ -100,7 +100,7 @@ class Command:
         )
 
     def result(self, *names: str) -> AbstractContextManager[Run]:
-        """Begin one result of all the inputs, such as a model, which will have the files `names`."""
+        """Begin one result of all the inputs, such as a model, with the files `names`."""
         return one_result(self.request(), names)
 
     def study(self, job: Job) -> AbstractContextManager[Study]:
@@ -114,7 +114,7 @@ class Command:
         return {key: summary.get(key) for key in self.shown}
 
     def main(self) -> None:
-        """Run, print the main figures, and say where the rest is. Exit with 1 if an input failed."""
+        """Run, print the main figures, and say where the rest is. Exit with 1 on a failure."""
         summary = self.run()
         counts = {key: summary.get(key) for key in ("succeeded", "failed")}
         counts["skipped"] = summary.get("skipped") or None

@@ -76,7 +76,7 @@ class StoredDEJ:
     Attributes
     ----------
     maps : mapping of str to ndarray, (y, x)
-        By the keys of `DEJ_MAPS`.
+        By the keys of `DEJ_MAPS`, for those that the folder has.
     shifts : ndarray, (z, 2)
     scores : ndarray, (z,)
     shape : tuple of int
@@ -106,7 +106,8 @@ def read_dej(folder: Path) -> StoredDEJ:
     from gpuskin.io.files import reading
 
     with reading(folder):
-        whole = (folder / "summary.json").is_file() and (folder / DEJ_MAPS["dej"]).is_file()
+        needed = "summary.json", "dej.tif", "epidermis.tif", "dermis.tif", SHIFTS
+        whole = all((folder / name).is_file() for name in needed)
         summary = json.loads((folder / "summary.json").read_bytes()) if whole else {}
         if "reason" not in summary:  # Another command may have written here since.
             raise InputError(
@@ -114,9 +115,10 @@ def read_dej(folder: Path) -> StoredDEJ:
             )
         if summary["format_version"] > RESULT_FORMAT:
             raise InputError(f"{folder}: was written by a later release; update gpuskin")
+        files = {key: folder / name for key, name in DEJ_MAPS.items()}
         motion = np.loadtxt(folder / SHIFTS, delimiter=",", skiprows=1, ndmin=2)
         return StoredDEJ(
-            maps={key: tifffile.imread(folder / name) for key, name in DEJ_MAPS.items()},
+            maps={key: tifffile.imread(file) for key, file in files.items() if file.exists()},
             shifts=motion[:, 1:3],
             scores=motion[:, 3],
             shape=tuple(summary["shape"]),

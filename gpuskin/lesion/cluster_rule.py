@@ -36,7 +36,7 @@ def score_rule(
 ) -> dict[str, Any]:
     """Compare the channels, and score "clusters mean positive" on images that did not tune it.
 
-    `sds` is ``(images, 3)``, and `counts` the clusters at each size of `SWEEP`, ``(images, sizes)``.
+    `sds` is ``(images, 3)``, and `counts` is ``(images, sizes of SWEEP)``.
     """
     sides = [positive if name == positive else f"not {positive}" for name in labels]
     examples, classes = make_examples(counts, sides, groups)

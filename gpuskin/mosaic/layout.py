@@ -7,11 +7,10 @@ from typing import Literal, get_args
 
 import numpy as np
 
+from gpuskin.choices import Corner, Order
 from gpuskin.errors import InputError, UsageError
 from gpuskin.mosaic.matching import Matcher
 
-Order = Literal["rows", "snake-rows", "columns", "snake-columns"]
-Corner = Literal["top-left", "top-right", "bottom-left", "bottom-right"]
 Basis = Literal["given", "overlaps", "edges", "assumed"]
 ORDERS: tuple[Order, ...] = get_args(Order)
 CORNERS: tuple[Corner, ...] = get_args(Corner)

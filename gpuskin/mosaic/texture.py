@@ -2,21 +2,21 @@
 
 import re
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import get_args
 
 import numpy as np
 from scipy import ndimage
 
 from gpuskin import ops
 from gpuskin.backend import Array, backend_for, to_host
+from gpuskin.choices import TextureMethod
 from gpuskin.errors import InputError, UsageError, require_positive
 from gpuskin.mosaic.descriptors import NAMES, principal_components, standard_scores
 from gpuskin.mosaic.features import empty_cells, stream_features
 from gpuskin.mosaic.parameters import TextureParameters
 from gpuskin.ops.grey import as_images
 
-Method = Literal["kmeans", "hdbscan"]
-METHODS: tuple[Method, ...] = get_args(Method)
+METHODS: tuple[TextureMethod, ...] = get_args(TextureMethod)
 CELL_UM = 25.0
 MIN_CELL_PIXELS, MAX_CELL_PIXELS = 16, 512
 MAX_CELLS = 2**19
@@ -76,7 +76,7 @@ class TextureMap:
 def map_texture(
     image: Array,
     pixel_size: float,
-    method: Method = "kmeans",
+    method: TextureMethod = "kmeans",
     clusters: int | None = None,
     cell_size: float = CELL_UM,
     device: str = "auto",

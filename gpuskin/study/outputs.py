@@ -222,7 +222,7 @@ class Outputs:
 
     def _swap(self, surplus: Sequence[str]) -> None:
         """Move the new files in and the `surplus` ones out. If one fails, undo it all."""
-        # A summary says that its result is whole, so the old one leaves first and the new comes last.
+        # A summary says that its result is whole, so the old goes first and the new comes last.
         last = [SUMMARY] if SUMMARY in self._staged else []
         leaving = [*last, *surplus]
         coming = [name for name in self._staged if name not in last] + last

@@ -48,11 +48,11 @@ def stamp_of(paths: Iterable[Path]) -> str:
     """Return a digest that changes whenever an input's bytes can have, without reading them."""
     stamps = []
     for path in paths:
+        place = path.resolve()
         for name, file in _files(path).items():
             # A copy can keep its modification time, but not its change time.
             status = file.stat()
-            stamps.append([path.resolve(), name, status.st_size, status.st_mtime_ns])
-            stamps.append(status.st_ctime_ns)
+            stamps.append([place, name, status.st_size, status.st_mtime_ns, status.st_ctime_ns])
     return digest(stamps)
 
 
@@ -150,7 +150,7 @@ def _stored_files(files: Mapping[str, Written]) -> dict[str, list]:
 def save_record(path: Path, record: Record) -> None:
     """Write `record` in the current format."""
     outcome = record.outcome
-    stored = {
+    stored: dict[str, Any] = {
         "format_version": RECORD_FORMAT,
         "places": record.places,
         "contents": record.contents,

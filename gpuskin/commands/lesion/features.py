@@ -91,8 +91,8 @@ class Measuring(StudyCommand):
         least, most = FIELD_RANGE_MM
         if not least <= field_um / 1000 <= most:
             raise InputError(
-                f"at {self.pixel_size:g} µm a pixel it is {field_um / 1000:.3g} mm wide, but must be"
-                f" {least:g} to {most:g} mm; check the unit of --pixel-size"
+                f"at {self.pixel_size:g} µm a pixel it is {field_um / 1000:.3g} mm wide, but"
+                f" must be {least:g} to {most:g} mm; check the unit of --pixel-size"
             )
         return field_um / max(photo.pixels.shape[:2])
 

@@ -76,8 +76,8 @@ class Stitch(StudyCommand):
         from gpuskin.io.mosaic_tiles import read_tiles
         from gpuskin.io.stacks import pixel_size_of
 
-        lines = "columns" if named.by_columns else "rows"
-        scan = replace(stated, numbers=named.numbers, line=named.line, lines=lines)
+        likely: Order = "columns" if named.by_columns else "rows"
+        scan = replace(stated, numbers=named.numbers, line=named.line, likely_order=likely)
         with run.reading():  # Not ahead, so that the tiles can be freed before the writing.
             tiles, spacing = read_tiles(named.files)
         pixel_size = self.pixel_size
