@@ -20,7 +20,7 @@ print(*out, kernel.stats.cache_hits.total())
 
 
 @pytest.mark.skipif(not hasattr(os, "getuid"), reason="needs POSIX owners")
-def test_a_read_only_install_and_home_still_cache(tmp_path):
+def test_a_read_only_install_and_home_still_cache_and_a_damaged_cache_is_mended(tmp_path):
     package, blocked = tmp_path / "gpuskin_kernels", tmp_path / "blocked"
     ignore = shutil.ignore_patterns("__pycache__")
     shutil.copytree(Path(gpuskin_kernels.__file__).parent, package, ignore=ignore)
@@ -36,6 +36,12 @@ def test_a_read_only_install_and_home_still_cache(tmp_path):
         return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True).split()
 
     assert [run(), run()] == [list("1120"), list("1121")]
+    # A full disk or a power cut can leave either of a kernel's two files cut short.
+    for pattern in ("*.nbi", "*.nbc"):
+        for file in tmp_path.rglob(pattern):
+            file.write_bytes(file.read_bytes()[:100])
+        assert run() == list("1120")
+    assert run() == list("1121")
     # What another user could have planted is not loaded.
     (tmp_path / f"gpuskin-kernels-{os.getuid()}").chmod(0o777)
     assert run() == list("1120")
