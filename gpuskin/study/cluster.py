@@ -175,9 +175,8 @@ def _process_batch(
         return None, []
     log.addHandler(_OUTBOX)
     log.setLevel(logging.DEBUG)
-    # A worker that died may have finished the first of these.
-    results = task.process([item for item in items if not (item.place and task.recall(item))])
-    return {one.item.name: one.error for one in results if one.error}, _OUTBOX.empty()
+    errors = {result.item.name: result.error for result in task.process(items) if result.error}
+    return errors, _OUTBOX.empty()
 
 
 def batches(items: Sequence[Item], workers: int, largest: int) -> Iterator[Sequence[Item]]:

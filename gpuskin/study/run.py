@@ -90,7 +90,8 @@ class Run:
         with libraries_used() as chosen:
             yield
         self.summary["libraries"][name] = ", ".join([libraries or self.backend.libraries, *chosen])
-        self.summary["stage_seconds"][name] = round(time.perf_counter() - started, 3)
+        seconds = self.summary["stage_seconds"]
+        seconds[name] = round(seconds.get(name, 0) + time.perf_counter() - started, 3)
 
     def add_stage(self, name: str, libraries: str, seconds: float) -> None:
         """Count a stage that ran before this run began, such as reading ahead."""

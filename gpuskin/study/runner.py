@@ -86,6 +86,8 @@ class Study:
         self._root = root = remembered or common
         self._alone = remembered is None and self._is_one_result(found)
         self._others = self._other_members(record) if remembered else {}
+        # To redo a study, a user deletes its records. Those in its inputs' folders go with them.
+        self._afresh = request.overwrite and not record.members
         self.items = self._items(found)
         self.results: list[Result] = []
 
@@ -149,6 +151,8 @@ class Study:
 
     def _includes(self, record: Record) -> bool:
         """Tell whether each input with a result in the recorded study is among those given."""
+        if not record.members:
+            return True
         given = {item.name: item for item in self.items}
         out = self._request.out
         places = {place for item in self.items for place in places_of([item.path], out)}
@@ -174,19 +178,15 @@ class Study:
         pending = [item for item in self.items if item.name not in results]
         for item in pending:
             self._task.check(item)
-        if not self._alone:
-            self._begin(results.values())
+        if not self._alone:  # The study is remembered even if this run is killed.
+            self._record({name: item.problem for name, item in self._others.items()}, interim=True)
         out = self._request.out
         folders = {out, *(out / item.place for item in self.items)}
         folders |= {(out / item.place).parent for item in self.items if item.place}
         tidy(folders)
-        with closing(self._fresh(pending)) as fresh, closing(tracked(fresh, len(pending))) as shown:
-            for result in shown:
-                check_held(out)
-                results[result.item.name] = result
-                if result.error:
-                    log.error("%s", result.error)
-        if self._request.workers or self._request.scheduler:
+        try:
+            results |= self._compute(pending) if pending else {}
+        finally:
             tidy(folders)  # Workers may have died.
         results = self._carried_results() | results
         self.results = [self._verified(results[name]) for name in finding.in_natural_order(results)]
@@ -199,35 +199,36 @@ class Study:
         known = {}
         for item in self.items:
             migrate_item(self._task, item)
-            if (
-                result := Result(item, error=item.problem)
-                if item.problem
-                else self._task.recall(item)
-            ):
+            if item.problem:
+                log.error("%s", item.problem)
+                known[item.name] = Result(item, error=item.problem)
+            elif not self._afresh and (result := self._task.recall(item)):
                 known[item.name] = result
+        if skipped := sum(result.skipped for result in known.values()):
+            log.info("%d of %d %s are complete already", skipped, len(self.items), job.inputs.noun)
         return known
 
-    def _begin(self, known: Iterable[Result]) -> None:
-        """Record the study's inputs, so that it is remembered even if this run is killed."""
-        members = {name: Member(one.place, one.problem) for name, one in self._others.items()}
-        members |= {item.name: Member(item.place) for item in self.items}
-        self.run.outputs.commit(Record(members=members), interim=True)
-        skipped = 0
-        for result in known:
-            skipped += result.skipped
-            if result.error:
-                log.error("%s", result.error)
-        if skipped:
-            noun = self._task.job.inputs.noun
-            log.info("%d of %d %s are complete already", skipped, len(self.items), noun)
+    def _record(self, errors: Mapping[str, str | None], interim: bool) -> None:
+        """Record the study's inputs, with the errors of those that failed."""
+        items = *self._others.values(), *self.items
+        members = {item.name: Member(item.place, errors.get(item.name)) for item in items}
+        self.run.outputs.commit(Record(members=members), interim)
 
-    def _fresh(self, pending: Sequence[Item]) -> Any:
-        request = self._request
-        if pending and (request.scheduler or (request.workers and not self._alone)):
+    def _compute(self, pending: Sequence[Item]) -> dict[str, Result]:
+        request, results = self._request, {}
+        if request.scheduler or (request.workers and not self._alone):
             from gpuskin.study.cluster import process_on_cluster
 
-            return process_on_cluster(self._task, pending)
-        return self._task.process(pending) if pending else (item for item in pending)
+            fresh = process_on_cluster(self._task, pending)
+        else:
+            fresh = self._task.process(pending)
+        with closing(fresh), closing(tracked(fresh, len(pending))) as shown:
+            for result in shown:
+                check_held(request.out)
+                results[result.item.name] = result
+                if result.error:
+                    log.error("%s", result.error)
+        return results
 
     def _carried_results(self) -> dict[str, Result]:
         """Return what earlier runs found for the study's other inputs."""
@@ -303,8 +304,7 @@ class Study:
             write_text(self.run.path(INDEX), self._index(plain(self.run.summary)))
         summary = self.run.finish(figures or {}, page or self._index)
         check_held(out)
-        members = {one.item.name: Member(one.item.place, one.error) for one in self.results}
-        self.run.outputs.commit(Record(members=members))
+        self._record({one.item.name: one.error for one in self.results}, interim=False)
         return summary
 
     def _summarise(self) -> None:

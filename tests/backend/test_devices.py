@@ -23,12 +23,6 @@ def test_importing_ops_and_methods_touches_no_gpu_file_or_report_library():
     assert not loaded & {"cupy", "numba.cuda", "tifffile", "PIL", "matplotlib", "plotly", "dask"}
 
 
-def test_help_imports_no_array_library():
-    loaded = modules_after("from gpuskin.cli import main; main(['rcm', 'dej', '--help'])")
-    assert "typer" in loaded
-    assert not loaded & {"numpy", "scipy", "numba", "pandas"}
-
-
 def test_auto_takes_a_working_gpu_unless_the_environment_says_cpu(stand_in, monkeypatch):
     assert backend_for("auto").device == "cpu"
     monkeypatch.delenv("GPUSKIN_DEVICE")

@@ -1,5 +1,6 @@
 import csv
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from tests.support.mosaics import (
     six_tiles_error,
     worst_error,
 )
+from tests.support.studies import rows_of
 
 CELLS = scan_cells((3, 4), "snake-rows")
 TILES, CORNERS = cut_tiles(CELLS)
@@ -106,6 +108,28 @@ def test_abutted_tiles_are_reported(tmp_path):
     outcome = gpuskin("mosaic", "stitch", tmp_path / "in", "-o", tmp_path, "--grid", "3x4")
     assert "abutted" in outcome.out
     assert summary_of(tmp_path)["abutted"] is True
+
+
+def test_many_mosaics_are_a_study_that_resumes(tmp_path):
+    tree, out = tmp_path / "export", tmp_path / "out"
+    for name in ("ann/VivaBlock #1", "ann/VivaStack #1", "bob/scan", "bob/scan/thumbnails"):
+        (tree / name).parent.mkdir(parents=True, exist_ok=True)
+        save_tiles(tree / name)
+    command = "mosaic", "stitch", tree, "-o", out, "--no-report"
+    assert "succeeded: 2" in gpuskin(*command).out
+    assert [row["grid"] for row in rows_of(out)] == ["3x4", "3x4"]
+    assert placed(out / "ann/VivaBlock #1") == placed(out / "bob/scan")
+    assert "skipped: 2" in gpuskin(*command).out
+    shutil.rmtree(out / ".gpuskin")
+    assert "--overwrite" in gpuskin(*command).err
+    assert gpuskin(*command, "--overwrite").out == "succeeded: 2\nfailed: 0\ndevice: cpu\n"
+
+
+@pytest.mark.parametrize("command", ["stitch", "texture"])
+@pytest.mark.parametrize("size", [0.0005, 500])
+def test_a_pixel_size_in_the_wrong_unit_is_refused(tmp_path, command, size):
+    words = command, tmp_path / "in", "--pixel-size", size, "-o", tmp_path / "out"
+    assert "check its unit" in refusal(*words, status=2)
 
 
 def test_a_faulty_folder_gets_one_line(tmp_path):

@@ -1,9 +1,11 @@
 import errno
 
+import numpy as np
 import pytest
+import tifffile
 
 from gpuskin.errors import OutputError
-from gpuskin.io.output import whole_file, write_csv, write_text
+from gpuskin.io.output import whole_file, write_csv, write_text, write_volume
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
@@ -19,3 +21,15 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
 def test_text_stays_text_and_numbers_stay_numbers_in_a_spreadsheet(tmp_path):
     write_csv(tmp_path / "a.csv", ["name", "x", "y"], [["=1+1", -2.5, float("nan")]])
     assert (tmp_path / "a.csv").read_text() == "name,x,y\n'=1+1,-2.5,\n"
+
+
+def test_excel_sees_accents_and_a_carriage_return_starts_no_row(tmp_path):
+    write_csv(tmp_path / "a.csv", ["name"], [["é\r=1+1"]])
+    assert (tmp_path / "a.csv").read_bytes() == '\ufeffname\n"é\n=1+1"\n'.encode()
+
+
+def test_a_volume_states_its_pixels_shape_in_its_resolution_tags(tmp_path):
+    write_volume(tmp_path / "a.tif", np.zeros((2, 4, 4), np.uint8), 0.5, 3, pixel_height=2)
+    with tifffile.TiffFile(tmp_path / "a.tif") as tiff:
+        assert tiff.pages.first.get_resolution("MICROMETER") == pytest.approx((2, 0.5))
+        assert 'PhysicalSizeY="2"' in tiff.ome_metadata

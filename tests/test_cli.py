@@ -1,0 +1,51 @@
+"""What holds for every command."""
+
+import dataclasses
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import gpuskin as package
+from gpuskin import cli
+from gpuskin.errors import InputError
+from tests.support.cli import gpuskin
+
+STORED = Path(__file__).parent / "stored/1"
+
+
+def test_help_and_importing_the_package_load_no_array_library():
+    script = (
+        "import contextlib, sys, gpuskin.cli as cli\n"
+        "for command in cli.COMMANDS:\n"
+        "    with contextlib.suppress(SystemExit): cli.main([*command.name.split(), '--help'])\n"
+        "print(*sys.modules, file=sys.stderr)"
+    )
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
+    assert ended.stdout.count(b"Usage") == len(cli.COMMANDS)
+    assert not {b"numpy", b"scipy", b"numba", b"PIL", b"tifffile"} & set(ended.stderr.split())
+
+
+def test_every_command_that_writes_takes_overwrite():
+    options = [{field.name for field in dataclasses.fields(one)} for one in cli.COMMANDS]
+    assert all("overwrite" in names for names in options if "out" in names)
+
+
+def test_typer_reads_the_arguments_itself_so_that_it_expands_wildcards_on_windows(monkeypatch):
+    calls = []
+    monkeypatch.setattr(sys, "argv", ["gpuskin", "lesion", "--debug", "segment", "*.jpg"])
+    monkeypatch.setattr(cli, "app", lambda words, **_: calls.append((words, sys.argv[1:])))
+    cli.main()
+    assert calls == [(None, ["lesion", "segment", "*.jpg"])]
+
+
+def test_the_version_is_printed():
+    assert gpuskin("--version").out == f"gpuskin {package.__version__}\n"
+
+
+def test_load_model_reads_either_kind_and_nothing_else():
+    assert isinstance(package.load_model(STORED / "dej-model.json"), package.rcm.DEJModel)
+    assert package.load_model(str(STORED / "bayes-model.json")).method == "bayes"
+    with pytest.raises(InputError, match="is not a gpuskin model"):
+        package.load_model(STORED / "result/summary.json")
