@@ -128,6 +128,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
             stream.reconfigure(errors="replace")
     log, messages = logging.getLogger("gpuskin"), _Messages()
     log.addHandler(messages)
+    # The readers name a damaged file in one line of their own.
+    logging.getLogger("tifffile").setLevel(logging.DEBUG if debug else logging.CRITICAL)
     log.setLevel(logging.DEBUG if debug else logging.INFO)
     try:
         app(None if arguments is None else words, prog_name="gpuskin")

@@ -10,8 +10,9 @@ import numpy as np
 from gpuskin.backend import thread_map
 from gpuskin.backend.threads import serial_blas
 from gpuskin.io.files import image_files
+from gpuskin.io.naming import MASKS, Companions
 from gpuskin.io.output import write_json
-from gpuskin.io.photos import MaskFolder, read_mask, read_photo
+from gpuskin.io.photos import read_mask, read_photo
 from gpuskin.lesion.model import SegmenterModel
 from gpuskin.lesion.preprocess import prepare, to_working_size
 from training.calibration import fit_quality
@@ -25,15 +26,14 @@ HELD_OUT = 8
 
 def read_examples(folder):
     """Return a `Prepared` and its true mask for each of ``images/``, from ``masks/``."""
-    masks = MaskFolder(folder / "masks")
+    paths = image_files(folder / "images")
+    masks = Companions(folder / "masks", {path.name: path for path in paths}, MASKS)
 
     def read(path):
-        if (mask := masks.find(path)) is None:
-            raise SystemExit(f"{path}: has no mask in {masks.folder}")
-        levels = read_mask(mask)[..., None].repeat(3, axis=2) * np.uint8(255)
+        levels = read_mask(masks.of(path.name))[..., None].repeat(3, axis=2) * np.uint8(255)
         return prepare(read_photo(path).pixels), to_working_size(levels)[..., 0] > 127
 
-    return [pair for pair in thread_map(read, image_files(folder / "images")) if pair[1].any()]
+    return [pair for pair in thread_map(read, paths) if pair[1].any()]
 
 
 def finished_model(weights, held_out, source):

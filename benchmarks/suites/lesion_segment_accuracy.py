@@ -13,7 +13,8 @@ from gpuskin import ops
 from gpuskin.backend import thread_map
 from gpuskin.commands.lesion.segment import CHECK_BELOW, DECODED_SIDE
 from gpuskin.io.files import image_files
-from gpuskin.io.photos import MaskFolder, read_mask, read_photo
+from gpuskin.io.naming import MASKS, Companions
+from gpuskin.io.photos import read_mask, read_photo
 from gpuskin.lesion import METHODS, Segmentation, prepare, score_mask, segment_lesion
 from gpuskin.lesion.polar import CLUSTERS, RADIUS_WEIGHT, positions
 
@@ -33,9 +34,9 @@ def otsu(image):
 
 
 def examples_in(folder):
-    masks = MaskFolder(folder / "masks")
     paths = image_files(folder / "images")
-    return [(read_photo(path).pixels, read_mask(masks.find(path))) for path in paths]
+    masks = Companions(folder / "masks", {path.name: path for path in paths}, MASKS)
+    return [(read_photo(path).pixels, read_mask(masks.of(path.name))) for path in paths]
 
 
 def measured(method, examples):

@@ -6,88 +6,32 @@ from typing import Any
 
 import numpy as np
 import tifffile
-from PIL import Image
 
 from gpuskin.backend import thread_map
 from gpuskin.errors import InputError
-from gpuskin.io.dicom import is_dicom, read_dicom_mosaic
-from gpuskin.io.files import (
-    MAX_CHANNELS,
-    TIFF_SUFFIXES,
-    check_size,
-    decode_image,
-    reading,
-    rows_without_footer,
-    tiff_pixels,
-)
+from gpuskin.io.notes import record
 from gpuskin.io.output import whole_file
+from gpuskin.io.pixels import BAND_ROWS, Intensities, footer_rows, is_colour, to_grey, told_range
+from gpuskin.io.raster import open_image, tell_doubts
 from gpuskin.io.spacing import Spacing
-from gpuskin.io.stacks import file_spacing
 
 MAX_PIXELS = 2**29
 TIFF_TILE = 512
-BAND_ROWS = 256
-READ_BUFFER_BYTES = 4 << 20
-# ITU-R 601 in 256ths. They add up to 256, so grey that was saved as colour keeps its values.
-LUMA = np.array([77, 150, 29], np.float32) / 256
 
 
 def read_mosaic(path: Path) -> tuple[np.ndarray, Spacing]:
-    """Read an assembled image as grey ``(y, x)`` at its own bit depth, less any footer."""
+    """Read an assembled image as grey ``(y, x)`` at its own bit depth, without any footer."""
     if path.is_dir():
         raise InputError(
             f"{path}: is a folder; give an image, such as `mosaic stitch` makes of tiles"
         )
-    if is_dicom(path):
-        return read_dicom_mosaic(path, MAX_PIXELS)
-    image = _read_tiff(path) if path.suffix.lower() in TIFF_SUFFIXES else _read_picture(path)
-    rows = rows_without_footer(image)
-    # A stitched mosaic's ragged edge is mostly flat too, but never all the way across.
-    if rows < len(image) and np.ptp(image[rows]) <= np.ptp(image[rows:]) / 8:
-        image = image[:rows]
-    return image, file_spacing(path)
-
-
-def _read_tiff(path: Path) -> np.ndarray:
-    with reading(path), tifffile.TiffFile(path) as tiff:
-        series = tiff.series[0]
-        check_size(path, (series.keyframe.imagelength, series.keyframe.imagewidth), MAX_PIXELS)
-        check_size(path, (series.keyframe.samplesperpixel,), MAX_CHANNELS, "channels")
-        if set(series.axes) - set("YXS"):
-            raise InputError(f"{path}: has the axes {series.sizes}; save one plane of one channel")
-        # By default the file's bytes would be held twice over beside the image.
-        pixels = series.asarray(buffersize=READ_BUFFER_BYTES)
-        return _grey(tiff_pixels(series.keyframe, series.axes, pixels))
-
-
-def _read_picture(path: Path) -> np.ndarray:
-    with reading(path), Image.open(path) as picture:
-        width, height = picture.size
-        check_size(path, (height, width), MAX_PIXELS)
-        if picture.format != "PNG":
-            # Converted whole, a colour picture would take ten times the memory of its grey.
-            image = np.empty((height, width), np.uint8)
-            for top in range(0, height, BAND_ROWS):
-                band = picture.crop((0, top, width, min(top + BAND_ROWS, height)))
-                image[top : top + BAND_ROWS] = np.asarray(band.convert("L"))
-            return image
-    return _grey(decode_image(path, MAX_PIXELS))
-
-
-def _grey(pixels: np.ndarray) -> np.ndarray:
-    if pixels.ndim == 2:
-        return pixels.view(np.uint8) if pixels.dtype == bool else pixels
-    if pixels.shape[2] < 3:
-        return pixels[..., 0].copy()
-    grey = np.empty(pixels.shape[:2], pixels.dtype)
-    rounding = 0 if pixels.dtype.kind == "f" else 0.5
-
-    def convert(top: int) -> None:
-        band = pixels[top : top + BAND_ROWS]
-        grey[top : top + BAND_ROWS] = sum(band[..., i] * LUMA[i] for i in range(3)) + rounding
-
-    thread_map(convert, range(0, len(pixels), BAND_ROWS))
-    return grey
+    tell_doubts(raster := open_image(path))
+    samples = Intensities(raster, MAX_PIXELS).first[0]
+    image = to_grey(samples)
+    footer = footer_rows(image)
+    record(footer_rows=footer, colour_to_grey=is_colour(samples[::8, ::8]))
+    told_range(path, image := image[: len(image) - footer])
+    return np.ascontiguousarray(image), Spacing(raster.spacing.x, raster.spacing.y)
 
 
 def halved(image: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,16 +11,21 @@ import numpy as np
 
 from gpuskin.backend import thread_map
 from gpuskin.errors import InputError
-from gpuskin.io.files import check_size, decode_image, image_files, to_grey
+from gpuskin.io.files import check_size, is_dicom, series_files
+from gpuskin.io.naming import natural_order
+from gpuskin.io.numbering import Field, name_fields, without_strays
+from gpuskin.io.pixels import Intensities, is_colour, to_grey, told_range
+from gpuskin.io.raster import open_image, tell_doubts
 from gpuskin.io.spacing import Spacing
-from gpuskin.io.stacks import file_spacing
 
 MAX_TILES = 4096
-MAX_BYTES = 2**30
-# Numbers that fill less of their range than this are times or coordinates, not a count.
-MIN_FILLED = 0.75
-COLOUR_SAMPLES = 5
-_NUMBER = re.compile("([0-9]+)")
+MAX_TILE_PIXELS = 4096 * 4096
+MAX_BYTES = 2**32
+# Numbers that fill less of their range than this are no count. A diamond fills half of its grid.
+MIN_FILLED, MIN_GRID_FILLED = 0.75, 0.5
+# Stage coordinates of one row differ by less than this share of the step between rows.
+JITTER = 0.1
+_ROW, _COLUMN = (re.compile(rf"(^|[^a-z])({names})$") for names in ("y|r|row", "x|c|col|column"))
 
 
 @dataclass(frozen=True)
@@ -42,84 +48,114 @@ class Numbering:
     line: int | None = None
     by_columns: bool = False
 
+    @classmethod
+    def of(
+        cls,
+        files: Sequence[Path],
+        numbers: np.ndarray,
+        line: int | None = None,
+        by_columns: bool = False,
+    ) -> "Numbering":
+        """Put `files` in the order of their `numbers`."""
+        order = np.argsort(numbers)
+        return cls(tuple(files[i] for i in order), tuple(numbers[order].tolist()), line, by_columns)
+
+
+def _lines(values: list[float]) -> np.ndarray:
+    """Return the row or column, from 0, that each index or stage coordinate stands for."""
+    distinct, which = np.unique(values, return_inverse=True)
+    gaps = np.diff(distinct)
+    step = np.quantile(gaps[gaps > JITTER * gaps.max()], 0.5, method="lower")
+    return np.cumsum([0, *np.rint(gaps / step).astype(int)])[which]
+
+
+def _as_grid(files: list[Path], slow: Field, fast: Field, count: int | None) -> Numbering | None:
+    line, along = _lines(slow.values), _lines(fast.values)
+    length = int(along.max()) + 1
+    numbers, cells = line * length + along, (int(line.max()) + 1) * length
+    named = all(_ROW.search(one.label) or _COLUMN.search(one.label) for one in (slow, fast))
+    filled = len(files) >= MIN_GRID_FILLED * cells or (named and cells <= MAX_TILES)
+    if len(set(numbers)) < len(files) or not filled or count not in (None, cells):
+        return None
+    return Numbering.of(files, numbers, length, bool(_COLUMN.search(slow.label)))
+
+
+def _as_count(files: list[Path], values: Sequence[float], count: int | None) -> Numbering | None:
+    if len(set(values)) < len(files):
+        return None
+    numbers = np.rint(np.subtract(values, min(values)) / np.diff(sorted(values)).min()).astype(int)
+    span = int(numbers.max()) + 1
+    fits = len(files) >= MIN_FILLED * span and count in (None, span)
+    return Numbering.of(files, numbers) if fits else None
+
 
 def number_tiles(folder: Path, count: int | None = None) -> Numbering:
     """Order the images in `folder` by their names. `count` is the grid's size, if it is known."""
     if not folder.is_dir():
         cause = "is not a folder" if folder.exists() else "no such folder"
         raise InputError(f"{folder}: {cause}; give the folder that holds the tiles")
-    files = image_files(folder)
-    numbered = [file for file in files if _NUMBER.search(file.stem)]
-    # Among numbered tiles, a file with no number is a thumbnail or an overview.
-    if len(numbered) > len(files) / 2 and count != len(files):
-        files = numbered
+    files = sorted(series_files(folder), key=lambda file: natural_order(file.name))
+    numbered = sum(bool(re.search("[0-9]", file.stem)) for file in files)
+    if numbered > len(files) / 2 and count != len(files):
+        files = without_strays(files)
     if len(files) < 2:
         found = "one image, and `mosaic texture` takes an assembled one" if files else "no images"
-        raise InputError(f"{folder}: holds {found}; give a folder of BMP, PNG, JPEG or TIFF tiles")
+        raise InputError(f"{folder}: holds {found}; give a folder that has a file for each tile")
     check_size(folder, (len(files),), MAX_TILES, "tiles")
-    parts = {file: _NUMBER.split(file.stem.casefold()) for file in files}
-    files.sort(key=lambda file: [int(p) if i % 2 else p for i, p in enumerate(parts[file])])
     for first, second in itertools.pairwise(files):
-        if parts[first] == parts[second]:
+        if first.stem.casefold() == second.stem.casefold() and not is_dicom(first):
             raise InputError(f"{first} and {second.name} are the same tile; keep one of each")
-    fields = {
-        index: [int(parts[file][index]) for file in files]
-        for index in range(1, min(map(len, parts.values())), 2)
-    }
-    fields = {index: values for index, values in fields.items() if len(set(values)) > 1}
-    for slow, fast in itertools.combinations(fields, 2):
-        line, along = (np.unique(fields[i], return_inverse=True)[1] for i in (slow, fast))
-        length = int(along.max()) + 1
-        numbers, cells = line * length + along, (int(line.max()) + 1) * length
-        if len(set(numbers)) == len(files) >= MIN_FILLED * cells and count in (None, cells):
-            by_columns = re.search("(x|c|col|column)[ _-]?$", parts[files[0]][slow - 1])
-            return Numbering(tuple(files), tuple(numbers.tolist()), length, bool(by_columns))
-    for values in fields.values():
-        numbers = np.subtract(values, min(values))
-        numbers //= np.gcd.reduce(numbers)
-        span = int(numbers.max()) + 1
-        if len(set(values)) == len(files) >= MIN_FILLED * span and count in (None, span):
-            return Numbering(tuple(files), tuple(numbers.tolist()))
-    return Numbering(tuple(files), tuple(range(len(files))))
+    fields = name_fields(files)
+    indices = [field for field in fields if not field.is_time]
+    for slow, fast in itertools.combinations(indices, 2):
+        if grid := _as_grid(files, slow, fast, count):
+            return grid
+    if is_dicom(files[0]):  # Archives name them anyhow.
+        instances = [open_image(file).places[0].number for file in files]
+        indices.insert(0, Field("", [number or 0 for number in instances]))
+    for field in indices:
+        if counted := _as_count(files, field.values, count):
+            return counted
+    # Times and other uneven numbers give only the order.
+    order = next((field.values for field in fields if field.is_time), range(len(files)))
+    return Numbering.of(files, np.argsort(np.argsort(order)))
 
 
-def _has_colour(pixels: np.ndarray, path: Path) -> bool:
-    try:
-        to_grey(pixels, path)
-    except InputError:
-        return True
-    return False
+def read_tiles(files: Sequence[Path]) -> tuple[np.ndarray, Spacing]:
+    """Return ``(n, y, x)`` tiles at their own bit depth, or ``(n, y, x, 3)`` if any has colour."""
+    tell_doubts(first := open_image(files[0]))
+    reader, folder = Intensities(first, MAX_TILE_PIXELS), files[0].parent
 
-
-def read_tiles(files: tuple[Path, ...]) -> tuple[np.ndarray, Spacing]:
-    """Return ``(n, y, x)`` tiles at their own bit depth, or ``(n, y, x, 3)`` if in colour."""
-    sampled = {file: decode_image(file) for file in files[:: -(-len(files) // COLOUR_SAMPLES)]}
-    first = sampled[files[0]]
-    colour = any(_has_colour(pixels, file) for file, pixels in sampled.items())
-    shape = (len(files), *first.shape[:2], *([3] if colour else []))
-    if math.prod(shape) * first.itemsize > MAX_BYTES:
-        raise InputError(
-            f"{files[0].parent}: {len(files)} tiles of {_form(first)} are past the limit of "
-            f"{MAX_BYTES:,} bytes; stitch them in parts"
-        )
-    tiles = np.empty(shape, np.uint8 if first.dtype == bool else first.dtype)
-
-    def load(index: int) -> None:
-        file = files[index]
-        pixels = sampled[file] if file in sampled else decode_image(file)
-        if _form(pixels) != _form(first):
+    def read_all(colour: bool) -> np.ndarray | None:
+        shape = (len(files), *first.size, *([3] if colour else []))
+        if math.prod(shape) * reader.first.itemsize > MAX_BYTES:
             raise InputError(
-                f"{file}: is {_form(pixels)}, but {files[0].name} is {_form(first)}; "
-                "keep only one mosaic's tiles in the folder"
+                f"{folder}: {len(files)} tiles of {first.size[1]}×{first.size[0]} px are past the"
+                f" limit of {MAX_BYTES >> 30} GiB; stitch them in parts"
             )
-        pixels = np.atleast_3d(pixels)
-        if pixels.shape[2] < 3:
-            pixels = pixels[..., :1]
-        tiles[index] = pixels[..., :3] if colour else pixels[..., pixels.shape[2] // 3]
+        tiles = np.empty(shape, reader.first.dtype)
+        coloured: list[int] = []
 
-    thread_map(load, range(len(files)))
-    return tiles, file_spacing(files[0])
+        def load(index: int) -> None:
+            if not coloured:
+                tile = (reader.read(open_image(files[index])) if index else reader.first)[0]
+                if colour:
+                    tiles[index] = tile[..., : 3 if tile.shape[2] > 2 else 1]
+                elif is_colour(tile):
+                    coloured.append(index)
+                else:
+                    tiles[index] = to_grey(tile)
 
+        thread_map(load, range(len(files)))
+        return None if coloured else tiles
 
-def _form(pixels: np.ndarray) -> str:
-    return f"{pixels.shape[1]}×{pixels.shape[0]} px of {8 * pixels.itemsize} bits"
+    tiles = read_all(colour=False)
+    tiles = read_all(colour=True) if tiles is None else tiles
+    assert tiles is not None
+    # Shading and gains multiply the light, and not an offset.
+    if black := told_range(folder, tiles.reshape(*tiles.shape[:2], -1)).black:
+        shifted = tiles.view(tiles.dtype.str.replace("i", "u"))
+        for index, tile in enumerate(tiles):
+            shifted[index] = np.maximum(tile - float(black), 0)
+        tiles = shifted
+    return tiles, first.spacing

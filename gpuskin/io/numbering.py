@@ -1,57 +1,137 @@
-"""Which slice a file is, from the numbers in its name or the depth that it states."""
+"""Which slice or tile a file is, from its name or from what it states."""
 
 import re
 import statistics
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 from gpuskin.errors import InputError
+from gpuskin.io.formats import Place, Raster
+from gpuskin.io.notes import record, warn
 
 # Stages and rounding leave a stated depth this far from its even place, in steps.
 DEPTH_TOLERANCE = 0.35
+# A larger number in a name is a time since 1970, not a count.
+LARGEST_COUNT = 1e9
+HALF_A_DAY = 12 * 3600
+_NUMBERS = (r"([0-9]+(?:[.,][0-9]+)?)", r"([0-9]+)")
+# 10-14-20, 10h14m20, or 101420 with or without its date; then perhaps milliseconds.
+_CLOCK = re.compile(
+    r"(?<!\d)(?:\d{8})?(?!000)([01]\d|2[0-3]|\d(?=\D))(?:([-_.: ]?)|h)([0-5]\d)(?(2)\2|m)([0-5]\d)"
+    r"(?:[-_.,]?(\d{3}|\d{6}))?(?!\d|\2\d\d(?!\d))"
+)
 
 
-def _readings(files: list[Path]) -> Iterator[list[float]]:
-    """Yield each number that all the names have: read as depths such as 4.5, then as whole."""
-    for pattern in (r"[0-9]+(?:[.,][0-9]+)?", r"[0-9]+"):
-        numbers = [re.findall(pattern, file.stem) for file in files]
-        common = min(map(len, numbers))
-        for position in (*range(-1, -common - 1, -1), *range(common)):
-            yield [float(found[position].replace(",", ".")) for found in numbers]
+class Field(NamedTuple):
+    """A number that differs between names: the text before it, and its value in each."""
+
+    label: str
+    values: list[float]
+    is_time: bool = False
 
 
-def _places(numbers: list[float]) -> list[int]:
+def _downwards(positions: Sequence[float]) -> list[float]:
+    """Return positions that grow with depth. If none is positive, the stage counted down."""
+    return [abs(value) for value in positions] if max(positions) <= 0 else list(positions)
+
+
+def _time_field(stems: list[str]) -> Field | None:
+    clocks = [clock for stem in stems if (clock := _CLOCK.search(stem))]
+    if len(clocks) < len(stems) or len({clock[0] for clock in clocks}) < len(stems):
+        return None
+    seconds = [
+        (3600 * int(c[1]) + 60 * int(c[3]) + float(f"{c[4]}.{c[5] or 0}")) % HALF_A_DAY
+        for c in clocks
+    ]
+    # The clock may pass noon or midnight, so the scan began after the longest pause on its dial.
+    dial = sorted(seconds)
+    _, start = max(pairwise([dial[-1] - HALF_A_DAY, *dial]), key=lambda pair: pair[1] - pair[0])
+    return Field("", [(second - start) % HALF_A_DAY for second in seconds], is_time=True)
+
+
+def name_fields(files: Sequence[Path]) -> list[Field]:
+    """Return each way to read a number that differs between the names, the likeliest first."""
+    stems = [file.stem.casefold().replace("−", "-") for file in files]
+    if time := _time_field(stems):
+        stems = [_CLOCK.sub("", stem, count=1) for stem in stems]
+    fields: list[Field] = []
+    for pattern in _NUMBERS:
+        parts = [re.split(pattern, stem) for stem in stems]
+        common = min(map(len, parts))
+        for index in (*range(1, common, 2), *range(-2, -common, -2)):
+            labels = [part[index - 1] for part in parts]
+            # A hyphen is a minus sign only if other names lack it.
+            dashes = [len(label) - len(label.rstrip("-")) for label in labels]
+            sizes, fewest = [float(part[index].replace(",", ".")) for part in parts], min(dashes)
+            values = [-v if dash > fewest else v for v, dash in zip(sizes, dashes, strict=True)]
+            values = _downwards(values)
+            if len(set(values)) > 1 and all(values != field.values for field in fields):
+                fields.append(Field(labels[0].rstrip("+-_ "), values, min(values) > LARGEST_COUNT))
+    return [*fields, time] if time else fields
+
+
+def without_strays(files: Sequence[Path]) -> list[Path]:
+    """Leave out the images that are not of the series, such as an overview, and say so."""
+    forms = {file: (re.sub(r"[-+.,\d]+", "0", file.stem), file.suffix.lower()) for file in files}
+    numbered = [file for file in files if re.search("[0-9]", file.stem)]
+    if not numbered:
+        return list(files)
+    pattern, suffix = Counter(forms[file] for file in numbered).most_common(1)[0][0]
+    kept = [file for file in numbered if forms[file][0] == pattern or forms[file][1] == suffix]
+    strays = sorted(set(files) - set(kept))
+    for stray in strays:
+        if forms[stray][1] == suffix and re.fullmatch(rf"{re.escape(stray.stem)}\W*0\W?", pattern):
+            raise InputError(f"{stray}: may be the first of its series; number it, or move it away")
+    if strays:
+        names = ", ".join(stray.name for stray in strays[:5]) + ", ..." * (len(strays) > 5)
+        warn(f"{strays[0].parent}: passed over {len(strays)} not named like the others: {names}")
+    return kept
+
+
+def _counted(field: Field) -> list[int]:
     """Count steps from neighbour to neighbour, so that the rounding of depths does not add up."""
-    ordered = sorted(numbers)
+    ordered = sorted(field.values)
     steps = [after - before for before, after in pairwise(ordered)]
     least = min(steps)
-    counts = accumulate((round(step / least) for step in steps), initial=0)
-    place = dict(zip(ordered, counts, strict=True))
-    return [place[number] for number in numbers]
+    # Only a very regular clock shows where a slice is missing.
+    uneven = field.is_time and sum(step == least for step in steps) < 0.9 * len(steps)
+    counts = accumulate((1 if uneven else round(step / least) for step in steps), initial=0)
+    index = dict(zip(ordered, counts, strict=True))
+    return [index[value] for value in field.values]
 
 
-def number_slices(files: list[Path]) -> dict[int, Path]:
-    """Give each numbered file its index in the stack, from 0. A gap in the numbers stays a gap.
-
-    Files with no number in their name, such as a thumbnail, are not slices.
-    """
-    files = [file for file in files if re.search("[0-9]", file.stem)]
+def number_slices(files: Sequence[Path]) -> dict[int, Path]:
+    """Give each file its index in the stack, from 0, by its name. A gap in the numbers stays."""
     if len(files) < 2:
         return dict(enumerate(files))
-    options = []
-    for numbers in _readings(files):
-        if len(set(numbers)) == len(files):
-            options.append(_places(numbers))
-    if not options:
-        numbers = max(_readings(files), key=lambda reading: len(set(reading)))
-        twice = Counter(numbers).most_common(1)[0][0]
-        same = [file for file, number in zip(files, numbers, strict=True) if number == twice]
+    fields = name_fields(files)
+    unique = [field for field in fields if len(set(field.values)) == len(files)]
+    if not unique:
+        values = max((field.values for field in fields), key=lambda v: len(set(v)), default=[0, 0])
+        twice = Counter(values).most_common(1)[0][0]
+        one, twin, *_ = (files[i] for i, value in enumerate(values) if value == twice)
         raise InputError(
-            f"{same[0]} and {same[1].name} have the same slice number; keep one stack in a folder"
+            f"{one} and {twin.name} have the same slice number, or none; number the slices of one"
+            " stack from the top, in a folder of their own"
         )
-    return dict(sorted(zip(min(options, key=max), files, strict=True)))
+    field = min(unique, key=lambda field: (field.is_time, max(_counted(field))))
+    indices, folder = _counted(field), files[0].parent
+    for other in fields[: fields.index(field)]:
+        # As when seconds start again with the next minute.
+        along = [value for _, value in sorted(zip(indices, other.values, strict=True))]
+        if [b - a for a, b in pairwise(along) if a != b] == [-1]:
+            raise InputError(f"{folder}: its names give two orders; number the slices from the top")
+    record(slice_order="times in the names" if field.is_time else "numbers in the names")
+    if field.is_time:
+        warn(f"{folder}: is ordered by the times in its names, which may hide a missing slice")
+    elif any(not other.is_time and _counted(other) != indices for other in unique):
+        first = files[indices.index(0)].name
+        warn(f"{folder}: its names hold several numbers; {first} was taken as the top slice")
+    return dict(sorted(zip(indices, files, strict=True)))
 
 
 def number_depths(path: Path, depths: Sequence[float]) -> tuple[list[int], float]:
@@ -73,3 +153,36 @@ def number_depths(path: Path, depths: Sequence[float]) -> tuple[list[int], float
             "export a stack with one step"
         )
     return indices, round(step, 6)
+
+
+@dataclass(frozen=True)
+class Order:
+    """Each frame's index in its stack, file after file; the step and first depth, µm, if stated."""
+
+    indices: list[int]
+    step: float | None = None
+    start: float | None = None
+
+
+def stated_order(source: Path, rasters: Sequence[Raster]) -> Order | None:
+    """Order the frames of `rasters` by the most telling thing that they state, if anything."""
+    if 1 < (series := len({raster.series for raster in rasters})) < len(rasters):
+        raise InputError(f"{source}: holds {series} series or channels; keep one stack in a folder")
+    places = [place for one in rasters for place in one.places or [Place()] * one.frames]
+    for kind, values in zip(Place._fields, zip(*places, strict=True), strict=True):
+        if len(set(values) - {None}) < 2:
+            continue
+        if None in values:
+            raise InputError(
+                f"{source}: only some of its slices state their {kind}; export it again"
+            )
+        record(slice_order=f"stated {kind}s")
+        if kind == "depth":
+            return Order(*number_depths(source, values), start=min(values))
+        if kind == "offset":
+            return Order(*number_depths(source, _downwards(values)))
+        if len(set(values)) < len(values):
+            raise InputError(f"{source}: has two slices of one {kind}; export one stack at a time")
+        first = min(values)
+        return Order([value - first for value in values])
+    return None

@@ -101,9 +101,10 @@ class StoredDEJ:
 def read_dej(folder: Path) -> StoredDEJ:
     """Read the result that ``rcm dej`` wrote for a stack, in this release or an earlier one."""
     import numpy as np
-    import tifffile
 
     from gpuskin.io.files import reading
+    from gpuskin.io.raster import open_image
+    from gpuskin.io.stacks import MAX_SLICE_PIXELS
 
     with reading(folder):
         needed = "summary.json", "dej.tif", "epidermis.tif", "dermis.tif", SHIFTS
@@ -118,7 +119,11 @@ def read_dej(folder: Path) -> StoredDEJ:
         files = {key: folder / name for key, name in DEJ_MAPS.items()}
         motion = np.loadtxt(folder / SHIFTS, delimiter=",", skiprows=1, ndmin=2)
         return StoredDEJ(
-            maps={key: tifffile.imread(file) for key, file in files.items() if file.exists()},
+            maps={
+                key: open_image(file).read(MAX_SLICE_PIXELS)[0, ..., 0]
+                for key, file in files.items()
+                if file.exists()
+            },
             shifts=motion[:, 1:3],
             scores=motion[:, 3],
             shape=tuple(summary["shape"]),

@@ -1,34 +1,42 @@
-"""The cells of a CSV or Excel file, and the numbers and names that people type in them."""
+"""The cells of a CSV or Excel file, and the numbers that people type in them."""
 
 import csv
-import io
+import math
 import re
-import unicodedata
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from charset_normalizer import from_bytes
 
 from gpuskin.errors import InputError
 from gpuskin.io.files import check_size, reading
+from gpuskin.io.naming import key
 
-MAX_TABLE_BYTES, MAX_CELLS = 500_000_000, 50_000_000
+MAX_CELLS = 50_000_000
 WORKBOOKS, OTHER_WORKBOOKS = (".xlsx", ".xlsm"), (".xls", ".xlsb", ".ods", ".numbers")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOKS, *OTHER_WORKBOOKS)
+# What Excel saves. Left to choose among all encodings, the library takes short French for Big5.
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 SEPARATORS = "\t;,|"
-SAMPLE_LINES = 30
-BLANKS = frozenset({"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "-", "–", "—", "?"})
+SAMPLE_BYTES, SAMPLE_ROWS = 8 << 20, 30
+# Words for no value, and errors such as #REF! and #N/A in any of Excel's languages.
+_BLANK = re.compile(
+    r"|n/?a|n\.a\.|<na>|nan|null|[-–—?]|#[^\d\s][\w/¡¿]*[!?]|#n[/.]?[avdb]|#+|err:\d+"
+)
 # What `write_csv` and spreadsheets put around text so that it stays text.
 _GUARD = re.compile(r"""^'(?=[=+\-@\t\r])|^="(.*)"$""")
 _INVISIBLE = re.compile("[\u200b\ufeff]")
-_WHOLE = re.compile(r"([+-]?\d+)[.,]0{1,2}")
 _THOUSANDS = {mark: re.compile(rf"[+-]?[1-9]\d?\d?[{mark}]\d\d\d") for mark in ",."}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Row:
-    """A row that is not empty: its line in the file, and its cells without outer spaces."""
+    """A row that is not empty: its line in the file, and its cells as they were saved."""
 
     line: int
     cells: list[str]
@@ -36,22 +44,30 @@ class Row:
     def __getitem__(self, column: int) -> str:
         """Return a cell as it was meant. Past the row's end it is empty."""
         cell = self.cells[column] if column < len(self.cells) else ""
-        return _GUARD.sub(r"\1", _INVISIBLE.sub("", cell)).strip()
+        return _GUARD.sub(r"\1", _INVISIBLE.sub("", cell).strip()).strip()
+
+    @property
+    def texts(self) -> list[str]:
+        """All its cells as they were meant."""
+        return [self[column] for column in range(len(self.cells))]
 
 
-def spelling(text: str) -> str:
-    """Return `text` with single spaces and one form of each letter, and ``1.0`` as ``1``."""
-    text = " ".join(unicodedata.normalize("NFKC", text).split())
-    return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
+def is_blank(text: str) -> bool:
+    """Tell whether a cell holds no value: nothing, ``NA`` or the like, or an error."""
+    return _BLANK.fullmatch(text.casefold()) is not None
 
 
-def key(text: str) -> str:
-    """Return what all ways of typing one name have in common."""
-    return spelling(text).casefold()
+def number(text: str) -> float | None:
+    """Return a cell's finite number, which may have a decimal comma; NaN if blank; else None."""
+    try:
+        value = math.nan if is_blank(text) else float(text.replace(",", ".").replace("−", "-"))
+    except ValueError:
+        return None
+    return None if math.isinf(value) else value
 
 
 def _separator(lines: list[str]) -> str:
-    """Return the separator that cuts the most lines into one number of cells."""
+    """Return the separator that cuts the most lines alike. Titles mislead `csv.Sniffer`."""
 
     def agreement(separator: str) -> int:
         rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
@@ -60,102 +76,165 @@ def _separator(lines: list[str]) -> str:
     return max(SEPARATORS, key=agreement)
 
 
-def _text_rows(path: Path) -> list[tuple[int, list[str]]]:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: is not UTF-8 text; save it as CSV UTF-8, or as xlsx") from error
-    separator = _separator(text.split("\n", SAMPLE_LINES)[:SAMPLE_LINES])
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    rows = [(reader.line_num, cells) for cells in reader]
-    # A quote that is never closed swallows the rows below it.
-    if rows and text.count('"') % 2 and any("\n" in cell for cell in rows[-1][1]):
-        line = rows[-2][0] + 1 if len(rows) > 1 else 1
-        raise InputError(f'{path}: line {line} opens a " that is never closed; remove it')
-    return [row for row in rows if row[1][:1] != ["sep="]]
-
-
-def _workbook_rows(path: Path) -> list[list[tuple[int, list[str]]]]:
-    import openpyxl
-
+def _text_rows(path: Path) -> Iterator[Row]:
     with path.open("rb") as file:
-        sheets = []
-        for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
-            sheet.reset_dimensions()
-            rows, cells = [], 0
-            for line, row in enumerate(sheet.iter_rows(values_only=True), 1):
-                cells += len(row)
-                check_size(path, (cells,), MAX_CELLS, "cells")
-                rows.append((line, ["" if cell is None else str(cell) for cell in row]))
-            sheets.append(rows)
-    return sheets
+        start = file.read(SAMPLE_BYTES) + file.readline()
+    # In UTF-16, that cuts the last line's end in two.
+    text = from_bytes(start + b"\n" * (len(start) % 2), cp_isolation=ENCODINGS, threshold=9).best()
+    if text is None or "\0" in str(text):
+        raise InputError(f"{path}: is not a text table; save it as CSV UTF-8, or as xlsx")
+    with path.open(encoding=text.encoding) as lines:
+        head = [lines.readline().removeprefix("\ufeff"), *islice(lines, SAMPLE_ROWS)]
+        # One more line comes back as an empty row, unless a quote is still open.
+        reader = csv.reader(
+            chain(head, lines, ["\n"]), delimiter=_separator(head), skipinitialspace=True
+        )
+        line, opened, cells = 1, 1, []
+        for cells in reader:
+            if cells[:1] != ["sep="]:
+                yield Row(line, cells)
+            opened, line = line, reader.line_num + 1
+    if cells:
+        raise InputError(f'{path}: line {opened} opens a " that is never closed; remove it')
 
 
-def _trimmed(found: list[tuple[int, list[str]]]) -> list[Row]:
-    """Leave out the empty rows, and the empty columns at the left."""
-    rows = [(line, [cell.strip() for cell in cells]) for line, cells in found]
-    rows = [(line, cells) for line, cells in rows if any(cells)]
-    margin = min((next(i for i, cell in enumerate(cells) if cell) for _, cells in rows), default=0)
-    return [Row(line, cells[margin:]) for line, cells in rows]
+def _workbook_rows(path: Path) -> Iterator[list[Row]]:
+    from openpyxl import load_workbook
+
+    with path.open("rb") as one, path.open("rb") as other:
+        books = load_workbook(one, True, data_only=True), load_workbook(other, True)
+        for values, formulas in zip(books[0].worksheets, books[1].worksheets, strict=True):
+            if values.sheet_state != "visible":
+                continue
+            values.reset_dimensions()
+            formulas.reset_dimensions()
+            rows, count = [], 0
+            for line, (cells, typed) in enumerate(zip(values.rows, formulas.rows, strict=True), 1):
+                check_size(path, (count := count + len(cells),), MAX_CELLS, "cells")
+                rows.append(
+                    Row(line, [_cell_text(*pair) for pair in zip(cells, typed, strict=True)])
+                )
+            yield rows
 
 
-def read_sheets(path: Path) -> list[list[Row]]:
-    """Return the rows of each sheet that has any. A text file is one sheet."""
+def _cell_text(cell: Any, typed: Any) -> str:
+    """Return a cell's value, or its formula if no program has calculated it yet."""
+    if cell.value is None:
+        return str(typed.value) if typed.data_type == "f" and cell.data_type == "n" else ""
+    return str(cell.value)
+
+
+def _filled(path: Path, rows: Iterator[Row]) -> Iterator[Row]:
+    with reading(path):
+        yield from (row for row in rows if any(map(str.strip, row.cells)))
+
+
+def read_sheets(path: Path) -> list[Iterator[Row]]:
+    """Return the rows of each sheet that has any. A text file is one sheet, read as it is used."""
     suffix = path.suffix.lower()
     if path.is_dir():
         raise InputError(f"{path}: is a folder; give the CSV or xlsx file itself")
     if suffix in OTHER_WORKBOOKS:
-        raise InputError(f"{path}: {suffix} files are not read; save it as xlsx or CSV UTF-8")
+        raise InputError(f"{path}: {suffix} files are not read; save it as xlsx or CSV")
     with reading(path):
-        check_size(path, (path.stat().st_size,), MAX_TABLE_BYTES, "bytes")
-        found = _workbook_rows(path) if suffix in WORKBOOKS else [_text_rows(path)]
-    if not (sheets := [rows for rows in map(_trimmed, found) if rows]):
+        found = [*map(iter, _workbook_rows(path))] if suffix in WORKBOOKS else [_text_rows(path)]
+    sheets: list[Iterator[Row]] = []
+    for rows in (_filled(path, rows) for rows in found):
+        sheets += [chain([first], rows) for first in islice(rows, 1)]
+    if not sheets:
         raise InputError(f"{path}: is empty; give a table with a header and rows")
     return sheets
 
 
-def _check_marks(path: Path, rows: list[Row], columns: dict[int, str]) -> None:
-    """Refuse 1,234 unless other cells show that commas mark decimals, and 1.234 if they do."""
-    cells = [(row.line, row.cells[i]) for row in rows for i in columns if i < len(row.cells)]
-    decimal_commas = any("," in text and not _THOUSANDS[","].fullmatch(text) for _, text in cells)
-    for line, text in cells:
-        if _THOUSANDS["." if decimal_commas else ","].fullmatch(text):
-            raise InputError(
-                f"{path}: line {line} has {text!r}, whose mark may be for decimals or thousands;"
-                " write it without the mark, or with a fourth decimal"
-            )
+def split_header(rows: Iterator[Row]) -> tuple[Row, Iterator[Row]]:
+    """Skip any titles: the header is the first row that is as full as the rows usually are."""
+    head = list(islice(rows, SAMPLE_ROWS))
+    widths = [sum(map(bool, row.texts)) for row in head]
+    usual = Counter(widths).most_common(1)[0][0]
+    top = next(i for i, width in enumerate(widths) if width >= max(usual - 1, min(usual, 2)))
+    return head[top], chain(head[top + 1 :], rows)
 
 
-def read_numbers(path: Path, rows: list[Row], columns: dict[int, str]) -> np.ndarray:
-    """Return the named `columns` of `rows`, with NaN for blanks. Decimals may have commas.
+@dataclass(frozen=True)
+class Table:
+    """The `rows` below a `header`, or some of them. None has more cells than the header."""
 
-    Raises
-    ------
-    InputError
-        If a cell is not a number, or has a comma or point that may as well mark thousands.
-    """
-    values = np.full((len(rows), len(columns)), np.nan)
-    commas = False
-    for numbers, row in zip(values, rows, strict=True):
-        try:
-            numbers[:] = [float(row.cells[column]) for column in columns]
-            if not np.isinf(numbers).any():
-                continue
-        except (ValueError, IndexError):
-            pass
-        for place, (column, name) in enumerate(columns.items()):
-            if (text := row[column]).casefold() in BLANKS:
-                continue
-            try:
-                numbers[place] = float(text.replace(",", ".").replace("−", "-"))
-            except ValueError:
-                numbers[place] = np.inf
-            if np.isinf(numbers[place]):
+    path: Path
+    header: list[str]
+    rows: list[Row]
+
+    def __post_init__(self) -> None:
+        for row in self.rows:
+            if any(map(str.strip, row.cells[len(self.header) :])):
                 raise InputError(
-                    f"{path}: line {row.line} has {text!r} for {name}; write a plain number with"
-                    " no unit or thousands mark, or remove the column"
+                    f"{self.path}: line {row.line} has more cells than the header; put quotes"
+                    " around any cell that holds the separator"
                 )
-            commas |= "," in text
-    if commas:
-        _check_marks(path, rows, columns)
-    return values
+
+    def find(self, *names: str) -> int | None:
+        """Return the column that has the first of `names` that any has, in any letter case."""
+        keys = [key(text) for text in self.header]
+        name = next((name for name in names if key(name) in keys), None)
+        if name is not None and keys.count(key(name)) > 1:
+            raise InputError(f"{self.path}: has the column {name} twice; remove or rename one")
+        return None if name is None else keys.index(key(name))
+
+    def column(self, name: str) -> int:
+        """As `find`, for a column that has to be there."""
+        if (found := self.find(name)) is None:
+            names = " ".join(", ".join(text[:40] for text in self.header[:20] if text).split())
+            raise InputError(f"{self.path}: has no column {name}; choose one of {names}")
+        return found
+
+    def text(self, row: Row, column: int) -> str | None:
+        """Return a cell's text, or None if it is blank."""
+        if column < len(row.cells) and re.match(r'=[^"]', row.cells[column]):
+            raise InputError(
+                f"{self.path}: line {row.line} has a formula with no value for"
+                f" {self.header[column]}; open it in a spreadsheet program, and save it again"
+            )
+        return None if is_blank(text := row[column]) else text
+
+    def numbers(self, columns: Sequence[int]) -> np.ndarray:
+        """Return `columns` as ``float64 (rows, columns)``, with NaN for blanks.
+
+        Raises
+        ------
+        InputError
+            If a cell is not a number, or has a comma or point that may as well mark thousands.
+        """
+        values, commas = np.empty((len(self.rows), len(columns))), False
+        for numbers, row in zip(values, self.rows, strict=True):
+            try:
+                numbers[:] = [float(row.cells[column] or "nan") for column in columns]
+                if not np.isinf(numbers).any():
+                    continue
+            except (ValueError, IndexError):
+                pass
+            for place, column in enumerate(columns):
+                if (value := number(text := self.text(row, column) or "")) is None:
+                    raise InputError(
+                        f"{self.path}: line {row.line} has {text!r} for {self.header[column]};"
+                        " write a number with no unit or thousands mark, or remove the column"
+                    )
+                numbers[place], commas = value, commas or "," in text
+        if commas:
+            self._check_marks(columns)
+        return values
+
+    def _check_marks(self, columns: Sequence[int]) -> None:
+        """Refuse 1,234 unless other cells show that commas mark decimals, and 1.234 if they do."""
+        cells = [(row.line, row[column]) for row in self.rows for column in columns]
+        decimals = any("," in text and not _THOUSANDS[","].fullmatch(text) for _, text in cells)
+        for line, text in cells:
+            if _THOUSANDS["." if decimals else ","].fullmatch(text):
+                raise InputError(
+                    f"{self.path}: line {line} has {text!r}, whose mark may be for decimals or"
+                    " thousands; write it without the mark, or with a fourth decimal"
+                )
+
+
+def read_table(path: Path) -> Table:
+    """Read the first sheet of a small table, below any titles and without a repeated header."""
+    header, rows = split_header(read_sheets(path)[0])
+    return Table(path, header.texts, [row for row in rows if row.cells != header.cells])

@@ -1,19 +1,29 @@
-"""Tables of features, labels and costs, as spreadsheets save them."""
+"""Tables of features, labels, costs and inputs, as spreadsheets save them."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from itertools import islice, pairwise
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 
 from gpuskin.errors import InputError
 from gpuskin.io.files import IMAGE_SUFFIXES
-from gpuskin.io.sheets import BLANKS, Row, key, read_numbers, read_sheets, spelling
+from gpuskin.io.naming import Match, key, loose_key, match, spelling
+from gpuskin.io.notes import warn
+from gpuskin.io.sheets import SAMPLE_ROWS, Row, Table, number, read_sheets, read_table, split_header
 
-HEADER_SEARCH_ROWS = 30
 TOTALS = ("total", "sum", "mean", "average")
+CHUNK_ROWS = 2048
+# Fewer rows than this may count up by chance.
+MIN_COUNTED_ROWS = 8
+_IMAGE_HEADER = re.compile(
+    r"(image|img|photo|picture|file|isic)s?[ _.-]?(id|name|path|file)?|input"
+)
+# What pandas, R and people call a column of row numbers.
+_ROW_HEADER = re.compile(r"unnamed: [\d.]+|level_0|\.\.\.\d+|index|row|no\.?|nr\.?|#")
 
 
 @dataclass(frozen=True)
@@ -46,31 +56,47 @@ class Labels:
     unlabelled: list[str]
 
 
-def _width(row: Row) -> int:
-    return sum(map(bool, row.cells))
+def _counts_rows(table: Table, column: int) -> bool:
+    cells = [row[column] for row in table.rows if row[column]]
+    counting = len(cells) >= MIN_COUNTED_ROWS and all(map(str.isdecimal, map(key, cells)))
+    counting = counting and all(int(key(b)) - int(key(a)) == 1 for a, b in pairwise(cells))
+    return counting or bool(_ROW_HEADER.fullmatch(key(table.header[column])))
 
 
-def _from_header(rows: list[Row]) -> list[Row]:
-    """Skip any titles: the header is the first row that is as full as the rows usually are."""
-    usual = Counter(map(_width, rows[:HEADER_SEARCH_ROWS])).most_common(1)[0][0]
-    return rows[
-        next(i for i, row in enumerate(rows) if _width(row) >= max(usual - 1, min(usual, 2))) :
-    ]
+def _feature_columns(
+    table: Table, only: Sequence[str] | None, without: Sequence[str | None]
+) -> tuple[int, dict[int, str]]:
+    """Return the column that names the images, and the features' columns with their names."""
+    keys = [key(text) for text in table.header]
+    image = table.find("image", *filter(_IMAGE_HEADER.fullmatch, keys))
+    if image is None:
+        # The names are the first text, unless they are numbers.
+        first = table.rows[0].texts if table.rows else []
+        texts = [i for i, text in enumerate(first[:2]) if number(text) is None]
+        image = next(iter(texts or (i for i, text in enumerate(first) if text)), 0)
+    skipped = {"", keys[image], *(key(name) for name in without if name)}
+    wanted = None if only is None else {key(name): name for name in only}
+    columns = {}
+    for column, name in enumerate(keys):
+        if name in skipped or (wanted is not None and name not in wanted):
+            continue
+        if wanted is None and _counts_rows(table, column):
+            warn(f"{table.path}: left out {table.header[column]}, which only counts the rows")
+        else:
+            columns[table.column(name)] = table.header[column] if wanted is None else wanted[name]
+    if not table.rows or not (columns or wanted):
+        raise InputError(
+            f"{table.path}: holds no features; give the table that `lesion features` wrote"
+        )
+    return image, columns
 
 
-def _check_lengths(path: Path, header: Row, body: list[Row]) -> None:
-    for row in body:
-        if any(row.cells[len(header.cells) :]):
-            raise InputError(
-                f"{path}: line {row.line} has more cells than the header; put quotes around any"
-                " cell that holds the separator"
-            )
-
-
-def read_features(
+def feature_chunks(
     path: Path, only: Sequence[str] | None = None, without: Sequence[str | None] = ()
-) -> FeatureTable:
-    """Read a table of numbers whose first column, or the one named ``image``, names the images.
+) -> Iterator[FeatureTable]:
+    """Read a table of numbers of any length, `CHUNK_ROWS` at a time.
+
+    The column ``image``, or else the first, names the images.
 
     Parameters
     ----------
@@ -80,167 +106,186 @@ def read_features(
     without : sequence of str or None
         Columns that are not features, such as the label.
     """
-    header, *body = _from_header(read_sheets(path)[0])
-    keys = [key(header[column]) for column in range(len(header.cells))]
-    first = keys.index("image") if "image" in keys else 0
-    wanted = None if only is None else {key(name): name for name in only}
-    skipped = {"", keys[first], *(key(name) for name in without if name)}
-    columns = {
-        column: header[column] if wanted is None else wanted[name]
-        for column, name in enumerate(keys)
-        if name not in skipped and (wanted is None or name in wanted)
-    }
-    body = [row for row in body if row.cells != header.cells and key(row[first]) not in TOTALS]
-    if not body or not (columns or wanted):
-        raise InputError(f"{path}: holds no features; give the table that `lesion features` wrote")
-    _check_lengths(path, header, body)
-    if short := next((row for row in body if len(row.cells) < len(keys) - keys.count("")), None):
-        raise InputError(f"{path}: line {short.line} is cut short; complete or remove it")
-    if nameless := next((row for row in body if not row[first]), None):
-        raise InputError(f"{path}: line {nameless.line} names no image; name or remove it")
-    images = [row[first] for row in body]
-    for kind, names in (("column", map(key, columns.values())), ("image", images)):
-        if twice := next((name for name, count in Counter(names).items() if count > 1), None):
-            raise InputError(f"{path}: has the {kind} {twice} twice; remove or rename one")
-    return FeatureTable(images, list(columns.values()), read_numbers(path, body, columns))
+    header, rows = split_header(read_sheets(path)[0])
+    names, seen = header.texts, set()
+    width = max(column + 1 for column, name in enumerate(names) if name)
+    body = (row for row in rows if row.cells != header.cells)
+    table = Table(path, names, list(islice(body, CHUNK_ROWS)))
+    image, columns = _feature_columns(table, only, without)
+    while table.rows:
+        kept = [row for row in table.rows if key(row[image]) not in TOTALS]
+        for row in kept:
+            if len(row.cells) < width:
+                raise InputError(f"{path}: line {row.line} is cut short; complete or remove it")
+            if not (name := row[image]):
+                raise InputError(f"{path}: line {row.line} names no image; name or remove it")
+            if name in seen:
+                raise InputError(f"{path}: has the image {name} twice; remove or rename one")
+            seen.add(name)
+        values = Table(path, names, kept).numbers(list(columns))
+        yield FeatureTable([row[image] for row in kept], list(columns.values()), values)
+        table = Table(path, names, list(islice(body, CHUNK_ROWS)))
 
 
-@dataclass(frozen=True)
-class _ImageName:
-    """A name's parts, without letter case. The folders run from the innermost."""
-
-    stem: str
-    suffix: str
-    folders: tuple[str, ...]
-
-    @classmethod
-    def of(cls, text: str) -> "_ImageName":
-        *folders, name = re.split(r"[/\\]", " ".join(text.split()))
-        suffix = next((one for one in IMAGE_SUFFIXES if name.casefold().endswith(one)), "")
-        return cls(key(name[: len(name) - len(suffix)]), suffix, (*map(key, folders[::-1]),))
-
-    @property
-    def number(self) -> str:
-        """The stem as a spreadsheet keeps it, which is without a number's leading zeros."""
-        return self.stem.lstrip("0") or "0" if self.stem.isdecimal() else self.stem
-
-    def fits(self, other: "_ImageName") -> bool:
-        """Tell whether the two agree in what both of them say."""
-        same = all(ours == its for ours, its in zip(self.folders, other.folders, strict=False))
-        return same and (self.suffix == other.suffix or not (self.suffix and other.suffix))
+def read_features(
+    path: Path, only: Sequence[str] | None = None, without: Sequence[str | None] = ()
+) -> FeatureTable:
+    """Read all the `feature_chunks` of a table as one."""
+    chunks = list(feature_chunks(path, only, without))
+    images = [image for chunk in chunks for image in chunk.images]
+    return FeatureTable(images, chunks[0].names, np.concatenate([chunk.values for chunk in chunks]))
 
 
-def _rows_for(path: Path, images: Sequence[str], body: list[Row], first: int) -> list[list[Row]]:
-    """Return the rows that name each image."""
-    index, names = defaultdict(list), [_ImageName.of(image) for image in images]
-    for row in body:
-        name = _ImageName.of(row[first])
-        index[name.number].append((name, row))
-    stems, found = {name.stem for name in names}, []
-    owners: dict[int, str] = {}
-    for image, name in zip(images, names, strict=True):
-        rows = [
-            row
-            for other, row in index[name.number]
-            if name.fits(other) and (other.stem == name.stem or other.stem not in stems)
-        ]
-        for row in rows:
-            if owners.setdefault(row.line, image) != image:
-                raise InputError(
-                    f"{path}: line {row.line} could mean {owners[row.line]} or {image}; write the"
-                    " name as it stands here"
-                )
-        found.append(rows)
-    return found
-
-
-def _labelled_sheet(path: Path, target: str | None) -> tuple[Row, list[Row], int]:
-    """Return the header, the rows below it, and the column of `target`."""
-    sheets, found = read_sheets(path), []
+def _labelled_sheet(path: Path, target: str | None) -> tuple[Table, int]:
+    """Return the table that has the column `target`, and that column."""
     if target is None:
-        header, *body = _from_header(sheets[0])
-        if _width(header) != 2:
+        table = read_table(path)
+        named = [column for column, name in enumerate(table.header) if name]
+        if len(named) != 2:
             raise InputError(f"{path}: name the column of diagnoses with --target")
-        return header, body, max(column for column, cell in enumerate(header.cells) if cell)
-    for rows in sheets:
-        for index, row in enumerate(rows[:HEADER_SEARCH_ROWS]):
-            if key(target) in (key(row[column]) for column in range(1, len(row.cells))):
-                found.append((row, rows[index + 1 :]))
-                break
-    if len(found) > 1:
+        return table, named[0 if _IMAGE_HEADER.fullmatch(key(table.header[named[1]])) else 1]
+    tables = []
+    for rows in map(list, read_sheets(path)):
+        # A title may be the very word, but it stands alone.
+        heads = [[key(text) for text in row.texts] for row in rows[:SAMPLE_ROWS]]
+        tops = [i for i, keys in enumerate(heads) if key(target) in keys and any(keys[1:])]
+        tables += [Table(path, rows[top].texts, rows[top + 1 :]) for top in tops[:1]]
+    if len(tables) > 1:
         raise InputError(f"{path}: several sheets have a column {target}; save one by itself")
-    header, body = found[0] if found else (_from_header(sheets[0])[0], [])
-    return header, body, _column(path, header, target)
+    table = tables[0] if tables else read_table(path)
+    return table, table.column(target)
 
 
-def _column(path: Path, header: Row, name: str) -> int:
-    found = [column for column in range(len(header.cells)) if key(header[column]) == key(name)]
-    if len(found) > 1:
-        raise InputError(f"{path}: has the column {name} twice; remove or rename one")
-    if not found:
-        names = ", ".join(cell[:40] for cell in header.cells[:20] if cell)
-        raise InputError(f"{path}: has no column {name}; choose one of {' '.join(names.split())}")
-    return found[0]
+def _match_images(table: Table, images: Sequence[str], target: int) -> list[Match]:
+    """Match `images` in the column that names them: by its header, or else by what it holds."""
+
+    def matches(column: int) -> list[Match]:
+        return match(images, [row[column] for row in table.rows])
+
+    def count(found: list[Match]) -> int:
+        return sum(bool(one.found or one.contested) for one in found)
+
+    columns = [column for column in range(len(table.header)) if column != target]
+    named = [column for column in columns if _IMAGE_HEADER.fullmatch(key(table.header[column]))]
+    found = {column: matches(column) for column in named}
+    if not any(map(count, found.values())):
+        # Numbers fit by chance, and cannot stand in for a column that is called `image`.
+        others = [
+            c for c in columns if not (named and table.rows and key(table.rows[0][c]).isdecimal())
+        ]
+        found = {column: matches(column) for column in others}
+    most = max(map(count, found.values()), default=0)
+    if not most:
+        return [Match() for _ in images]
+
+    def likelihood(column: int) -> tuple[bool, bool, int]:
+        files = any(row[column].lower().endswith(IMAGE_SUFFIXES) for row in table.rows)
+        header = key(table.header[column])
+        return files, bool(header) and not _ROW_HEADER.fullmatch(header), count(found[column])
+
+    best, *others = sorted((c for c in found if count(found[c]) > most / 2), key=likelihood)[::-1]
+    for other in others:
+        if likelihood(other) == likelihood(best) and found[other] != found[best]:
+            raise InputError(
+                f"{table.path}: both {table.header[other]} and"
+                f" {table.header[best]} could name the images; call the one that does `image`"
+            )
+    return found[best]
 
 
-def _value(path: Path, image: str, rows: list[Row], column: int) -> str | None:
-    """Return what an image's rows say in `column`, if they say anything and agree."""
-    said = {key(row[column]): row for row in rows if key(row[column]) not in BLANKS}
+def _rows_of(table: Table, names: Sequence[str], matches: list[Match]) -> list[list[Row]]:
+    """Return the rows of each of `names`, and refuse a row that could mean two."""
+    for name, own in zip(names, matches, strict=True):
+        if own.contested and not own.found:
+            row, rival = own.contested
+            raise InputError(
+                f"{table.path}: line {table.rows[row].line} could mean {name} or {names[rival]};"
+                " write the name as it stands here"
+            )
+    return [[table.rows[position] for position in own.found] for own in matches]
+
+
+def _value(table: Table, name: str, rows: list[Row], column: int) -> str | None:
+    """Return what the rows of `name` say in `column`, if they say anything and agree."""
+    said = {key(text): row for row in rows if (text := table.text(row, column))}
     if len(said) > 1:
         one, other, *_ = said.values()
         raise InputError(
-            f"{path}: {image} is {one[column]!r} on line {one.line} but {other[column]!r} on line"
-            f" {other.line}; keep one"
+            f"{table.path}: {name} is {one[column]!r} on line {one.line} but {other[column]!r} on"
+            f" line {other.line}; keep one"
         )
-    return next((spelling(row[column]) for row in said.values()), None)
+    return next((row[column] for row in said.values()), None)
 
 
 def read_labels(
     path: Path, images: Sequence[str], target: str | None, group: str | None = None
 ) -> Labels:
-    """Find each of `images` in a table whose first column names them, and read its label.
+    """Find each of `images` in a table, by the rules of `naming.match`, and read its label.
 
     Parameters
     ----------
     path : Path
     images : sequence of str
-        Letter case and the extension do not count. Folders count where both names have them.
     target : str or None
-        The column of labels. None is the second of two columns.
+        The column of labels. None is the one of two columns that does not name the images.
     group : str, optional
         The column that names each image's patient or lesion.
     """
-    header, body, column = _labelled_sheet(path, target)
-    _check_lengths(path, header, body)
-    # A title may stand further left than the table, and pandas and R write row numbers there.
-    first = next((index for index in range(column) if header[index]), 0)
-    found = _rows_for(path, images, body, first)
-    said = [_value(path, image, rows, column) for image, rows in zip(images, found, strict=True)]
-    labels = {index: label for index, label in enumerate(said) if label is not None}
+    table, column = _labelled_sheet(path, target)
+    found = _rows_of(table, images, _match_images(table, images, column))
+    said = [_value(table, image, rows, column) for image, rows in zip(images, found, strict=True)]
+    labels = {index: spelling(label) for index, label in enumerate(said) if label is not None}
     if not labels:
         raise InputError(
-            f"{path}: has no {header[column]} for any image, such as {images[0]}; put the images'"
-            " names in the first column"
+            f"{path}: has no {table.header[column]} for any image, such as {images[0]}; put the"
+            " images' names in a column `image`"
         )
     usual = {key(text): text for text, _ in Counter(labels.values()).most_common()[::-1]}
     groups = None
     if group is not None:
-        groups, group_column = [], _column(path, header, group)
+        groups, group_column = [], table.column(group)
         for index in labels:
-            if (name := _value(path, images[index], found[index], group_column)) is None:
+            if (name := _value(table, images[index], found[index], group_column)) is None:
                 raise InputError(
                     f"{path}: line {found[index][0].line} has no {group}, so its patient could end"
                     " up on both sides of a test; fill it in, or clear its label"
                 )
-            groups.append(_ImageName(key(name), "", ()).number)
+            groups.append(loose_key(name))
     unlabelled = [image for index, image in enumerate(images) if index not in labels]
     return Labels(list(labels), [usual[key(text)] for text in labels.values()], groups, unlabelled)
 
 
+def read_sheet(path: Path, names: Sequence[str]) -> list[dict[str, str]]:
+    """Return, for each of the inputs `names`, what a sheet says of it, by column.
+
+    The column ``input`` names an input or a folder above some. The innermost row with a value in a
+    column gives it. A row that names nothing is warned of.
+    """
+    table = read_table(path)
+    first = table.find("input", "image")
+    first = table.column("input") if first is None else first
+    lineages = [[*map(str, PurePosixPath(name).parents[-2::-1]), name] for name in names]
+    known = list(dict.fromkeys(name for lineage in lineages for name in lineage))
+    found = _rows_of(table, known, match(known, [row[first] for row in table.rows]))
+    columns = {table.column(name): name for name in table.header if name}
+    said = {
+        name: {
+            columns[i]: text
+            for i in columns
+            if i != first and (text := _value(table, name, rows, i))
+        }
+        for name, rows in zip(known, found, strict=True)
+    }
+    used = {row.line for rows in found for row in rows}
+    if unused := [row for row in table.rows if row.line not in used]:
+        warn(f"{path}: {len(unused)} of its rows name no input, such as {unused[0][first]!r}")
+    return [{k: v for name in lineage for k, v in said[name].items()} for lineage in lineages]
+
+
 def read_loss(path: Path, classes: Sequence[str]) -> np.ndarray:
     """Read the cost of each decision (column) for each true class (row), in `classes`' order."""
-    rows, wanted = read_sheets(path)[0], [key(name) for name in classes]
-    keys = [[key(row[column]) for column in range(len(row.cells))] for row in rows]
+    rows, wanted = list(read_sheets(path)[0]), [key(name) for name in classes]
+    keys = [[key(text) for text in row.texts] for row in rows]
     top = next((index for index, cells in enumerate(keys) if set(wanted) <= set(cells)), None)
     if top is None:
         raise InputError(
@@ -249,17 +294,16 @@ def read_loss(path: Path, classes: Sequence[str]) -> np.ndarray:
         )
     # R writes no cell in the corner.
     shift = int(keys[top][0] in wanted and len(keys[-1]) > len(keys[top]))
-    header = Row(rows[top].line, [""] * shift + rows[top].cells)
-    columns = {_column(path, header, name): name for name in classes}
-    _check_lengths(path, header, rows[top + 1 :])
-    left = next((i for i in range(len(header.cells)) if any(row[i] for row in rows[top + 1 :])), 0)
-    ordered = []
+    table = Table(path, [""] * shift + rows[top].texts, rows[top + 1 :])
+    columns = [table.column(name) for name in classes]
+    named = (i for i in range(min(columns)) if any(key(row[i]) in wanted for row in table.rows))
+    left, ordered = next(named, None), []
     for name in classes:
-        own = [row for row in rows[top + 1 :] if key(row[left]) == key(name)]
-        if len({tuple(row.cells) for row in own}) != 1 or left in columns:
+        own = [row for row in table.rows if left is not None and key(row[left]) == key(name)]
+        if len({tuple(row[column] for column in columns) for row in own}) != 1:
             raise InputError(f"{path}: needs one row that begins with {name}, the true class")
         ordered.append(own[0])
-    loss = read_numbers(path, ordered, columns)
+    loss = Table(path, table.header, ordered).numbers(columns)
     np.fill_diagonal(loss, np.nan_to_num(loss.diagonal()))
     for row, costs, right in zip(ordered, loss, loss.diagonal(), strict=True):
         if not (costs >= max(right, 0)).all():

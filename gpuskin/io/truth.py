@@ -3,25 +3,29 @@
 from pathlib import Path
 
 import numpy as np
-import tifffile
 
 from gpuskin.errors import InputError
-from gpuskin.io.files import TIFF_SUFFIXES, check_size, reading
-from gpuskin.io.stacks import MAX_VOXELS
+from gpuskin.io.files import check_size
+from gpuskin.io.pixels import with_holes
+from gpuskin.io.raster import open_raster
+from gpuskin.io.stacks import MAX_SLICE_PIXELS, MAX_VOXELS
 
 
 def read_truth(path: Path) -> np.ndarray:
-    """Return a TIFF's values, ``(y, x)`` or ``(z, y, x)``. Any palette is ignored."""
-    if path.exists() and path.suffix.lower() not in TIFF_SUFFIXES:
+    """Return a TIFF's values, ``(y, x)`` or ``(z, y, x)``. Any palette is ignored.
+
+    In a map of floats, values that stand for no data become NaN.
+    """
+    raster = open_raster(path)
+    if raster.format not in ("TIFF", "ImageJ"):
         raise InputError(f"{path}: is not a TIFF; save the depth map or the labels as one")
-    with reading(path), tifffile.TiffFile(path) as tiff:
-        series = tiff.series[0]
-        # A program that appends one page at a time may mark each as an image of its own.
-        pages = [one for one in tiff.series if one.shape == series.shape and one.ndim == 2]
-        shape = (len(pages), *series.shape) if len(pages) > 1 else series.shape
-        check_size(path, shape, MAX_VOXELS, "voxels")
-        # tifffile, and so napari, saves three or four slices as the planes of one colour image.
-        if series.axes.endswith("S") or sum(size > 1 for size in shape) > 3:
-            raise InputError(f"{path}: has colours or channels; save the labels as grey values")
-        values = np.stack([one.asarray() for one in pages]) if pages else series.asarray()
-        return values.squeeze()
+    check_size(path, (raster.frames, *raster.size), MAX_VOXELS, "voxels")
+    # tifffile, and so napari, saves three or four slices as the planes of one colour image.
+    if raster.channels > 1 and (raster.axes != "SYX" or raster.frames > 1):
+        raise InputError(f"{path}: has colours or channels; save the labels as grey values")
+    values = np.moveaxis(raster.read(MAX_SLICE_PIXELS), 3, 1).reshape(-1, *raster.size)
+    if len(values) > 1:
+        return values
+    # One slice of labels must stay whole numbers, to be told from a map.
+    is_map = values.dtype.kind == "f" or len(np.unique(values)) > 8
+    return with_holes(values[0]) if is_map else values[0]

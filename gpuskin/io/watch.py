@@ -3,6 +3,7 @@
 The folder is polled, because change notices do not cross network shares.
 """
 
+import math
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,9 +12,19 @@ from pathlib import Path
 import numpy as np
 
 from gpuskin.errors import InputError
-from gpuskin.io.files import image_files
-from gpuskin.io.numbering import number_slices
-from gpuskin.io.stacks import MAX_SLICES, SliceReader, gap_error
+from gpuskin.io.formats import Raster
+from gpuskin.io.notes import Notes, noting
+from gpuskin.io.numbering import number_slices, stated_order
+from gpuskin.io.raster import open_image
+from gpuskin.io.spacing import Spacing
+from gpuskin.io.stacks import (
+    MAX_SLICES,
+    STEP_TOLERANCE,
+    SliceReader,
+    gap_error,
+    slice_files,
+    stack_spacing,
+)
 
 # A file is read once it has stayed the same for this long.
 SETTLE_SECONDS = 0.06
@@ -40,12 +51,16 @@ class _Version:
 
 @dataclass(frozen=True)
 class Arrival:
-    """A whole slice, and when it became whole by `time.time`. A missing slice has no path."""
+    """A whole slice, when it became whole by `time.time`, and the spacing that its stack states.
+
+    A missing slice has no path.
+    """
 
     index: int
     path: Path | None
     pixels: np.ndarray
     whole_at: float
+    spacing: Spacing
 
 
 class SliceWatcher:
@@ -57,10 +72,16 @@ class SliceWatcher:
         When a file last appeared or grew, by `time.monotonic`.
     problem : InputError or None
         Why the next slice cannot be handed out, though later files exist or it does.
+    notes : Notes
+        What was guessed about the order of the files as they are now.
     """
 
-    def __init__(self, folder: Path, fill_gaps: bool = False) -> None:
-        self._folder, self._fill_gaps = folder, fill_gaps
+    def __init__(self, folder: Path, fill_gaps: bool = False, z_step: float | None = None) -> None:
+        self._folder, self._fill_gaps, self._z_step = folder, fill_gaps, z_step
+        self._headers: dict[_Version, Raster | InputError] = {}
+        self._unplaced: InputError | None = None
+        self._spacing = self._spacing_taken = Spacing()
+        self.notes = Notes()
         self._first_seen: dict[_Version, float] = {}
         self._slices: dict[int, _Version] = {}
         self._taken: list[_Version | None] = []
@@ -84,29 +105,63 @@ class SliceWatcher:
             return None
         if any(self._slices.get(index) != taken for index, taken in enumerate(self._taken)):
             self._taken.clear()
+        self.restart_if_step_changed(STEP_TOLERANCE)
         index = len(self._taken)
         if index > max(self._slices, default=-1):
-            self.problem = None
+            self.problem = self._unplaced
             return None
         if index >= MAX_SLICES:
             self.problem = InputError(f"{self._folder}: is past the limit of {MAX_SLICES:,} slices")
             return None
         return self._read(index) if index in self._slices else self._skip(index)
 
+    def restart_if_step_changed(self, tolerance: float = 0) -> bool:
+        """Start again if the slices' depths now give another step than the first ones did."""
+        steps = self._spacing.z or 0, self._spacing_taken.z or 0
+        if changed := bool(self._taken) and not math.isclose(*steps, rel_tol=tolerance):
+            self._taken.clear()
+        return changed
+
     def _scan(self) -> bool:
-        files = image_files(self._folder) if self._folder.is_dir() else []
-        versions = {version.path: version for version in map(_Version.of, files) if version}
-        if set(versions.values()) != self._first_seen.keys():
-            now = self.last_change = time.monotonic()
-            self._first_seen = {one: self._first_seen.get(one, now) for one in versions.values()}
-            try:
-                numbered = number_slices(list(versions))
-            except InputError as error:
-                self.problem, self._slices = error, {}
-                return False
-            self.problem = None
-            self._slices = {index: versions[path] for index, path in numbered.items()}
+        try:
+            with noting() as notes:
+                files = slice_files(self._folder) if self._folder.is_dir() else []
+                versions = [version for version in map(_Version.of, files) if version]
+                if changed := set(versions) != self._first_seen.keys():
+                    now = self.last_change = time.monotonic()
+                    self._first_seen = {one: self._first_seen.get(one, now) for one in versions}
+                if changed or not self._slices:
+                    self.notes, self.problem = notes, None
+                    self._slices = self._arrange(versions)
+        except InputError as error:
+            self.problem, self._slices = error, {}
         return bool(self._slices)
+
+    def _header(self, version: _Version) -> Raster | InputError:
+        if version not in self._headers:
+            try:
+                self._headers[version] = open_image(version.path)
+            except InputError as error:  # Half written or locked, for all that is known yet.
+                self._headers[version] = error
+        return self._headers[version]
+
+    def _arrange(self, versions: list[_Version]) -> dict[int, _Version]:
+        """Order the files as `read_stack` would. One with no header yet may have no place."""
+        headers = {version: self._header(version) for version in versions}
+        whole = {one: header for one, header in headers.items() if isinstance(header, Raster)}
+        rasters = list(whole.values())
+        order = stated_order(self._folder, rasters) if rasters else None
+        self._spacing = (stack_spacing(rasters[0], order) if rasters else Spacing()).given(
+            None, self._z_step
+        )
+        self._unplaced = None
+        if order is None and (len(rasters) != 1 or rasters[0].format != "DICOM"):
+            by_path = {version.path: version for version in versions}
+            return {index: by_path[path] for index, path in number_slices([*by_path]).items()}
+        if order is None and self._spacing.z is None:  # The second slice's depth may give it.
+            raise InputError(f"{self._folder}: states no step between slices; give --z-step in µm")
+        self._unplaced = next((h for h in headers.values() if isinstance(h, InputError)), None)
+        return dict(zip(order.indices if order else [0], whole, strict=True))
 
     def _age(self, version: _Version) -> float:
         return time.monotonic() - self._first_seen[version]
@@ -116,9 +171,10 @@ class SliceWatcher:
         if self._age(version) < SETTLE_SECONDS:
             return None
         try:
+            raster = open_image(version.path)
             if index == 0:
-                self._reader = SliceReader(version.path)
-            pixels = self._reader.read(version.path) if index else self._reader.first
+                self._spacing_taken, self._reader = self._spacing, SliceReader(raster)
+            pixels = (self._reader.read(raster) if index else self._reader.first)[0]
         except InputError as error:  # Half written or locked, for all that is known yet.
             self.problem = error
             return None
@@ -129,14 +185,15 @@ class SliceWatcher:
         seen_at = time.time() - self._age(version)
         # A copied file keeps its old time, and a share's clock may be ahead.
         whole_at = version.modified if self._started <= version.modified <= seen_at else seen_at
-        return Arrival(index, version.path, pixels, whole_at)
+        return Arrival(index, version.path, pixels, whole_at, self._spacing_taken)
 
     def _skip(self, index: int) -> Arrival | None:
         before = self._slices[max(other for other in self._slices if other < index)]
         after = self._slices[min(other for other in self._slices if other > index)]
         if not self._fill_gaps:
-            self.problem = gap_error(before.path, after.path)
+            self.problem = gap_error(before.path, after.path, index)
         elif self._age(after) > GAP_SECONDS:
             self._taken.append(None)
-            return Arrival(index, None, np.zeros_like(self._reader.first), time.time())
+            black = np.zeros_like(self._reader.first[0])
+            return Arrival(index, None, black, time.time(), self._spacing_taken)
         return None

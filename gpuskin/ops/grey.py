@@ -53,7 +53,8 @@ def _sample(images: Sequence[Array]) -> np.ndarray:
     """Return a grid of pixels of some `images`, less those at 0, which also marks what is empty."""
     step = math.ceil(math.sqrt(images[0].size / SAMPLES_PER_IMAGE))
     chosen = range(0, len(images), math.ceil(len(images) / SAMPLED_IMAGES))
-    sample = np.stack([to_host(images[index][::step, ::step]) for index in chosen])
+    xp = backend_of(images[0]).xp
+    sample = to_host(xp.stack([images[index][::step, ::step] for index in chosen]))
     return sample[sample != 0].astype(np.float32)
 
 
@@ -134,7 +135,7 @@ def photo_range(image: Array, bits: int | None = None) -> GreyRange:
     _, high = _extent(_sample([image[..., channel] for channel in range(image.shape[2])]))
     if image.dtype.kind in "bf" and high < UNIT_OVERSHOOT:
         return UNIT
-    if bits and high < 2**bits:
+    if bits and bits < 16 and high < 2**bits:
         return GreyRange(0, 2**bits - 1)
     levels = _levels(high)
     return GreyRange(0, (levels if levels <= 2**12 else 2**16 if levels <= 2**16 else 2**32) - 1)

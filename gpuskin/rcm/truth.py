@@ -62,8 +62,8 @@ def as_truth(values: np.ndarray, shape: tuple[int, ...], pixel_size: float, z_st
         if values.dtype.kind != "f" and len(np.unique(values)) <= len(Layer):
             raise InputError("the truth is one slice of labels; give all slices, or a depth map")
         depth = np.where(np.isfinite(values), values, np.nan).astype(np.float32)
-        # One value that is not below the first slice, such as 0 or -1, stands in for NaN.
-        if len(np.unique(depth[depth <= 0])) == 1:
+        # One or two values that are not below the first slice, such as 0 and -1, stand for NaN.
+        if len(np.unique(depth[depth <= 0])) <= 2:
             depth[depth <= 0] = np.nan
         truth = Truth(depth, depth, depth)
     if not ((truth.dej > 0) & (truth.dej < (shape[0] - 1) * z_step)).any():

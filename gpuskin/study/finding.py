@@ -3,52 +3,32 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path, PurePath, PurePosixPath
 
 from gpuskin.errors import InputError
-from gpuskin.io.files import image_files, reading
-from gpuskin.io.photos import image_stem, is_mask_name
-from gpuskin.io.sheets import key
-from gpuskin.io.stack_search import stacks_in
+from gpuskin.io.files import image_files, is_hidden, reading
+from gpuskin.io.naming import key
+from gpuskin.io.notes import pass_over
+from gpuskin.io.search import is_mask_name, mosaics_in, photo_files, stacks_in, without_masks
 from gpuskin.io.tables import TOTALS
 from gpuskin.study.items import INDEX, REPORT, RESULTS, SUMMARY, Inputs
 
-_SYSTEM_FOLDERS = re.compile(r"\..*|__MACOSX|@eaDir|\$RECYCLE\.BIN|System Volume Information")
-_NO_MOSAIC = re.compile(
-    r"viva ?stack|(confocal|macroscopic) images|images confocales", re.IGNORECASE
-)
 _EXTENSION = re.compile(r"(?<=[^/])(\.ome)?\.[^./]+$", re.IGNORECASE)
-_NEVER_PHOTOS = ("_segmentation", "_superpixels")
-
-
-def _without_masks(images: list[Path]) -> list[Path]:
-    # `arm_lesion.jpg` is a photograph, unless there is an `arm.jpg` for it to be the mask of.
-    stems = {image.stem.casefold() for image in images}
-    return [
-        image
-        for image in images
-        if not image.stem.lower().endswith(_NEVER_PHOTOS)
-        and not (is_mask_name(image) and image_stem(image).casefold() in stems)
-    ]
 
 
 def _without_results(stacks: list[Path]) -> list[Path]:
-    stacks = [stack for stack in stacks if stack.name not in ("labels.ome.tif", "features.ome.tif")]
+    kept = [stack for stack in stacks if stack.name not in ("labels.ome.tif", "features.ome.tif")]
     # Beside raw stacks, registered ones are copies. By themselves, they are what the user means.
-    return [stack for stack in stacks if stack.name != "registered.ome.tif"] or stacks
+    kept = [stack for stack in kept if stack.name != "registered.ome.tif"] or kept
+    for stack in sorted(set(stacks) - set(kept)):
+        pass_over(stack, "it is a result of gpuskin's")
+    return kept
 
 
 def only_masks(files: list[Path]) -> list[Path]:
     """Return the masks among `files`. Where some are named as masks, the rest are photographs."""
     return [path for path in files if is_mask_name(path)] or files
-
-
-def _mosaics_in(folder: Path) -> list[Path]:
-    """Return `folder` if it holds numbered images, and is not an export of something else."""
-    numbered = sum(any(map(str.isdecimal, file.stem)) for file in image_files(folder))
-    is_site = any(path.is_dir() for path in folder.glob("Viva*"))
-    return [folder] if numbered > 1 and not is_site and not _NO_MOSAIC.match(folder.name) else []
 
 
 def _outermost(folders: list[Path]) -> list[Path]:
@@ -63,9 +43,9 @@ def _nothing(folder: Path) -> list[Path]:
 
 PHOTOS = Inputs(
     noun="photographs",
-    forms="JPEG, PNG, BMP or TIFF images that are not masks",
-    in_folder=image_files,
-    sift=_without_masks,
+    forms="JPEG, PNG, TIFF or other images that are not masks",
+    in_folder=photo_files,
+    sift=without_masks,
     read_ahead=3,
     batch=32,
 )
@@ -86,7 +66,7 @@ STACKS = Inputs(
     read_ahead=1,
     batch=6,
 )
-TILE_FOLDERS = Inputs(noun="mosaics", in_folder=_mosaics_in, sift=_outermost, own_folder=True)
+TILE_FOLDERS = Inputs(noun="mosaics", in_folder=mosaics_in, sift=_outermost, own_folder=True)
 MOSAIC_IMAGES = Inputs(noun="mosaics", in_folder=_nothing, own_folder=True)
 
 
@@ -103,7 +83,7 @@ def _walk(
         problems[folder] = str(error)
         return
     for name in names:
-        if not _SYSTEM_FOLDERS.fullmatch(name) and (folder / name).resolve() not in closed:
+        if not is_hidden(name) and (folder / name).resolve() not in closed:
             yield from _walk(inputs, folder / name, closed, problems)
 
 
@@ -152,17 +132,6 @@ def name_below(path: PurePath, root: PurePath | None) -> str:
         drive = re.sub(r"\W+", " ", path.anchor).strip()
         return PurePosixPath(drive, *path.parts[1:]).as_posix()
     return path.relative_to(root).as_posix() if path != root else path.name
-
-
-def in_natural_order(names: Iterable[str]) -> list[str]:
-    """Sort names as people do: 2 before 10, in any letter case."""
-
-    def padded(name: str) -> tuple[list[str], str]:
-        return re.sub("[0-9]+", lambda digits: digits[0].zfill(12), name.casefold()).split(
-            "/"
-        ), name
-
-    return sorted(names, key=padded)
 
 
 def _shortened(names: Sequence[str], short: Sequence[str]) -> list[str]:

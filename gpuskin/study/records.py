@@ -34,9 +34,9 @@ def _sha256(path: Path) -> str:
 
 def _files(path: Path) -> dict[str, Path]:
     """Return an input's files. Their names matter only in a folder, where they give the order."""
-    from gpuskin.io.stacks import stack_files
+    from gpuskin.io.files import series_files
 
-    return {file.name: file for file in stack_files(path)} if path.is_dir() else {"": path}
+    return {file.name: file for file in series_files(path)} if path.is_dir() else {"": path}
 
 
 def content_of(path: Path) -> str:

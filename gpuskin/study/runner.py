@@ -23,6 +23,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuskin.errors import GpuskinError, OutputError, UsageError
+from gpuskin.io.naming import natural_order
 from gpuskin.io.notes import noting
 from gpuskin.io.output import plain, write_csv, write_text
 from gpuskin.report.study import Entry, index_report
@@ -141,7 +142,7 @@ class Study:
                 )
         paths = {finding.name_below(finding.absolute(path), root): path for path in found}
         every = {name: item.path for name, item in self._others.items()} | paths
-        names = finding.in_natural_order(every)
+        names = sorted(every, key=natural_order)
         places = finding.places_for(names, {name for name in names if every[name].is_dir()})
         return [
             Item(paths[name], name, place, problem=found[paths[name]])
@@ -189,7 +190,9 @@ class Study:
         finally:
             tidy(folders)  # Workers may have died.
         results = self._carried_results() | results
-        self.results = [self._verified(results[name]) for name in finding.in_natural_order(results)]
+        self.results = [
+            self._verified(results[name]) for name in sorted(results, key=natural_order)
+        ]
 
     def _known_results(self) -> dict[str, Result]:
         """Refuse if the study's tables cannot be written. Return the results that need no work."""

@@ -10,8 +10,7 @@ import tifffile
 from PIL import Image
 
 from gpuskin.errors import InputError
-from gpuskin.io.depth_maps import read_depth_map
-from gpuskin.io.photos import read_mask
+from gpuskin.io.photos import read_depth_map, read_mask
 from gpuskin.io.tables import read_features
 from gpuskin.lesion.features import feature_names
 from gpuskin.simulate.lesion import simulate_lesion

@@ -122,8 +122,8 @@ def test_evaluate_names_what_it_cannot_score(masks, tmp_path):
     write_mask(found / "stray_segmentation.png", np.ones((20, 30), bool))
     shutil.copy(found / "exact_segmentation.png", found / "exact_mask.png")
     outcome = gpuskin("lesion", "evaluate", found, "--truth", truth, "-o", tmp_path / "out")
-    assert outcome.status == 1 and summary_of(tmp_path / "out")["succeeded"] == 2
+    assert outcome.status == 1 and summary_of(tmp_path / "out")["succeeded"] == 1
     assert "skipped_segmentation.png: the mask is 15×10 px but the truth 30×20" in outcome.err
     assert "stray_segmentation.png: has no true mask" in outcome.err
-    assert "exact_mask.png already" in outcome.err
+    assert outcome.err.count("exact_lesion.bmp could as well belong to") == 2
     assert gpuskin("lesion", "evaluate", found, "--truth", truth, "-o", truth).status == 2

@@ -186,7 +186,7 @@ def test_a_faulty_image_gets_one_line(tmp_path):
     assert "is a folder" in refusal("texture", tmp_path, *out)
     assert "No such file" in refusal("texture", tmp_path / "none.tif", *out)
     tifffile.imwrite(tmp_path / "stack.tif", TILES)
-    assert "one plane" in refusal("texture", tmp_path / "stack.tif", *out)
+    assert "several images" in refusal("texture", tmp_path / "stack.tif", *out)
     tifffile.imwrite(tmp_path / "huge.tif", shape=(40_000, 40_000), dtype=np.uint8)
     assert "past the limit" in refusal("texture", tmp_path / "huge.tif", *out)
     (tmp_path / "huge.tif").unlink()

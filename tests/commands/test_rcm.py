@@ -140,7 +140,7 @@ def test_a_study_mirrors_its_tree_and_gives_each_form_the_same_result(export, da
     assert "3 of 3 done" in run.err
     first, empty, second = rows_of(out)
     assert (first["input"], first["status"], first["skin"]) == (str(export), "ok", "dark")
-    assert "VivaStack #2: holds no numbered" in empty["error"]
+    assert "VivaStack #2: holds no images" in empty["error"]
     assert float(second["dej_mean_um"]) == pytest.approx(dark.dej.mean(), abs=1.5)
     maps = [(out / "Zoé" / name / "dej.tif").read_bytes() for name in ("arm/VivaStack #1", "leg")]
     assert maps[0] == maps[1]

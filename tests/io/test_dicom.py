@@ -1,14 +1,18 @@
+import imagecodecs
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydicom.uid import RLELossless
+from pydicom import dcmread
+from pydicom.encaps import encapsulate
+from pydicom.uid import DeflatedExplicitVRLittleEndian, JPEGLosslessSV1, JPEGLSLossless, RLELossless
 
 from gpuskin.errors import InputError
-from gpuskin.io.dicom import read_dicom_mosaic
+from gpuskin.io.mosaic_images import read_mosaic
+from gpuskin.io.mosaic_tiles import number_tiles, read_tiles
 from gpuskin.io.numbering import number_depths
-from gpuskin.io.spacing import Spacing
-from gpuskin.io.stacks import read_stack, spacing_of
+from gpuskin.io.spacing import Spacing, spacing_of
+from gpuskin.io.stacks import read_stack
 from gpuskin.ops import to_uint8
 from tests.support.dicom import TILED, item, save_dicom
 
@@ -18,9 +22,14 @@ SHUFFLED = np.random.default_rng(1).permutation(8)
 SPACING = Spacing(0.5, 0.5, 1.5)
 
 
-def at_depths(depths):
-    groups = [item(ImageAcquisitionDepth=float(depth)) for depth in depths]
+def per_frame(macro, keyword, values):
+    groups = [item(**{macro: [item(**{keyword: value})]}) for value in np.asarray(values).tolist()]
     return {"PerFrameFunctionalGroupsSequence": groups}
+
+
+def at_depths(millimetres):
+    offsets = np.multiply(millimetres, 1000).round(3)
+    return per_frame("PlanePositionSlideSequence", "ZOffsetInSlideCoordinateSystem", offsets)
 
 
 FILES = {
@@ -30,6 +39,14 @@ FILES = {
     "inverted": (255 - STACK, {"PhotometricInterpretation": "MONOCHROME1"}),
     "compressed": (STACK, {"syntax": RLELossless}),
     "footer": (np.pad(STACK, ((0, 0), (0, 10), (0, 0))), {}),
+    "signed": (STACK * np.int16(16), {}),
+    "deflated": (STACK, {"syntax": DeflatedExplicitVRLittleEndian}),
+    "frames by position": (
+        STACK[SHUFFLED],
+        per_frame("FrameContentSequence", "InStackPositionNumber", SHUFFLED + 1),
+    ),
+    "below the slide": (STACK, at_depths(-DEPTHS_MM)),
+    "one matrix": (STACK, {"TotalPixelMatrixRows": 32, "TotalPixelMatrixColumns": 32}),
     "frames by depth": (STACK[SHUFFLED], {"step_mm": None, **at_depths(DEPTHS_MM[SHUFFLED])}),
 }
 
@@ -42,6 +59,32 @@ def test_each_form_of_file_gives_the_clean_stack(tmp_path, form):
         stack = read_stack(path)
         np.testing.assert_array_equal(to_uint8(stack.pixels), STACK)
         assert stack.spacing == SPACING
+
+
+@pytest.mark.parametrize(
+    ("syntax", "encode"),
+    [(JPEGLSLossless, imagecodecs.jpegls_encode), (JPEGLosslessSV1, imagecodecs.ljpeg_encode)],
+)
+def test_lossless_jpegs_need_no_plug_in(tmp_path, syntax, encode):
+    dataset = dcmread(path := save_dicom(tmp_path / "a.dcm", STACK))
+    dataset.PixelData = encapsulate([bytes(encode(frame)) for frame in STACK])
+    dataset.file_meta.TransferSyntaxUID = syntax
+    dataset.save_as(path)
+    np.testing.assert_array_equal(read_stack(path).pixels, STACK)
+
+
+def test_the_parts_of_a_concatenation_are_one_stack(tmp_path):
+    shared = {
+        "ConcatenationUID": "1.2.9",
+        "InConcatenationTotalNumber": 2,
+        "ImageAcquisitionDepth": 0.0,
+    }
+    for name, first in (("b.dcm", 0), ("a.dcm", 4)):
+        frames = STACK[first : first + 4]
+        save_dicom(tmp_path / name, frames, ConcatenationFrameOffsetNumber=first, **shared)
+    stack = read_stack(tmp_path)
+    np.testing.assert_array_equal(stack.pixels, STACK)
+    assert stack.start == 0
 
 
 def save_slices(folder, describe, name="{}.dcm"):
@@ -74,6 +117,21 @@ def test_files_are_ordered_by_depth_or_else_by_number(tmp_path, name, describe, 
     assert read_stack(tmp_path, fill_gaps=True).missing == (3,)
 
 
+def test_a_depth_of_zero_is_a_depth_and_an_empty_one_is_refused(tmp_path):
+    save_slices(tmp_path, lambda index: by_depth(index) | {"ImageAcquisitionDepth": index / 500})
+    np.testing.assert_array_equal(read_stack(tmp_path).pixels, STACK)
+    save_dicom(tmp_path / f"{SHUFFLED[0]}.dcm", STACK[:1], InstanceNumber=8)
+    with pytest.raises(InputError, match="only some of its slices state their depth"):
+        read_stack(tmp_path)
+
+
+def test_tiles_are_ordered_by_their_instance_numbers(tmp_path):
+    save_slices(tmp_path, by_number, "1.2.840.{}")
+    tiles, spacing = read_tiles(number_tiles(tmp_path).files)
+    np.testing.assert_array_equal(tiles, STACK)
+    assert spacing.x == 0.5
+
+
 def test_the_thickness_of_a_section_is_not_taken_for_the_step(tmp_path):
     path = save_dicom(tmp_path / "a.dcm", STACK, pixel_mm=(0.00075, 0.0005))
     spacing = read_stack(path).spacing
@@ -94,7 +152,18 @@ def test_rounded_depths_with_a_gap_keep_their_places(first, step, count, data):
     ("frames", "options", "cause"),
     [
         (STACK[:1], {}, "single image"),
-        (STACK, {"SOPClassUID": TILED}, "is a mosaic"),
+        (STACK[:1], {"SOPClassUID": TILED}, "is a mosaic"),
+        (STACK, {"NumberOfOpticalPaths": 2}, "2 optical paths"),
+        (
+            STACK,
+            per_frame("OpticalPathIdentificationSequence", "OpticalPathIdentifier", [*"12"] * 4),
+            "2 optical paths",
+        ),
+        (
+            STACK,
+            {"ConcatenationUID": "1.2.9", "ConcatenationFrameOffsetNumber": 0},
+            "1 of the 2 files",
+        ),
         (STACK, {"NumberOfFrames": 9}, "cannot be read"),
         (STACK, {"NumberOfFrames": 5000}, "limit of 1,000 slices"),
         (STACK, {"Rows": 60_000, "Columns": 60_000}, "past the limit"),
@@ -110,7 +179,7 @@ def test_what_is_not_one_even_stack_is_refused(tmp_path, frames, options, cause)
 
 def test_two_series_in_a_folder_are_refused(tmp_path):
     save_slices(tmp_path, lambda index: by_depth(index) | {"SeriesInstanceUID": f"1.{index // 4}"})
-    with pytest.raises(InputError, match="2 DICOM series"):
+    with pytest.raises(InputError, match="2 series"):
         read_stack(tmp_path)
 
 
@@ -132,11 +201,9 @@ MATRIX = {"SOPClassUID": TILED, "TotalPixelMatrixRows": 50, "TotalPixelMatrixCol
 
 def test_a_tiled_mosaic_is_assembled_and_cropped(tmp_path):
     path = save_dicom(tmp_path / "a.dcm", TILES, DimensionOrganizationType="TILED_FULL", **MATRIX)
-    pixels, spacing = read_dicom_mosaic(path)
+    pixels, spacing = read_mosaic(path)
     np.testing.assert_array_equal(pixels, MOSAIC)
     assert spacing == Spacing(0.5, 0.5)
-    with pytest.raises(InputError, match="50×70 is past the limit"):
-        read_dicom_mosaic(path, max_pixels=3000)
 
 
 def test_sparse_tiles_go_where_they_say(tmp_path):
@@ -152,7 +219,7 @@ def test_sparse_tiles_go_where_they_say(tmp_path):
     save_dicom(tmp_path / "a.dcm", TILES[kept], PerFrameFunctionalGroupsSequence=groups, **MATRIX)
     expected = MOSAIC.copy()
     expected[:32, 24:48] = 0
-    np.testing.assert_array_equal(read_dicom_mosaic(tmp_path / "a.dcm")[0], expected)
+    np.testing.assert_array_equal(read_mosaic(tmp_path / "a.dcm")[0], expected)
 
 
 @pytest.mark.parametrize(
@@ -160,9 +227,9 @@ def test_sparse_tiles_go_where_they_say(tmp_path):
     [
         (TILES[:5], MATRIX, "5 of its 2×3 tiles"),
         (np.concatenate([TILES, TILES]), MATRIX, "several depths"),
-        (TILES, {}, "not a mosaic"),
+        (TILES, {}, "several images"),
     ],
 )
 def test_what_is_not_one_mosaic_is_refused(tmp_path, frames, options, cause):
     with pytest.raises(InputError, match=cause):
-        read_dicom_mosaic(save_dicom(tmp_path / "a.dcm", frames, **options))
+        read_mosaic(save_dicom(tmp_path / "a.dcm", frames, **options))

@@ -1,16 +1,20 @@
+import io
 import struct
 import zlib
-from pathlib import Path
 
 import imagecodecs
 import numpy as np
 import pytest
 import tifffile
 from PIL import ExifTags, Image, ImageCms, ImageOps
+from scipy import ndimage
 
 from gpuskin.errors import InputError
-from gpuskin.io.photos import MaskFolder, find_mask, read_mask, read_photo, write_mask
+from gpuskin.io.photos import read_depth_map, read_mask, read_photo, write_mask
 from gpuskin.simulate.lesion import simulate_lesion
+from tests.support.dicom import save_dicom
+
+pytestmark = pytest.mark.filterwarnings("ignore::gpuskin.io.notes.InputWarning")
 
 LESION = simulate_lesion((48, 64), centre=(0.4, 0.35))
 RGB, MASK = LESION.image, LESION.mask
@@ -36,6 +40,15 @@ def paletted(indices, colours):
     image = Image.fromarray(indices.astype(np.uint8))
     image.putpalette(colours)
     return image.save
+
+
+def after_a_thumbnail(path):
+    tifffile.imwrite(path, RGB[::4, ::4], metadata=None)
+    tifffile.imwrite(path, RGB, metadata=None, append=True)
+
+
+def coloured(skin, lesion, **options):
+    return pillow(np.uint8([skin, lesion])[MASK.astype(int)], **options)
 
 
 def with_alpha(pixels, alpha):
@@ -65,6 +78,14 @@ PHOTOS = {
     "inverted.tif": (tiff(255 - GREY, photometric="miniswhite"), GREY),
     "palette.png": (PALETTED.save, np.asarray(PALETTED.convert("RGB"))),
     "palette.tif": (PALETTED.save, np.asarray(PALETTED.convert("RGB"))),
+    "dark-16-bit.tif": (tiff(DEEP // 4 * 257, photometric="rgb"), RGB // 4),
+    "srgb.png": (pillow(RGB, icc_profile=SRGB_PROFILE), RGB),
+    "damaged-profile.png": (pillow(RGB, icc_profile=SRGB_PROFILE[:100]), RGB),
+    "thumbnail-first.tif": (after_a_thumbnail, RGB),
+    "lossless.webp": (pillow(RGB, lossless=True), RGB),
+    "palette.gif": (PALETTED.save, np.asarray(PALETTED.convert("RGB"))),
+    "photograph.dcm": (lambda path: save_dicom(path, RGB[None]), RGB),
+    "really-tiff.jpg": (pillow(RGB, format="TIFF"), RGB),
     "really-png.jpg": (pillow(RGB, format="PNG"), RGB),
 }
 MASKS = {
@@ -83,6 +104,14 @@ MASKS = {
     "white-first.bmp": paletted(~MASK, [255, 255, 255, 0, 0, 0]),
     "white-first.png": paletted(~MASK, [255, 255, 255, 0, 0, 0]),
     "white-first.tif": paletted(~MASK, [255, 255, 255, 0, 0, 0]),
+    "imagej.png": paletted(LEVELS, np.arange(255, -1, -1).repeat(3).tolist()),
+    "imagej.tif": tiff(
+        LEVELS, photometric="miniswhite", description="ImageJ=1.54f\n", metadata=None
+    ),
+    "red-on-white.png": coloured([255, 255, 255], [255, 0, 0]),
+    "yellow-on-white.jpg": coloured([255, 255, 255], [255, 255, 0], quality=95, subsampling=0),
+    "magenta-on-cyan.png": coloured([0, 215, 255], [255, 0, 204]),
+    "viridis.png": coloured([68, 1, 84], [253, 231, 36]),
     "black-first.png": paletted(MASK, [0, 0, 0, 128, 0, 0]),
 }
 
@@ -172,31 +201,77 @@ def test_photo_is_not_taken_for_a_mask(tmp_path, pixels):
         read_mask(tmp_path / "photo.png")
 
 
-def touch(root, *names):
-    for name in names:
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).touch()
-
-
 @pytest.mark.parametrize(
-    "name",
-    ["X_segmentation.png", "x_Segmentation.PNG", "x_lesion/x_lesion.bmp", "x_mask.tif", "x.png"],
+    ("pixels", "cause"),
+    [
+        (255 - LEVELS, "frame with a hole"),
+        (np.where(MASK, 1, 255 * ndimage.binary_dilation(MASK, iterations=2)), "more than two"),
+        (np.where(MASK, 255, 128 * (np.arange(64) > 58)), "more than two"),
+        (with_alpha(0 * RGB, LEVELS), "black and transparent"),
+    ],
 )
-def test_mask_is_found_by_name(tmp_path, name):
-    touch(tmp_path, name, "x.jpg", "._x_mask.png", "x1_mask.png")
-    assert find_mask(tmp_path / "x.jpg", tmp_path) == tmp_path / name
+def test_a_doubtful_mask_is_refused(tmp_path, pixels, cause):
+    Image.fromarray(pixels.astype(np.uint8)).save(tmp_path / "mask.png")
+    with pytest.raises(InputError, match=cause):
+        read_mask(tmp_path / "mask.png")
 
 
-def test_namesakes_are_told_apart_by_their_folders(tmp_path):
-    touch(tmp_path, "in/a/x.jpg", "in/b/x.jpg", "in/c/x.jpg", "m/a/x_mask.png", "m/b/x_mask.png")
-    masks = MaskFolder(tmp_path / "m")
-    assert masks.find(tmp_path / "in/b/x.jpg") == tmp_path / "m/b/x_mask.png"
-    assert masks.find(tmp_path / "in/c/x.jpg") is None
+def test_a_lesion_may_fill_the_frame_or_be_one_pixel(tmp_path):
+    full, speck = np.ones((900, 900), bool), np.zeros((900, 900), bool)
+    full[:40, :40], speck[4, 7] = False, True
+    for mask in (full, speck):
+        write_mask(tmp_path / "mask.png", mask)
+        np.testing.assert_array_equal(read_mask(tmp_path / "mask.png"), mask)
 
 
-def test_missing_or_ambiguous_mask_is_refused(tmp_path):
-    touch(tmp_path, "x_mask.png", "x_lesion.png")
-    with pytest.raises(InputError, match="could be its mask"):
-        find_mask(Path("x.jpg"), tmp_path)
-    with pytest.raises(InputError, match=r"y\.jpg: has no mask"):
-        find_mask(Path("y.jpg"), tmp_path)
+@pytest.mark.parametrize("orientation", [2, 3, 6, 8])
+@pytest.mark.parametrize("drawn", ["displayed", "stored"])
+def test_a_mask_lies_on_the_lesion_of_a_turned_photograph(tmp_path, orientation, drawn):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    for name, pixels in (("photo.png", RGB), ("tagged.png", LEVELS)):
+        Image.fromarray(pixels).save(tmp_path / name, exif=exif)
+    expected = np.asarray(ImageOps.exif_transpose(Image.open(tmp_path / "tagged.png"))) > 0
+    write_mask(tmp_path / "mask.png", expected if drawn == "displayed" else MASK)
+    photo = read_photo(tmp_path / "photo.png")
+    for name in ("mask.png", "tagged.png"):
+        np.testing.assert_array_equal(read_mask(tmp_path / name, photo), expected)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.tif", "a.webp", "exif.jpg"])
+def test_a_colour_profile_is_applied(tmp_path, name):
+    profile = imagecodecs.cms_profile("adobergb")
+    wide = ImageCms.profileToProfile(
+        Image.fromarray(RGB), io.BytesIO(SRGB_PROFILE), io.BytesIO(profile)
+    )
+    exif = Image.Exif()
+    exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.IFD.Interop] = {ExifTags.Interop.InteropIndex: "R03"}
+    options = {"exif": exif} if name == "exif.jpg" else {"icc_profile": profile}
+    lossless = {} if name == "a.tif" else {"quality": 100, "subsampling": 0, "lossless": True}
+    wide.save(tmp_path / name, **options, **lossless)
+    assert np.abs(np.asarray(wide) - RGB.astype(int)).mean() > 3
+    assert np.abs(read_photo(tmp_path / name).pixels - RGB.astype(int)).mean() < 1
+
+
+def test_a_format_that_is_not_read_is_named(tmp_path):
+    (tmp_path / "a.jpg").write_bytes(b"\0\0\0\x18ftypheic" + bytes(200))
+    tifffile.imwrite(tmp_path / "b.NEF", RGB)
+    for name, kind in (("a.jpg", "HEIC"), ("b.NEF", "NEF")):
+        with pytest.raises(InputError, match=f"{kind} files are not read"):
+            read_photo(tmp_path / name)
+
+
+def test_pillows_limit_is_neither_changed_nor_met(tmp_path, monkeypatch):
+    assert Image.MAX_IMAGE_PIXELS is not None
+    Image.fromarray(RGB).resize((64, 2000)).save(tmp_path / "a.jpg")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 20_000)
+    assert read_photo(tmp_path / "a.jpg").shape == (2000, 64)
+
+
+def test_a_depth_map_is_upright_and_its_holes_are_nan(tmp_path):
+    heights = np.linspace(900, 1200, 4800, dtype=np.float32).reshape(60, 80)
+    heights[5, 5] = 3  # One odd pixel does not make 0 a height.
+    saved = heights.copy()
+    saved[0, :9], saved[1, :9], saved[2, :9], heights[:3, :9] = 0, -9999, -3e38, np.nan
+    tifffile.imwrite(tmp_path / "a.tif", saved[::-1, ::-1], extratags=[(274, "H", 1, 3, True)])
+    np.testing.assert_array_equal(read_depth_map(tmp_path / "a.tif"), heights)

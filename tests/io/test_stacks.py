@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import tifffile
@@ -6,14 +8,16 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
 from gpuskin.errors import InputError
-from gpuskin.io.files import decode_image
+from gpuskin.io.mosaic_images import read_mosaic
+from gpuskin.io.notes import noting
 from gpuskin.io.numbering import number_slices
-from gpuskin.io.spacing import Spacing
-from gpuskin.io.stacks import read_stack, spacing_of
+from gpuskin.io.spacing import Spacing, spacing_of
+from gpuskin.io.stacks import read_stack
 from gpuskin.ops import to_uint8
 from tests.support.dicom import save_dicom
 
 STACK = np.random.default_rng(0).integers(0, 256, (12, 64, 64), np.uint8)
+INVERTING = np.arange(255, -1, -1).repeat(3)
 STACK[0] //= 20  # It starts above the skin.
 
 
@@ -28,6 +32,12 @@ def shuffled_palette(pixels):
     order = np.random.default_rng(1).permutation(256).astype(np.uint8)
     image = Image.fromarray(np.argsort(order).astype(np.uint8)[pixels])
     image.putpalette(order.repeat(3).tobytes())
+    return image
+
+
+def with_palette(pixels, colours):
+    image = Image.fromarray(pixels)
+    image.putpalette(colours.astype(np.uint8).tobytes())
     return image
 
 
@@ -47,6 +57,13 @@ FORMS = {
     "palette bmp": ("{}.bmp", shuffled_palette),
     "palette png": ("{}.png", shuffled_palette),
     "palette tiff": ("{}.tif", shuffled_palette),
+    "invert lut": ("{}.png", lambda pixels: with_palette(pixels, INVERTING)),
+    "sorted palette": ("{}.bmp", lambda pixels: with_palette(255 - pixels, INVERTING)),
+    "green lut": (
+        "{}.png",
+        lambda pixels: with_palette(pixels, np.arange(256)[:, None] * [0, 1, 0]),
+    ),
+    "clock": ("scan_10-14-{:02}.png", Image.fromarray),
     "16 bit": ("{}.png", lambda pixels: Image.fromarray(pixels * np.uint16(257))),
     "12 bit": ("{}.tif", lambda pixels: Image.fromarray(pixels * np.uint16(16))),
     "footer": ("v{:07d}.bmp", with_footer),
@@ -58,8 +75,11 @@ def test_each_form_of_folder_gives_the_clean_pixels(tmp_path, form):
     folder = save_folder(tmp_path / "VivaStack #1", *FORMS[form])
     for stray in ("Thumbs.db", ".DS_Store", "._v0000001.bmp", "notes 2.txt", "preview.jpg"):
         (folder / stray).write_bytes(b"\0\5\26\7")
-    stack = read_stack(folder)
+    with noting() as notes:
+        stack = read_stack(folder)
     np.testing.assert_array_equal(to_uint8(stack.pixels), STACK)
+    assert any("preview.jpg" in warning for warning in notes.warnings)
+    assert notes.facts["footer_rows"] == (44 if form == "footer" else 0)
     assert stack.spacing == Spacing()
 
 
@@ -87,8 +107,62 @@ def test_a_footer_under_a_wide_slice_is_cropped_and_a_black_margin_is_not(tmp_pa
     np.testing.assert_array_equal(read_stack(save_folder(tmp_path, stack=wide)).pixels, wide)
 
 
-def test_floats_that_overshoot_one_keep_their_contrast():
-    assert to_uint8(np.float32([[0, 0.2, 1, 1.05]])).tolist() == [[0, 51, 255, 255]]
+def test_a_hot_pixel_hides_no_footer(tmp_path):
+    frames = np.stack([np.asarray(with_footer(pixels).convert("L")) for pixels in STACK])
+    frames = frames * np.uint16(16)
+    frames[:, [20, 70], 9] = 65535
+    tifffile.imwrite(tmp_path / "a.tif", frames)
+    assert read_stack(tmp_path / "a.tif").pixels.shape == STACK.shape
+
+
+def clock(form, start, steps=(2,)):
+    seconds = itertools.accumulate(itertools.islice(itertools.cycle(steps), 39), initial=start)
+    return [form.format(s // 3600 % 24, s // 60 % 60, s % 60) for s in seconds]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        clock("scan_{}-{:02}-{:02}", 36_860),
+        clock("scan_{}-{:02}-{:02}", 35_980, (1, 2, 2, 3)),
+        clock("2024-05-01 {:02}.{:02}.{:02}", 86_380),
+        clock("2024-05-01-{:02}-{:02}-{:02}", 36_860),
+        clock("IMG_20240501_{:02}{:02}{:02}", 36_860, (1, 2)),
+        clock("20240501{:02}{:02}{:02}", 36_860),
+        clock("{}h{:02}m{:02}s", 36_860),
+        [f"10-14-{20 + i // 3}.{i % 3 * 333:03}" for i in range(20)],
+        [str(1_714_558_460_000 + 900 * i + i % 3 * 400) for i in range(20)],
+        [f"z{3 * i - 7}um" for i in range(20)],
+        [f"z_{1.5 * i - 3:+.1f}" for i in range(20)],
+        [f"slice-{i - 2}" for i in range(20)],
+        [f"slice-{i}" for i in range(20)],
+        [f"z{-3 * i}" for i in range(20)],
+        [f"{7 + i % 3}mW_{i}" for i in range(20)],
+        [f"{i:06}" for i in range(100)],
+        [f"2024-05-01-{i:02}" for i in range(70)],
+    ],
+    ids=lambda names: names[1],
+)
+def test_names_give_the_order(tmp_path, names):
+    files = [tmp_path / f"{name}.png" for name in names]
+    with noting():
+        assert number_slices(sorted(files)) == dict(enumerate(files))
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"),
+    [
+        (["slice", "slice (2)", "slice (3)"], "may be the first"),
+        (["14-56", "14-58", "15-00", "15-02"], "two orders"),
+        (["10-14-20", *(f"10-14-{i}" for i in range(24, 46, 2))], "missing between"),
+        (["a", "b"], "same slice number, or none"),
+    ],
+)
+def test_names_that_leave_the_order_in_doubt_are_refused(tmp_path, names, cause):
+    for name in names:
+        save(tmp_path / f"{name}.png", STACK[1])
+    with noting(), pytest.raises(InputError, match=cause):
+        read_stack(tmp_path)
 
 
 def test_rounded_depths_in_names_leave_no_false_gap(tmp_path):
@@ -252,10 +326,84 @@ def test_a_damaged_header_gives_a_stack_or_one_line(tmp_path_factory, name, rand
 )
 def test_a_header_past_a_limit_is_refused_before_any_pixel_is_read(tmp_path, tags, limit):
     path = tmp_path / "a.tif"
-    tifffile.imwrite(path, STACK[0], metadata=None, compression="zlib")
-    with tifffile.TiffFile(path, mode="r+") as tiff:
-        for name, value in tags.items():
-            tiff.pages.first.tags[name].overwrite(value)
-    for read in (read_stack, decode_image):
+    for read, pages in ((read_stack, STACK[:2]), (read_mosaic, STACK[0])):
+        tifffile.imwrite(path, pages, metadata=None, compression="zlib")
+        with tifffile.TiffFile(path, mode="r+") as tiff:
+            for page, (name, value) in itertools.product(tiff.pages, tags.items()):
+                page.tags[name].overwrite(value)
         with pytest.raises(InputError, match=f"past the limit of [0-9,]+ {limit}"):
             read(path)
+
+
+def test_a_stack_with_no_spacing_is_refused_before_it_is_decoded(tmp_path, monkeypatch):
+    tifffile.imwrite(path := tmp_path / "a.tif", STACK)
+    stack = read_stack(path, pixel_size=0.5, z_step=2, needs_spacing=True)
+    assert (stack.pixel_size, stack.z_step) == (0.5, 2)
+    monkeypatch.delattr(tifffile.TiffPageSeries, "asarray")
+    with pytest.raises(InputError, match="states no spacing"):
+        read_stack(path, needs_spacing=True)
+
+
+@pytest.mark.parametrize("cuts", [[7], [6], [1, 6], [5, 11]])
+def test_blocks_that_were_appended_are_one_stack(tmp_path, cuts):
+    tifffile.imwrite(path := tmp_path / "a.tif", STACK[0, ::4, ::4], subfiletype=1)
+    for block in np.split(STACK, cuts):
+        tifffile.imwrite(path, block, append=True)
+    with noting():
+        np.testing.assert_array_equal(read_stack(path).pixels, STACK)
+
+
+def test_imagejs_inverting_table_changes_no_value(tmp_path):
+    tables = ({"colormap": INVERTING.reshape(256, 3).T.astype(np.uint16) << 8}, {})
+    for options in tables:
+        tifffile.imwrite(path := tmp_path / "a.tif", STACK, **imagej("um", 1), **options)
+        if not options:
+            with tifffile.TiffFile(path, mode="r+") as tiff:
+                for page in tiff.pages:
+                    page.tags["PhotometricInterpretation"].overwrite(0)
+        with noting():
+            np.testing.assert_array_equal(read_stack(path).pixels, STACK)
+
+
+def save_ome(path, pages, planes, inner="<TiffData/>"):
+    xml = (
+        '<?xml version="1.0"?><OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06">'
+        f'<Image><Pixels DimensionOrder="XYZCT" SizeX="64" SizeY="64" SizeZ="{planes}"'
+        f' PhysicalSizeX="1" PhysicalSizeZ="1">{inner}</Pixels></Image></OME>'
+    )
+    tifffile.imwrite(path, pages, description=xml, metadata=None, photometric="minisblack")
+    return path
+
+
+@pytest.mark.parametrize("each", [1, 4])
+def test_the_files_of_one_ome_stack_are_ordered_by_its_xml(tmp_path, each):
+    names = {first: f"{5 * first % 12}.ome.tif" for first in range(0, 12, each)}
+    block = (
+        '<TiffData FirstZ="{0}" IFD="0" PlaneCount="{2}"><UUID FileName="{1}">{0}</UUID></TiffData>'
+    )
+    blocks = "".join(block.format(*pair, each) for pair in names.items())
+    files = [save_ome(tmp_path / names[z], STACK[z : z + each], 12, blocks) for z in names]
+    np.testing.assert_array_equal(read_stack(tmp_path).pixels, STACK)
+    files[-1].unlink()
+    for path in (tmp_path, files[0]):
+        with pytest.raises(InputError, match=f"of the {len(files)} files"):
+            read_stack(path)
+
+
+@pytest.mark.parametrize("declared", [8, 16])
+def test_ome_that_miscounts_its_pages_is_refused(tmp_path, declared):
+    with pytest.raises(InputError, match=f"has 12 pages, but its header declares {declared}"):
+        read_stack(save_ome(tmp_path / "a.ome.tif", STACK, declared))
+
+
+@pytest.mark.parametrize(
+    ("step", "unit"), [(3, "um"), (-3, "um"), (0.003, "mm"), (3, "reference frame")]
+)
+def test_the_positions_of_ome_planes_give_the_step(tmp_path, step, unit):
+    plane = '<Plane TheZ="{}" PositionZ="{}" PositionZUnit="{}"/>'
+    planes = "".join(plane.format(z, 20 + step * z, unit) for z in range(12))
+    with noting() as notes:
+        stack = read_stack(save_ome(tmp_path / "a.ome.tif", STACK, 12, "<TiffData/>" + planes))
+    np.testing.assert_array_equal(stack.pixels, STACK)
+    assert stack.z_step == pytest.approx(3)
+    assert "states a step of 1 µm" in notes.warnings[0]

@@ -5,8 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuskin.errors import InputError
+from gpuskin.io import sheets, tables
+from gpuskin.io.notes import noting
 from gpuskin.io.output import write_csv
-from gpuskin.io.tables import read_features, read_labels, read_loss
+from gpuskin.io.tables import read_features, read_labels, read_loss, read_sheet
 
 IMAGES = ["a.1", "b", "007", "é"]
 LABELS = "image,dx,patient\na.1,mel,1\nb,nv,2\n007,mel,2\né,nv,3\n"
@@ -15,6 +17,8 @@ FEATURES = "image,size,hue\na,1.5,2\nb,-0.25,\n"
 ANY_TABLE = {
     "clean": lambda text: text,
     "bom and crlf": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+    "excel's plain csv": lambda text: text.replace(",", ";").encode("cp1252"),
+    "unicode text": lambda text: text.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
     "old mac": lambda text: text.replace("\n", "\r"),
     "semicolons": lambda text: text.replace(",", ";").replace(".5", ",5").replace(".25", ",25"),
     "tabs": lambda text: text.replace(",", "\t"),
@@ -111,7 +115,8 @@ def test_namesakes_are_told_apart(saved):
         (LABELS.replace("b,nv", "b,nv, atypical"), "line 3 has more cells"),
         (LABELS.replace("b,nv", 'b,"nv'), "line 3 opens"),
         ("id,dx,patient\nz,mel,1\n", "no dx for any image"),
-        (LABELS.encode("cp1252"), "save it as CSV UTF-8"),
+        (LABELS.encode("utf-16-le"), "save it as CSV UTF-8"),
+        (LABELS.replace("b,nv", "b,=B2"), "line 3 has a formula with no value"),
         ("", "is empty"),
     ],
 )
@@ -175,3 +180,83 @@ def test_any_name_comes_back_as_it_was_written(tmp_path_factory, name):
     write_csv(path, ["image", "x", "y"], [[name, -1.5, 2]])
     table = read_features(path)
     assert (table.images, table.values.tolist()) == ([name], [[-1.5, 2]])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "No.,image,dx\n1,2,b\n2,1,a\n",
+        "dx,lesion_id,image_id\nb,1,2\na,2,1\n",
+        "Patient,Bild,dx\n1,2.jpg,b\n2,1.jpg,a\n",
+        ",case,dx\n1,2,b\n2,1,a\n",
+    ],
+)
+def test_the_images_column_may_stand_anywhere(saved, text):
+    assert read_labels(saved(text), ["1", "2"], "dx").classes == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("case,shot,dx\n1,2,b\n2,1,a\n", "could name the images"),
+        ("No.,image,dx\n1,x,b\n2,y,a\n", "no dx"),
+    ],
+)
+def test_numbers_that_fit_by_chance_name_no_image(saved, text, complaint):
+    with pytest.raises(InputError, match=complaint):
+        read_labels(saved(text), ["1", "2"], "dx")
+
+
+@pytest.mark.parametrize(
+    "error", ["#REF!", "#N/A", "#DIV/0!", "#NAME?", "#NV", "#¡VALOR!", "Err:502"]
+)
+def test_a_spreadsheets_error_is_no_label(saved, error):
+    assert read_labels(saved(f"image,dx\na,#1\nb,{error}\n"), ["a", "b"], "dx").unlabelled == ["b"]
+
+
+def test_a_formula_that_was_never_calculated_is_refused(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["image", "size"], ["a", 1], ["b", "=B2*2"]):
+        book.active.append(row)
+    book.save(tmp_path / "features.xlsx")
+    with pytest.raises(InputError, match="line 3 has a formula with no value for size"):
+        read_features(tmp_path / "features.xlsx")
+
+
+@pytest.mark.parametrize(("name", "step"), [("Unnamed: 0", 7), ("", 7), ("case", 1)])
+@pytest.mark.parametrize("image", ["image", "Bild"])
+def test_row_numbers_are_no_feature(saved, name, step, image):
+    rows = "".join(f"{step * i},x{i},{i * i}\n" for i in range(9))
+    with noting():
+        table = read_features(saved(f"{name},{image},size\n{rows}"))
+    assert (table.names, table.images[:2]) == (["size"], ["x0", "x1"])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_a_long_table_is_read_only_as_far_as_it_is_used(saved, monkeypatch, encoding):
+    monkeypatch.setattr(tables, "CHUNK_ROWS", 40)
+    monkeypatch.setattr(sheets, "SAMPLE_BYTES", 101)
+    text = "image,size\n" + "".join(f"é{i},{i / 2}\n" for i in range(100)) + "z,broken\n"
+    chunks = tables.feature_chunks(saved(text.encode(encoding)))
+    next(chunks)
+    second = next(chunks)
+    assert (second.images[0], second.values[:, 0].tolist()) == (
+        "é40",
+        [i / 2 for i in range(40, 80)],
+    )
+    with pytest.raises(InputError, match="line 102 has 'broken'"):
+        next(chunks)
+
+
+def test_a_sheets_row_applies_to_the_inputs_below_its_folder(saved):
+    path = saved("input;z_step;site\nP1;1,5;arm\np1\\b.tif;3;\np9;1;leg\n")
+    with noting() as notes:
+        rows = read_sheet(path, ["p1/a.tif", "p1/b.tif", "p2/a.tif"])
+    assert rows == [{"z_step": "1,5", "site": "arm"}, {"z_step": "3", "site": "arm"}, {}]
+    assert "such as 'p9'" in notes.warnings[0]
+
+
+def test_points_as_fiji_saves_them(saved):
+    table = sheets.read_table(saved(" ,Area,X,Y,Slice\n1,0,12.5,40,3\n2,0,7,,4\n"))
+    points = table.numbers([table.find("z", "slice"), table.column("y")])
+    np.testing.assert_array_equal(points, [[3, 40], [4, np.nan]])

@@ -6,6 +6,8 @@ import pytest
 from PIL import Image
 
 from gpuskin.io import watch
+from gpuskin.io.stacks import read_stack
+from tests.support.dicom import save_dicom
 
 FRAMES = np.random.default_rng(0).integers(0, 256, (6, 64, 64), np.uint8)
 
@@ -53,6 +55,21 @@ def test_a_burst_comes_out_in_order_and_a_gap_is_waited_for(tmp_path):
     assert "missing between 9.bmp and 11.bmp" in str(watcher.problem)
     (tmp_path / "10.bmp").write_bytes(content(2))
     assert indices(watcher) == [2, 3, 4]
+
+
+def test_dicom_slices_come_by_their_depths_with_the_offline_spacing(tmp_path):
+    watcher, taken = watch.SliceWatcher(tmp_path), []
+    for index, name in enumerate("cadb"):
+        depth = 0.003 * index + 2e-5 * (index == 3)
+        path = save_dicom(tmp_path / f"{name}.dcm", FRAMES[[index]], ImageAcquisitionDepth=depth)
+        whole = path.read_bytes()
+        path.write_bytes(whole[:200])
+        assert indices(watcher) == []
+        path.write_bytes(whole)
+        taken.append(indices(watcher))
+    assert taken == [[], [0, 1], [2], [3]]
+    watcher.restart_if_step_changed()
+    assert [arrival.spacing for arrival in drain(watcher)] == [read_stack(tmp_path).spacing] * 4
 
 
 def test_a_gap_is_filled_on_request(tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from gpuskin.backend import libraries_used
 from gpuskin.errors import InputError, UsageError
-from gpuskin.io.photos import MaskFolder, read_mask, read_photo
+from gpuskin.io.photos import read_mask, read_photo
 from gpuskin.lesion import METHODS, score_mask, segment_lesion
 from gpuskin.simulate.lesion import SKIN, simulate_lesion
 from tests.support.strict_gpu import remove_rapids
@@ -155,10 +155,10 @@ def test_colour_and_morphology_go_through_cucim_where_it_is_installed(stand_in):
 
 
 def test_default_reaches_its_mark_on_isic(data):
-    masks = MaskFolder(data / "isic2017/validation/masks")
+    masks = data / "isic2017/validation/masks"
     found, scores = [], []
     for path in sorted((data / "isic2017/validation/images").glob("*.jpg")):
         found.append(segment_lesion(read_photo(path).pixels))
-        scores.append(jaccard(found[-1].mask, read_mask(masks.find(path))))
+        scores.append(jaccard(found[-1].mask, read_mask(masks / f"{path.stem}_segmentation.png")))
     assert np.mean(scores) >= 0.73
     assert np.corrcoef([one.quality for one in found], scores)[0, 1] > 0.3

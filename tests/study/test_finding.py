@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuskin.errors import InputError
+from gpuskin.io.naming import natural_order
 from gpuskin.study import finding
 from gpuskin.study.finding import PHOTOS, STACKS, find_inputs
 from tests.support.dicom import TILED, save_dicom
@@ -20,7 +21,7 @@ VOLUME = np.zeros((5, 8, 8), np.uint8)
 def places(inputs, paths, out):
     root, found = finding.common_folder(paths), find_inputs(inputs, paths, out)
     named = {finding.name_below(finding.absolute(path), root): path for path in found}
-    names = finding.in_natural_order(named)
+    names = sorted(named, key=natural_order)
     folders = {name for name in names if named[name].is_dir()}
     return dict(zip(names, finding.places_for(names, folders), strict=True))
 
@@ -30,8 +31,21 @@ def slices(folder, suffix="bmp"):
 
 
 def test_only_the_stacks_of_an_export_are_found(tmp_path):
-    stacks = ["Zoé/arm/VivaStack #2", "Zoé/arm/VivaStack #10", "Zoé/leg/VivaStack#1", "Zoé/mine"]
-    others = ["VivaBlock #1", "VivaCube#1/2", "Confocal Images", "macroscopic images", ".trash"]
+    stacks = [
+        "Confocal images 2024/p2",
+        "Zoé/arm/VivaStack #2",
+        "Zoé/arm/VivaStack #10",
+        "Zoé/leg/VivaStack#1",
+        "Zoé/mine",
+    ]
+    others = [
+        "Images confocales #1",
+        "VivaBlock #1",
+        "VivaCube#1/2",
+        "Confocal Images",
+        "macroscopic images",
+        ".trash",
+    ]
     for folder in (*stacks, *(f"Zoé/arm/{name}" for name in others), "__MACOSX/a", "out/old"):
         make_tree(tmp_path, slices(folder))
     make_tree(tmp_path, ["Zoé/Thumbs.db", "Zoé/._a.tif", "Zoé/notes 1.txt", "Zoé/face.jpg"])
@@ -45,7 +59,7 @@ def test_numbered_files_are_slices_or_stacks_by_what_they_hold(tmp_path):
             tifffile.imwrite(tmp_path / folder / f"s{index}.ome.tif", pixels)
             save_dicom(tmp_path / f"dicom {folder}" / f"IM{index}", pixels)
     for level in range(2):
-        save_dicom(tmp_path / "mosaic" / f"{level}.dcm", VOLUME, SOPClassUID=TILED)
+        save_dicom(tmp_path / "mosaic" / f"{level}.dcm", VOLUME[:1], SOPClassUID=TILED)
     tifffile.imwrite(tmp_path / "stacks/true-dej.tif", VOLUME[0])
     assert list(places(STACKS, [tmp_path], tmp_path / "out").values()) == [
         "dicom slices",

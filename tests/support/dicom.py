@@ -33,7 +33,9 @@ def save_dicom(path, frames, pixel_mm=(0.0005, 0.0005), step_mm=None, syntax=Non
         measures.SpacingBetweenSlices = step_mm
     dataset.SharedFunctionalGroupsSequence = [item(PixelMeasuresSequence=[measures])]
     dataset.ImageAcquisitionDepth = None
-    if syntax:
+    if syntax and syntax.is_deflated:
+        dataset.file_meta.TransferSyntaxUID = syntax
+    elif syntax:
         dataset.compress(syntax)
     dataset.update(PRIVATE | attributes)
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -52,14 +52,14 @@ class Classify(Measuring):
         return self._classify_photographs(model, about)
 
     def _classify_table(self, model: Model, about: Summary) -> Summary:
-        from gpuskin.io.tables import read_features
+        from gpuskin.io.tables import feature_chunks
 
         if len(self.paths) > 1 or self.masks or self.depth or self.pixel_size:
             raise UsageError("give a table by itself, without --masks, --depth or --pixel-size")
         (path,), rows = self.paths, []
         with self.result(TABLE) as run:
             with run.stage("classify", LIBRARIES), run.reading("csv, openpyxl"):
-                for chunk in [read_features(path, only=model.features)]:
+                for chunk in feature_chunks(path, only=model.features):
                     with blaming(path):
                         rows += _predict(chunk, model, "fill in or remove its row")
             write_csv(run.path(TABLE), _header(model), rows)

@@ -94,7 +94,7 @@ class Clusters(StudyCommand):
 
     def _read_labels(self, run: Run, table: Path, items: Sequence[Item]) -> tuple[Labels, str]:
         """Return the labels of `items`, and the class that counts as positive."""
-        from gpuskin.io.sheets import key
+        from gpuskin.io.naming import key
         from gpuskin.io.tables import read_labels
         from gpuskin.learn.model import listed
 

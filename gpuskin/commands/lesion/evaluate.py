@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import statistics
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -45,24 +44,14 @@ class Evaluate(Command):
         return [self.masks]
 
     def run(self) -> Summary:
-        from gpuskin.io.photos import MaskFolder, image_stem, images_below
+        from gpuskin.io.naming import TRUE_MASKS, Companions
         from gpuskin.study.finding import MASKS, only_masks
 
         if self.out.resolve() in self.request().protected:
             raise UsageError(f"{self.out}: is an input, which is never changed; choose another -o")
-        truths = MaskFolder(self.truth)
-        claimed: dict[Path, Path] = {}
-
-        def truth_of(item: Item) -> dict[str, Path]:
-            if (truth := truths.find_counterpart(item.path)) is None:
-                name = f"{image_stem(item.path)}_segmentation.png"
-                raise InputError(f"{item.path}: has no true mask in {self.truth}; name it {name}")
-            if (rival := claimed.setdefault(truth, item.path)) != item.path:
-                raise InputError(f"{item.path}: {truth} is the truth of {rival} already; keep one")
-            return {"truth": truth}
-
         with self.study(Job(inputs=MASKS, read=_read, compute=_score, ignores=["images"])) as study:
-            study.process(truth_of)
+            truths = Companions(self.truth, {one.name: one.path for one in study.items}, TRUE_MASKS)
+            study.process(lambda item: {"truth": truths.of(item.name)})
             figures: Summary = {"device": "cpu"}
             for name in SCORES:
                 scores = (result.figures[name] for result in study.succeeded)
@@ -70,8 +59,8 @@ class Evaluate(Command):
                 figures[f"mean_{name}"] = statistics.fmean(values) if values else None
                 figures[f"median_{name}"] = statistics.median(values) if values else None
             # An image that a method failed on has no mask, and leaving it out flatters the mean.
-            figures["unscored_truths"] = len(
-                set(only_masks(images_below(self.truth))) - set(claimed)
+            figures["unscored_truths"] = sum(
+                path.resolve() not in truths.used for path in only_masks(truths.files)
             )
             return study.finish(figures, partial(page, study, self.images))
 
@@ -92,18 +81,17 @@ def _score(run: Run, item: Item, masks: tuple[np.ndarray, np.ndarray]) -> Outcom
 
 def page(study: Study, images: Path | None, summary: Summary) -> str:
     """Return the scores' histogram, and the worst masks on their photographs in `images`."""
-    from gpuskin.io.photos import image_stem, images_below, read_photo
+    from gpuskin.io.naming import PHOTOGRAPHS, Companions
+    from gpuskin.io.photos import read_photo
     from gpuskin.report import lesion_figures as draw
 
-    photographs, tiles = defaultdict(list), []
-    for path in images_below(images) if images else []:
-        photographs[path.stem.casefold()].append(path)
+    masks, tiles = {item.name: item.path for item in study.items}, []
+    photographs = images and Companions(images, masks, PHOTOGRAPHS)
     for result in sorted(study.readable, key=lambda one: one.figures["jaccard"])[:WORST_SHOWN]:
-        item, scores = result.item, result.figures
-        named, photo = photographs[image_stem(item.path).casefold()], None
+        item, scores, photo = result.item, result.figures, None
         try:
-            if len(named) == 1:
-                photo = read_photo(named[0], draw.THUMBNAIL_SIDE).pixels
+            if photographs:
+                photo = read_photo(photographs.of(item.name), draw.THUMBNAIL_SIDE).pixels
         except InputError as error:  # The scores do not depend on it.
             log.warning("%s", error)
         caption = f"Jaccard {scores['jaccard']:.2f}"

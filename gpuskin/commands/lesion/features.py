@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import functools
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -124,14 +122,13 @@ class Features(Measuring):
 
 
 def _read(item: Item) -> Loaded:
-    from gpuskin.io.depth_maps import read_depth_map
-    from gpuskin.io.photos import read_mask
+    from gpuskin.io.photos import read_depth_map, read_mask
 
-    mask, depth = item.companions.get("mask"), item.companions.get("depth")
+    photo, mask, depth = segment.read(item), *map(item.companions.get, ("mask", "depth"))
     return (
-        segment.read(item),
-        None if mask is None else read_mask(mask),
-        None if depth is None else read_depth_map(depth),
+        photo,
+        None if mask is None else read_mask(mask, photo),
+        None if depth is None else read_depth_map(depth, photo),
     )
 
 
@@ -144,51 +141,20 @@ def _own_mask(photo: Photo, device: str) -> tuple[np.ndarray, float]:
     return found.mask, found.quality
 
 
-def _is_jpeg(path: Path) -> bool:
-    return path.suffix.lower() in (".jpg", ".jpeg")
-
-
 def _companions(items: Sequence[Item], settings: Measuring) -> Companions:
-    """Return what finds an item's mask and depth map, and refuses one that fits another too."""
-    from gpuskin.io.depth_maps import DepthFolder
-    from gpuskin.io.photos import MaskFolder
+    """Return what finds an item's mask and depth map."""
+    from gpuskin.io import naming
 
-    masks = None if settings.masks is None else MaskFolder(settings.masks)
-    depths = None if settings.depth is None else DepthFolder(settings.depth)
-
-    @functools.cache
-    def files_of(image: Path) -> dict[str, Path]:
-        files = {}
-        if masks:
-            if (mask := masks.find(image)) is None:
-                name = f"{image.stem}_segmentation.png"
-                raise InputError(f"{image}: has no mask in {masks.folder}; name it {name}")
-            # Side by side, x.jpg and x.png could each be the other's mask. It is not the JPEG.
-            back = masks.find(mask) if _is_jpeg(mask) and not _is_jpeg(image) else None
-            if back and back.resolve() == image.resolve():
-                raise InputError(f"{image}: is the mask of {mask}; give that photograph")
-            files["mask"] = mask
-        if depths:
-            files["depth"] = depths.find(image)
-        return files
-
-    owners = defaultdict(list)
-    for item in items:
-        with suppress(InputError):  # The item fails with it later, alone.
-            for file in () if item.problem else files_of(item.path).values():
-                owners[file].append(item.path)
-
-    def companions(item: Item) -> dict[str, Path]:
-        for file in files_of(item.path).values():
-            for rival in owners[file]:
-                if rival != item.path:
-                    raise InputError(
-                        f"{item.path}: {file} could as well belong to {rival}; give each its own,"
-                        " with names or subfolders that tell them apart"
-                    )
-        return files_of(item.path)
-
-    return companions
+    inputs = {item.name: item.path for item in items if item.problem is None}
+    roles = {"mask": (settings.masks, naming.MASKS), "depth": (settings.depth, naming.DEPTH_MAPS)}
+    trees = {}
+    for kind, (folder, role) in roles.items():
+        if folder:
+            tree = trees[kind] = naming.Companions(folder, inputs, role)
+            inputs = {
+                name: path for name, path in inputs.items() if path.resolve() not in tree.used
+            }
+    return lambda item: {kind: tree.of(item.name) for kind, tree in trees.items()}
 
 
 def page(study: Study, table: FeatureTable, summary: Summary) -> str:

@@ -74,7 +74,7 @@ class Stitch(StudyCommand):
         from gpuskin import mosaic
         from gpuskin.io.mosaic_images import pyramid, write_pyramid
         from gpuskin.io.mosaic_tiles import read_tiles
-        from gpuskin.io.stacks import pixel_size_of
+        from gpuskin.io.spacing import pixel_size_of
 
         likely: Order = "columns" if named.by_columns else "rows"
         scan = replace(stated, numbers=named.numbers, line=named.line, likely_order=likely)

@@ -63,7 +63,7 @@ class Texture(Command):
 
     def _read(self, item: Item) -> tuple[np.ndarray, float]:
         from gpuskin.io.mosaic_images import read_mosaic
-        from gpuskin.io.stacks import pixel_size_of
+        from gpuskin.io.spacing import pixel_size_of
         from gpuskin.mosaic.texture import eight_bits
 
         image, spacing = read_mosaic(item.path)

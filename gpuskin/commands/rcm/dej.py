@@ -68,9 +68,8 @@ class DEJ(JunctionOptions, StudyCommand):
 
     def _locate(self, model: DEJModel | None, run: Run, item: Item, stack: Stack) -> Outcome:
         from gpuskin import rcm
-        from gpuskin.io.stacks import spacing_of
 
-        spacing = spacing_of(item.path, stack.spacing, self.pixel_size, self.z_step)
+        spacing = stack.pixel_size, stack.z_step
         note_stack(run, stack)
         with run.stage("dej"), blaming(item.path):
             result = rcm.locate_dej(stack.pixels, *spacing, self.device, self.skin, model)

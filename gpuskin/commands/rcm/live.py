@@ -112,9 +112,11 @@ class _Acquisition:
         """Take slices until they stop or `interrupted` is true, and write what ``rcm dej`` does."""
         import numpy as np
 
+        from gpuskin.io.pixels import told_range
         from gpuskin.io.watch import SliceWatcher
 
-        run, watcher = self._run, SliceWatcher(self._folder, self._options.fill_gaps)
+        run, options = self._run, self._options
+        watcher = SliceWatcher(self._folder, options.fill_gaps, options.z_step)
         with run.stage("dej"), run.reading():
             self._watch(watcher, interrupted)
         if watcher.problem and not interrupted():
@@ -124,7 +126,9 @@ class _Acquisition:
         if watcher.problem:
             run.warn(f"the stack ends early: {watcher.problem}")
         run.summary["missing_slices"] = self._missing
-        stack = np.stack(self._live.frames)
+        run.take(watcher.notes)
+        with run.reading():
+            told_range(self._folder, stack := np.stack(self._live.frames))
         return finish_dej(run, str(self._folder), stack, self._estimate.result)
 
     def _watch(self, watcher: SliceWatcher, interrupted: Callable[[], bool]) -> None:
@@ -140,17 +144,20 @@ class _Acquisition:
                 continue
             started = self._estimate is not None or watcher.problem is not None
             quiet = time.monotonic() - watcher.last_change > self._options.idle
-            if not watcher.pending and (interrupted() or (started and quiet)):
+            ended = not watcher.pending and (interrupted() or (started and quiet))
+            if ended and not watcher.restart_if_step_changed():
                 return
             time.sleep(POLL_SECONDS)
 
-    def _begin(self, first: Path) -> None:
-        from gpuskin.io.stacks import file_spacing, spacing_of
+    def _begin(self, first: Arrival) -> None:
+        from gpuskin.io.spacing import spacing_of
 
         if self._estimate:
-            self._run.warn(f"{self._folder}: an earlier slice has changed, so all are read again")
+            self._run.warn(
+                f"{self._folder}: a slice or the step has changed, so all are read again"
+            )
         given = self._options.pixel_size, self._options.z_step
-        spacing = spacing_of(self._folder, file_spacing(first), *given)
+        spacing = spacing_of(self._folder, first.spacing, *given)
         if spacing != self._spacing:
             self._spacing = spacing
             self._live = self._estimator()
@@ -163,7 +170,7 @@ class _Acquisition:
             self._run.warn(f"{self._folder}: no file for slice {arrival.index}")
             self._missing.append(arrival.index)
         elif arrival.index == 0:
-            self._begin(arrival.path)
+            self._begin(arrival)
         with blaming(arrival.path or self._folder):
             estimate = self._estimate = self._live.push(arrival.pixels)
         if arrival.index == self._announced:

@@ -33,11 +33,17 @@ class StackOptions:
         bool, switch("--fill-gaps", "Leave a missing slice's place empty, and go on.")
     ] = False
 
-    def read(self, item: Item) -> Stack:
-        """Read an item's stack."""
+    def read(self, item: Item, needs_spacing: bool = True) -> Stack:
+        """Read an item's stack, with the spacing that was given."""
         from gpuskin.io.stacks import read_stack
 
-        return read_stack(item.path, self.fill_gaps)
+        return read_stack(
+            item.path,
+            self.fill_gaps,
+            pixel_size=self.pixel_size,
+            z_step=self.z_step,
+            needs_spacing=needs_spacing,
+        )
 
 
 def note_stack(run: Run, stack: Stack) -> None:

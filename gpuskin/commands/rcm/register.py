@@ -35,7 +35,10 @@ class Register(StackOptions, StudyCommand):
         from gpuskin.study.finding import STACKS
 
         job = Job(
-            inputs=STACKS, read=self.read, compute=self._register, outputs=(REGISTERED, SHIFTS)
+            inputs=STACKS,
+            read=partial(self.read, needs_spacing=False),
+            compute=self._register,
+            outputs=(REGISTERED, SHIFTS),
         )
         with self.study(job) as study:
             study.process()
@@ -57,8 +60,7 @@ class Register(StackOptions, StudyCommand):
                 shifts = registrar.push(ops.to_uint8(frames, levels))
                 moved.append(to_host(ops.apply_shifts(frames, shifts)))
             registered, found = np.concatenate(moved), registrar.result
-        width, height = self.pixel_size or stack.spacing.x, self.pixel_size or stack.spacing.y
-        z_step = self.z_step or stack.spacing.z
+        width, height, z_step = stack.spacing.x, stack.spacing.y, stack.spacing.z
         with run.stage("write", "tifffile"):
             write_volume(run.path(REGISTERED), registered, width, z_step, pixel_height=height)
             write_shifts(run.path(SHIFTS), found.shifts, found.scores)

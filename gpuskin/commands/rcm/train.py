@@ -73,12 +73,11 @@ class Train(StackOptions, TruthOptions, Command):
 
     def _example(self, run: Run, path: Path, truth_path: Path) -> Example:
         from gpuskin import ops, rcm
-        from gpuskin.io.stacks import spacing_of
 
         log.info("Measuring %s", path)
         with run.reading():
             stack = self.read(Item(path, path.name, ""))
-            spacing = spacing_of(path, stack.spacing, self.pixel_size, self.z_step)
+            spacing = stack.pixel_size, stack.z_step
             with blaming(path):
                 shifts = ops.stack_shifts(stack.pixels) if self.unregistered else None
             truth = self.read_truth(truth_path, stack.pixels.shape, *spacing, shifts)

@@ -1,0 +1,84 @@
+"""JPEG, PNG, BMP and the other formats that hold one picture, through Pillow."""
+
+import functools
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import imagecodecs
+import numpy as np
+from PIL import ExifTags, Image, ImageFile
+
+from gpuskin.io.formats import Raster
+
+FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "AVIF", "GIF", "JPEG2000", "PPM")
+BAND_ROWS = 256
+# Cameras embed no profile for Adobe RGB, but name it so in EXIF (JEITA CP-3461, DCF 2.0).
+ADOBE_RGB_INDEX = "R03"
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
+    """Open as `Image.open` does, but without its limit on size, which is the host program's."""
+    Image.init()
+    with path.open("rb") as file:
+        start = file.read(16)
+        file.seek(0)
+        for factory, accepts in (Image.OPEN[name] for name in FORMATS if name in Image.OPEN):
+            if accepts and accepts(start) is True:
+                yield factory(file, "")
+                return
+    raise ValueError("it is in no known image format")
+
+
+def _decode(path: Path, longest_side: int | None) -> np.ndarray:
+    with _opened(path) as image:
+        if image.format == "PNG" and image.mode != "P":  # Pillow reduces 16-bit colour to 8 bits.
+            return np.atleast_3d(imagecodecs.png_decode(path.read_bytes()))[None]
+        if longest_side:
+            share = longest_side / max(image.size)
+            image.draft(None, (math.ceil(image.width * share), math.ceil(image.height * share)))
+        # Copied whole, a large picture would be held three times over.
+        width, height = image.size
+        corner = np.atleast_3d(np.asarray(image.crop((0, 0, 1, 1))))
+        samples = np.empty((1, height, width, corner.shape[2]), corner.dtype)
+        for top in range(0, height, BAND_ROWS):
+            band = image.crop((0, top, width, min(top + BAND_ROWS, height)))
+            samples[0, top : top + BAND_ROWS] = np.atleast_3d(np.asarray(band))
+        return samples
+
+
+def _palette(image: ImageFile.ImageFile) -> np.ndarray | None:
+    if image.mode != "P":
+        return None
+    entries = Image.frombytes("P", (256, 1), bytes(range(256)))
+    if image.palette:
+        entries.putpalette(image.palette.palette, image.palette.rawmode or image.palette.mode)
+    if (transparency := image.info.get("transparency")) is not None:
+        entries.info["transparency"] = transparency
+    return np.asarray(entries.convert("RGB" if transparency is None else "RGBA"))[0]
+
+
+def open_picture(path: Path) -> Raster:
+    """Read the header of a picture."""
+    with _opened(path) as image:
+        # PNG's own getexif would decode the pixels, to look for a chunk behind them.
+        exif, profile = Image.Image.getexif(image), image.info.get("icc_profile")
+        if not profile and ExifTags.IFD.Interop in exif.get_ifd(ExifTags.IFD.Exif):
+            index = exif.get_ifd(ExifTags.IFD.Interop).get(ExifTags.Interop.InteropIndex)
+            profile = imagecodecs.cms_profile("adobergb") if index == ADOBE_RGB_INDEX else None
+        # A phone's JPEG carries previews and gain maps as further frames.
+        format = "JPEG" if image.format == "MPO" else str(image.format)
+        return Raster(
+            path,
+            format,
+            1 if format == "JPEG" else getattr(image, "n_frames", 1),
+            (image.height, image.width),
+            len(image.getbands()),
+            functools.partial(_decode, path),
+            orientation=exif.get(ExifTags.Base.Orientation, 1),
+            profile=profile,
+            palette=_palette(image),
+            cmyk=image.mode == "CMYK",
+        )

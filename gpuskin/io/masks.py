@@ -1,0 +1,102 @@
+"""Which of a mask's two colours is the lesion."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+from scipy import ndimage
+
+from gpuskin.errors import InputError
+from gpuskin.io.notes import warn
+
+SAMPLE_SIDE = 400
+# A pixel has a colour if it lies within this share of the contrast between the two.
+COLOUR_TOLERANCE = 0.08
+# Soft edges and JPEG ringing leave some pixels between a mask's two colours, but never this share.
+MAX_MIDTONE_SHARE = 0.15
+# And they leave this share exactly at one of the two, as no photograph does.
+MIN_EXACT_SHARE = 0.4
+# Flat areas of a third colour are a third class if they reach this share of the smaller class.
+MAX_THIRD_SHARE = 0.05
+# A frame holds this share of the border, and the hole in it at least this share of the image.
+FRAME_SHARE, HOLE_SHARE = 0.9, 0.002
+
+
+def _reduced(image: np.ndarray) -> np.ndarray:
+    step = math.ceil(max(image.shape[:2]) / SAMPLE_SIDE)
+    return image[::step, ::step]
+
+
+def _commonest(colours: np.ndarray) -> np.ndarray:
+    codes = colours @ 2.0 ** (16 * np.arange(colours.shape[1]))
+    _, first, counts = np.unique(codes, return_index=True, return_counts=True)
+    return colours[first[counts.argmax()]]
+
+
+def two_colours(path: Path, image: np.ndarray, lossy: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Return the commonest colour of ``(y, x, channels)``, and the commonest far from it."""
+    sample = _reduced(image).astype(np.float32)
+    first = _commonest(sample.reshape(-1, sample.shape[2]))
+    from_first = np.abs(sample - first).max(axis=2)
+    if not from_first.any():  # Any lesion fell between the samples.
+        return first, image[
+            np.unravel_index((image != first).any(axis=2).argmax(), image.shape[:2])
+        ]
+    second = _commonest(sample[from_first > from_first.max() / 2])
+    from_second, contrast = np.abs(sample - second).max(axis=2), np.abs(second - first).max()
+    off = np.minimum(from_first, from_second) / contrast
+    if np.mean(off > COLOUR_TOLERANCE) > MAX_MIDTONE_SHARE or np.mean(off == 0) < MIN_EXACT_SHARE:
+        raise InputError(f"{path}: is not a mask; save the lesion in white on black, with no greys")
+    flat = ndimage.minimum_filter(off, 3) == ndimage.maximum_filter(off, 3)
+    third = flat & (off > (COLOUR_TOLERANCE if lossy else 0))
+    smaller = min(np.sum(from_first < from_second), np.sum(from_first > from_second))
+    if third.sum() > MAX_THIRD_SHARE * smaller:
+        raise InputError(f"{path}: has more than two classes; save the lesion in white on black")
+    return first, second
+
+
+def _border_share(mask: np.ndarray) -> float:
+    return float(np.concatenate([mask[0], mask[-1], mask[:, 0], mask[:, -1]]).mean())
+
+
+def _is_frame(mask: np.ndarray) -> bool:
+    """Tell whether `mask` is a frame around a hole, as the skin around a lesion is."""
+    if _border_share(mask) < FRAME_SHARE:
+        return False
+    sample = _reduced(mask)
+    filled = ndimage.binary_fill_holes(sample)
+    return bool(np.mean(filled & ~sample) > max(HOLE_SHARE, np.mean(~filled)))
+
+
+def lesion_in(path: Path, image: np.ndarray, lossy: bool) -> np.ndarray:
+    """Return the lesion, ``bool (y, x)``, in the ``(y, x, 1 or 3)`` mask `path`."""
+    first, second = (one.astype(float) for one in two_colours(path, image, lossy))
+    if (first == second).all():
+        return np.full(image.shape[:2], first.any())
+    channel = np.abs(second - first).argmax()
+    high, low = (first, second) if first[channel] > second[channel] else (second, first)
+    middle = (high[channel] + low[channel]) / 2
+    mask = image[..., channel] > (middle if image.dtype.kind == "f" else math.floor(middle))
+    tinted = [np.ptp(one) > COLOUR_TOLERANCE * np.abs(high - low).max() for one in (high, low)]
+    if all(tinted):
+        warn(f"{path}: has two colours; the one that holds less of the border is taken as lesion")
+        return mask if _border_share(mask) < 0.5 else ~mask
+    mask = ~mask if tinted[1] else mask
+    if _is_frame(mask):
+        raise InputError(
+            f"{path}: its lesion would be a frame with a hole; save the lesion in white on black"
+        )
+    return mask
+
+
+def fit(mask: np.ndarray, photo: np.ndarray) -> float:
+    """Return how well `mask` divides the photograph's colours: its largest covariance with one."""
+    side = np.linspace(0, 1, 64, endpoint=False)
+    inside, colours = (
+        one[np.ix_(*((side * size).astype(int) for size in one.shape[:2]))].reshape(
+            side.size**2, -1
+        )
+        for one in (mask, photo)
+    )
+    inside, colours = inside - inside.mean(), colours - colours.mean(axis=0)
+    return float(np.abs(inside.T @ colours).max())

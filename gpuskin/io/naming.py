@@ -1,0 +1,311 @@
+"""The one matcher: which mask, depth map, label or row of a sheet belongs to which input.
+
+An input's name is its path below the inputs' common folder. Two names fit if they have one stem,
+and the folders of one lie, in order, among those of the other.
+"""
+
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from gpuskin.errors import InputError
+from gpuskin.io.files import (
+    DICOM_SUFFIXES,
+    FOREIGN_SUFFIXES,
+    IMAGE_SUFFIXES,
+    image_files,
+    is_hidden,
+)
+
+_SUFFIXES = frozenset((*IMAGE_SUFFIXES, *DICOM_SUFFIXES, *FOREIGN_SUFFIXES))
+_JPEG = (".jpg", ".jpeg")
+_WHOLE = re.compile(r"([+-]?\d+)[.,]0{1,2}")
+# These words of a folder's name say what kind of file it holds, and not whose.
+_KINDS = re.compile(
+    r"(?<![^\W_])(image|img|photo|photograph|picture|dermoscopic|dermoscopy|original|data|jpe?g|png"
+    r"|mask|lesion|segmentation|label|annotation|ground|truth|groundtruth|gt|depth|map)s?(?![^\W_])"
+)
+
+
+def spelling(text: str) -> str:
+    """Return `text` with single spaces and one form of each letter, and ``1.0`` as ``1``."""
+    text = " ".join(unicodedata.normalize("NFKC", text).split())
+    return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
+
+
+def key(text: str) -> str:
+    """Return what all ways of typing one name have in common."""
+    return spelling(text).casefold()
+
+
+def loose_key(text: str) -> str:
+    """As `key`, and without a number's leading zeros, which spreadsheets drop."""
+    return text.lstrip("0") or "0" if (text := key(text)).isdecimal() else text
+
+
+def natural_order(name: str) -> tuple[list[str], str]:
+    """Order names as people do: 2 before 10, in any letter case."""
+    return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), name.casefold()).split("/"), name
+
+
+def _owner(folder: str) -> str:
+    """Return whose files a folder holds: ``p1`` for ``P1_masks``, and nothing for ``images``."""
+    return loose_key(_KINDS.sub("", key(folder)).strip(" _-."))
+
+
+class _Name(NamedTuple):
+    """A name as it is compared, and the `typed` parts, which only settle a tie."""
+
+    stem: str
+    folders: tuple[str, ...]
+    suffix: str
+    typed: tuple[str, ...]
+
+    @classmethod
+    def of(cls, text: str) -> "_Name":
+        *typed, last = (spelling(part) for part in re.split(r"[/\\]", text.rstrip("/\\")))
+        front, _, end = last.rpartition(".")
+        suffix = f".{end}".lower() if front and f".{end}".lower() in _SUFFIXES else ""
+        last = re.sub(r"(?i)(?<=.)\.ome$", "", front if suffix else last)
+        stem, owners = loose_key(last), (_owner(folder) for folder in typed)
+        # PH2 keeps an image's files in folders of its name. But folder 1 may well hold a 1.jpg.
+        silent = ("",) if stem.isdecimal() else ("", stem)
+        folders = tuple(owner for owner in owners if owner not in silent)
+        return cls(stem, folders, suffix, (*typed, last))
+
+    def closeness(self, other: "_Name") -> tuple[int, ...] | None:
+        """Return how much the two names agree in, or None if one contradicts the other."""
+        fewer, more = sorted((self.folders, other.folders), key=len)
+        remaining = iter(more)
+        if not all(folder in remaining for folder in fewer):
+            return None
+        if self.suffix and other.suffix and self.suffix != other.suffix:
+            return None
+        ours, its = self.typed[-1], other.typed[-1]
+        exact = self.typed[:-1] == other.typed[:-1], ours.casefold() == its.casefold(), ours == its
+        return len(fewer), fewer == more, bool(self.suffix and other.suffix), *exact
+
+
+def _candidates(names: Sequence[_Name], others: Sequence[_Name]) -> Iterator[tuple[int, int]]:
+    """Yield pairs that include all in which the first name's folders lie among the second's."""
+    index: dict[tuple[str, str], list[int]] = defaultdict(list)
+    for position, other in enumerate(others):
+        for folder in {"", *other.folders}:
+            index[other.stem, folder].append(position)
+    for position, name in enumerate(names):
+        entries = [(name.stem, folder) for folder in name.folders or [""]]
+        rarest = min((index.get(entry, []) for entry in entries), key=len)
+        yield from ((position, other) for other in rarest)
+
+
+@dataclass
+class Match:
+    """What belongs to one name, as positions among the other names.
+
+    Attributes
+    ----------
+    found : list of int
+        All that fit it better than they fit any other name.
+    closest : list of int
+        Those of them that fit best.
+    contested : (int, int) or None
+        One that fits it and another name equally well, and that name's position.
+    """
+
+    found: list[int] = field(default_factory=list)
+    closest: list[int] = field(default_factory=list)
+    contested: tuple[int, int] | None = None
+
+
+def match(names: Sequence[str], others: Sequence[str]) -> list[Match]:
+    """Give each of `others` to the one of `names` that it fits best, in linear time.
+
+    Letter case, Unicode's forms, leading zeros and the direction of slashes do not count, nor does
+    an extension or folder that only one side states.
+
+    Examples
+    --------
+    >>> [one.found for one in match(["p1/x.jpg", "p2/x.jpg", "p2/y.jpg"], ["y", "P2/X", "p3/x"])]
+    [[], [1], [0]]
+    """
+    copies: dict[_Name, list[int]] = defaultdict(list)
+    for position, text in enumerate(others):
+        copies[_Name.of(text)].append(position)
+    ours, theirs = [_Name.of(text) for text in names], list(copies)
+    fits: dict[int, dict[int, tuple[int, ...]]] = defaultdict(dict)
+    for name, other in (
+        *_candidates(ours, theirs),
+        *((i, j) for j, i in _candidates(theirs, ours)),
+    ):
+        if closeness := ours[name].closeness(theirs[other]):
+            fits[other][name] = closeness
+    matches = [Match() for _ in names]
+    best: dict[int, tuple[int, ...]] = {}
+    for other, claims in sorted(fits.items()):
+        closeness, positions = max(claims.values()), copies[theirs[other]]
+        owners = [name for name in sorted(claims) if claims[name] == closeness]
+        if len(owners) > 1:
+            for name in owners:
+                matches[name].contested = positions[0], owners[name == owners[0]]
+            continue
+        own = matches[owners[0]]
+        own.found += positions
+        if closeness > best.get(owners[0], ()):
+            best[owners[0]], own.closest = closeness, []
+        if closeness == best[owners[0]]:
+            own.closest += positions
+    return matches
+
+
+class Role(NamedTuple):
+    """A kind of file that goes with an input, and how its stem and the input's may end."""
+
+    noun: str
+    example: str
+    endings: tuple[str, ...]
+    input_endings: tuple[str, ...] = ()
+
+
+MASK_ENDINGS = ("segmentation", "lesion", "mask")
+MASKS = Role("mask", "_segmentation.png", MASK_ENDINGS)
+DEPTH_MAPS = Role("depth map", "_depth.tif", ("depth",))
+TRUE_MASKS = Role("true mask", "_segmentation.png", MASK_ENDINGS, MASK_ENDINGS)
+PHOTOGRAPHS = Role("photograph", ".jpg", (), MASK_ENDINGS)
+
+
+def without_ending(stem: str, endings: tuple[str, ...]) -> str:
+    """Return ``x`` for ``x_mask`` or ``x-Mask``, if `endings` has ``mask``; else `stem` itself."""
+    return re.sub(rf"(?i)(?<=[^/])[-_]({'|'.join(endings)})$", "", stem) if endings else stem
+
+
+def images_below(folder: Path) -> list[Path]:
+    """List the images in `folder` and its subfolders, but for hidden ones."""
+    if not folder.is_dir():
+        raise InputError(f"{folder}: is not a folder")
+    images, seen = [], set()
+    for parent, subfolders, _ in os.walk(folder, followlinks=True):
+        fresh = (real := os.path.realpath(parent)) not in seen
+        seen.add(real)
+        subfolders[:] = sorted(name for name in subfolders if fresh and not is_hidden(name))
+        images += image_files(Path(parent)) if fresh else []
+    return images
+
+
+def _outer_folders(root: Path, folder: Path, files: Sequence[Path]) -> str:
+    """Return the folders down to `root` that the tree of `folder` mirrors, such as ``p1/``.
+
+    One patient's inputs, given by themselves, would else have bare names that fit anyone's files.
+    """
+    mirrored = {_owner(part) for file in files for part in file.relative_to(folder).parts[:-1]}
+    mirrored.discard("")
+    outer, inside = "", folder.resolve()
+    for level in (root, *root.parents) if mirrored else ():
+        if inside.is_relative_to(level.resolve()):
+            break
+        if any(_owner(sibling.name) in mirrored for sibling in level.parent.glob("*/")):
+            outer = f"{root.relative_to(level.parent).as_posix()}/"
+    return outer
+
+
+class Companions:
+    """The masks, depth maps or other files in a tree that go with some inputs.
+
+    Parameters
+    ----------
+    folder : Path
+    inputs : mapping of str to Path
+        By their names. The tree may hold some of them.
+    role : Role
+
+    Attributes
+    ----------
+    files : list of Path
+        All the images in the tree.
+    used : set of Path
+        Those that go with an input, resolved. They are no inputs themselves.
+    """
+
+    def __init__(self, folder: Path, inputs: Mapping[str, Path], role: Role) -> None:
+        self.folder, self._inputs, self._role = folder, inputs, role
+        self.files = images_below(folder)
+        self._outer = ""
+        for name, path in list(inputs.items())[:1]:
+            root = Path(os.path.abspath(path)).parents[name.count("/")]  # noqa: PTH100
+            self._outer = _outer_folders(root, folder, self.files)
+        self._real = {path: path.resolve() for path in (*self.files, *inputs.values())}
+        sides = (list(inputs), self.files) if role.input_endings else self._told_apart()
+        self._found, self._contested = self._match(*sides)
+        self.used = {self._real[file] for own in self._found.values() for file in own}
+
+    def _told_apart(self) -> tuple[list[str], list[Path]]:
+        """Return the inputs' names and the tree's files, with each file on one side only."""
+        real = self._real
+        inputs = {real[path]: name for name, path in self._inputs.items()}
+        marked = {f for f in self.files if without_ending(f.stem, self._role.endings) != f.stem}
+        # Side by side, x.jpg and x.png could each be the other's mask. It is not the JPEG.
+        doubtful = [
+            file
+            for file in self.files
+            if real[file] in inputs and (file in marked or file.suffix.lower() not in _JPEG)
+        ]
+        serving: set[Path] = set()
+        for files in ([file for file in doubtful if file in marked], doubtful):
+            aside = serving | {real[file] for file in files}
+            found, _ = self._match([inputs[path] for path in inputs if path not in aside], files)
+            serving |= {real[file] for own in found.values() for file in own}
+        names = [name for name, path in self._inputs.items() if real[path] not in serving]
+        return names, [f for f in self.files if real[f] in serving or real[f] not in inputs]
+
+    def _match(
+        self, names: list[str], files: list[Path]
+    ) -> tuple[dict[str, list[Path]], dict[str, tuple[Path, str]]]:
+        """Return each input's files, or else the one that it shares, and with whom."""
+        role, found, contested = self._role, {}, {}
+        wanted = [self._outer + self._stem(name) for name in names]
+        stems = {file: file.relative_to(self.folder).with_suffix("").as_posix() for file in files}
+        marked = {file: without_ending(stem, role.endings) for file, stem in stems.items()}
+        # A file that says what it is goes before one that only shares the input's name.
+        for named in (stems, {file: stem for file, stem in marked.items() if stem != stems[file]}):
+            paths = list(named)
+            for name, own in zip(names, match(wanted, list(named.values())), strict=True):
+                if own.closest:
+                    found[name] = [paths[position] for position in own.closest]
+                elif own.contested:
+                    found.pop(name, None)
+                    contested[name] = paths[own.contested[0]], names[own.contested[1]]
+        return found, contested
+
+    def _stem(self, name: str) -> str:
+        endings = self._role.input_endings
+        return without_ending(name.rpartition(".")[0] or name, endings) if endings else name
+
+    def of(self, name: str) -> Path:
+        """Return the file of the input `name`.
+
+        Raises
+        ------
+        InputError
+            If it has none or several, or its file fits another input as well.
+        """
+        path, noun = self._inputs[name], self._role.noun
+        files = self._found.get(name, [])
+        if len(files) > 1:
+            raise InputError(
+                f"{path}: both {files[0]} and {files[1]} could be its {noun}; keep one"
+            )
+        if files:
+            return files[0]
+        if name in self._contested:
+            file, rival = self._contested[name]
+            raise InputError(
+                f"{path}: {file} could as well belong to {self._inputs[rival]}; give each its own,"
+                " with names or subfolders that tell them apart"
+            )
+        stem = self._stem(name) if self._role.input_endings else name.removesuffix(path.suffix)
+        expected = f"{self._outer}{stem}{self._role.example}"
+        raise InputError(f"{path}: has no {noun} in {self.folder}, where it would be {expected}")
