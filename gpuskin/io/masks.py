@@ -20,6 +20,8 @@ MIN_EXACT_SHARE = 0.4
 MAX_THIRD_SHARE = 0.05
 # A frame holds this share of the border, and the hole in it at least this share of the image.
 FRAME_SHARE, HOLE_SHARE = 0.9, 0.002
+# A lesion that holds more of the border than this is possible, but worth a look.
+DOUBTFUL_BORDER_SHARE = 0.6
 
 
 def _reduced(image: np.ndarray) -> np.ndarray:
@@ -45,6 +47,8 @@ def two_colours(path: Path, image: np.ndarray, lossy: bool) -> tuple[np.ndarray,
     second = _commonest(sample[from_first > from_first.max() / 2])
     from_second, contrast = np.abs(sample - second).max(axis=2), np.abs(second - first).max()
     off = np.minimum(from_first, from_second) / contrast
+    if not off.any():
+        return first, second
     if np.mean(off > COLOUR_TOLERANCE) > MAX_MIDTONE_SHARE or np.mean(off == 0) < MIN_EXACT_SHARE:
         raise InputError(f"{path}: is not a mask; save the lesion in white on black, with no greys")
     flat = ndimage.minimum_filter(off, 3) == ndimage.maximum_filter(off, 3)
@@ -86,17 +90,6 @@ def lesion_in(path: Path, image: np.ndarray, lossy: bool) -> np.ndarray:
         raise InputError(
             f"{path}: its lesion would be a frame with a hole; save the lesion in white on black"
         )
+    if _border_share(mask) > DOUBTFUL_BORDER_SHARE:
+        warn(f"{path}: its lesion holds most of the border; check that the mask is not inverted")
     return mask
-
-
-def fit(mask: np.ndarray, photo: np.ndarray) -> float:
-    """Return how well `mask` divides the photograph's colours: its largest covariance with one."""
-    side = np.linspace(0, 1, 64, endpoint=False)
-    inside, colours = (
-        one[np.ix_(*((side * size).astype(int) for size in one.shape[:2]))].reshape(
-            side.size**2, -1
-        )
-        for one in (mask, photo)
-    )
-    inside, colours = inside - inside.mean(), colours - colours.mean(axis=0)
-    return float(np.abs(inside.T @ colours).max())

@@ -284,6 +284,10 @@ class Companions:
         endings = self._role.input_endings
         return without_ending(name.rpartition(".")[0] or name, endings) if endings else name
 
+    def get(self, name: str) -> Path | None:
+        """As `of`, but None where nothing fits."""
+        return self.of(name) if name in self._found or name in self._contested else None
+
     def of(self, name: str) -> Path:
         """Return the file of the input `name`.
 

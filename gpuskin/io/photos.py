@@ -12,7 +12,7 @@ import numpy as np
 
 from gpuskin.errors import InputError
 from gpuskin.io.formats import Raster
-from gpuskin.io.masks import fit, lesion_in
+from gpuskin.io.masks import lesion_in
 from gpuskin.io.notes import warn
 from gpuskin.io.output import whole_file
 from gpuskin.io.pixels import (
@@ -27,8 +27,8 @@ from gpuskin.io.raster import open_image, tell_doubts
 
 # Phones reach 200 Mpx.
 MAX_PHOTO_PIXELS = 2**28
-# A mask is turned with its photograph if it then fits this much better.
-BETTER_FIT = 1.1
+# A mask is turned with its photograph if it then fits this much better, at this many pixels.
+BETTER_FIT, FIT_SIDE = 1.1, 64
 
 
 @dataclass(frozen=True)
@@ -84,16 +84,34 @@ def read_photo(path: Path | str, longest_side: int | None = None) -> Photo:
     return Photo(pixels, (height, width), raster.orientation)
 
 
-def _possible_turns(image: np.ndarray, raster: Raster, photo: Photo | None) -> list[np.ndarray]:
-    """Return the ways in which a ``(y, x)`` mask or map may lie on `photo`, as displayed first.
+def _relief(image: np.ndarray) -> np.ndarray:
+    """Return a grid of an image's pixels, ``(points, channels)``, minus the plane through them."""
+    places = np.mgrid[:FIT_SIDE, :FIT_SIDE].reshape(2, -1).T / FIT_SIDE
+    rows, columns = (places * image.shape[:2]).astype(int).T
+    values = np.atleast_3d(image)[rows, columns].astype(float)
+    known, plane = np.isfinite(values[:, 0]), np.column_stack([places, np.ones(len(places))])
+    return np.nan_to_num(values - plane @ np.linalg.lstsq(plane[known], values[known])[0])
 
-    Some programs ignore EXIF, so a file with no tag of its own may be of the unturned photograph.
+
+def _laid_on(photo: Photo | None, image: np.ndarray, raster: Raster) -> np.ndarray:
+    """Return a ``(y, x)`` mask or map upright, as its own tag says or else as it fits `photo`.
+
+    Some programs ignore EXIF, so a file with no tag may show the unturned photograph.
     """
     if photo is None or raster.orientation > 1 or photo.orientation <= 1:
-        return [upright(image, raster.orientation)]
-    ways = [image, upright(image, photo.orientation)]
-    wide = np.sign(photo.shape[1] - photo.shape[0])
-    return [way for way in ways if np.sign(way.shape[1] - way.shape[0]) == wide] or [image]
+        return upright(image, raster.orientation)
+    colours, turned = _relief(photo.pixels), upright(image, photo.orientation)
+
+    def fit(way: np.ndarray) -> float:
+        same_shape = np.sign(np.diff(way.shape)) == np.sign(np.diff(photo.shape))
+        return float(np.abs(_relief(way).T @ colours).max()) if same_shape else 0
+
+    if fit(turned) > BETTER_FIT * fit(image):
+        warn(f"{raster.path}: was turned as EXIF turns its photograph, which it then fits better")
+        return turned
+    if fit(image) < BETTER_FIT * fit(turned):
+        warn(f"{raster.path}: is taken to show its photograph as EXIF turns it, and not as stored")
+    return image
 
 
 def read_depth_map(path: Path, photo: Photo | None = None) -> np.ndarray:
@@ -102,10 +120,7 @@ def read_depth_map(path: Path, photo: Photo | None = None) -> np.ndarray:
     samples = raster.read(MAX_PHOTO_PIXELS)[0]
     if is_colour(samples):
         raise InputError(f"{path}: is a coloured picture; export the depths as float or 16 bit")
-    depth, *others = _possible_turns(with_holes(samples[..., 0]), raster, photo)
-    if others:
-        warn(f"{path}: its photograph is turned by EXIF, and it is taken to show the turned view")
-    return depth
+    return _laid_on(photo, with_holes(samples[..., 0]), raster)
 
 
 def read_mask(path: Path | str, photo: Photo | None = None) -> np.ndarray:
@@ -136,14 +151,8 @@ def read_mask(path: Path | str, photo: Photo | None = None) -> np.ndarray:
         raise InputError(f"{path}: is in CMYK; save the lesion in white on black")
     if not image.any() and samples[..., -1].any() and not samples[..., -1].all():
         raise InputError(f"{path}: is only black and transparent; save the lesion in white")
-    stored = lesion_in(path, image, lossy=raster.format in ("JPEG", "WEBP", "AVIF"))
-    mask, *others = _possible_turns(stored, raster, photo)
-    if photo and others:
-        turned = fit(others[0], photo.pixels) > BETTER_FIT * fit(mask, photo.pixels)
-        view = "unturned" if turned else "turned"
-        warn(f"{path}: its photograph is turned by EXIF, and it is taken to show the {view} view")
-        return others[0] if turned else mask
-    return mask
+    lossy = raster.format in ("JPEG", "WEBP", "AVIF")
+    return _laid_on(photo, lesion_in(path, image, lossy), raster)
 
 
 def write_mask(path: Path, mask: np.ndarray) -> None:

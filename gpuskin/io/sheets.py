@@ -219,15 +219,19 @@ class Table:
                     )
                 numbers[place], commas = value, commas or "," in text
         if commas:
-            self._check_marks(columns)
+            self.check_marks(columns)
         return values
 
-    def _check_marks(self, columns: Sequence[int]) -> None:
-        """Refuse 1,234 unless other cells show that commas mark decimals, and 1.234 if they do."""
+    def check_marks(self, columns: Sequence[int]) -> None:
+        """Refuse 1,234 or 1.234, unless another cell shows that its mark is for decimals."""
         cells = [(row.line, row[column]) for row in self.rows for column in columns]
-        decimals = any("," in text and not _THOUSANDS[","].fullmatch(text) for _, text in cells)
+        doubtful = [
+            shape
+            for mark, shape in _THOUSANDS.items()
+            if all(shape.fullmatch(text) for _, text in cells if mark in text)
+        ]
         for line, text in cells:
-            if _THOUSANDS["." if decimals else ","].fullmatch(text):
+            if any(shape.fullmatch(text) for shape in doubtful):
                 raise InputError(
                     f"{self.path}: line {line} has {text!r}, whose mark may be for decimals or"
                     " thousands; write it without the mark, or with a fourth decimal"

@@ -63,6 +63,13 @@ def _counts_rows(table: Table, column: int) -> bool:
     return counting or bool(_ROW_HEADER.fullmatch(key(table.header[column])))
 
 
+def _is_text(table: Table, column: int) -> bool:
+    """Tell whether a column holds only words. Numbers with a unit are to be corrected."""
+    texts = filter(None, (table.text(row, column) for row in table.rows))
+    first = next(texts, "")
+    return first[:1].isalpha() and number(first) is None and all(t[0].isalpha() for t in texts)
+
+
 def _feature_columns(
     table: Table, only: Sequence[str] | None, without: Sequence[str | None]
 ) -> tuple[int, dict[int, str]]:
@@ -74,6 +81,8 @@ def _feature_columns(
         first = table.rows[0].texts if table.rows else []
         texts = [i for i, text in enumerate(first[:2]) if number(text) is None]
         image = next(iter(texts or (i for i, text in enumerate(first) if text)), 0)
+        if not texts and any((number(row[image]) or 0) % 1 for row in table.rows):
+            image = table.column("image")
     skipped = {"", keys[image], *(key(name) for name in without if name)}
     wanted = None if only is None else {key(name): name for name in only}
     columns = {}
@@ -82,6 +91,8 @@ def _feature_columns(
             continue
         if wanted is None and _counts_rows(table, column):
             warn(f"{table.path}: left out {table.header[column]}, which only counts the rows")
+        elif wanted is None and _is_text(table, column):
+            warn(f"{table.path}: left out {table.header[column]}, which holds no numbers")
         else:
             columns[table.column(name)] = table.header[column] if wanted is None else wanted[name]
     if not table.rows or not (columns or wanted):
@@ -240,7 +251,9 @@ def read_labels(
             f"{path}: has no {table.header[column]} for any image, such as {images[0]}; put the"
             " images' names in a column `image`"
         )
-    usual = {key(text): text for text, _ in Counter(labels.values()).most_common()[::-1]}
+    usual = {
+        key(text).rstrip("."): text for text, _ in Counter(labels.values()).most_common()[::-1]
+    }
     groups = None
     if group is not None:
         groups, group_column = [], table.column(group)
@@ -252,7 +265,8 @@ def read_labels(
                 )
             groups.append(loose_key(name))
     unlabelled = [image for index, image in enumerate(images) if index not in labels]
-    return Labels(list(labels), [usual[key(text)] for text in labels.values()], groups, unlabelled)
+    classes = [usual[key(text).rstrip(".")] for text in labels.values()]
+    return Labels(list(labels), classes, groups, unlabelled)
 
 
 def read_sheet(path: Path, names: Sequence[str]) -> list[dict[str, str]]:
@@ -296,14 +310,17 @@ def read_loss(path: Path, classes: Sequence[str]) -> np.ndarray:
     shift = int(keys[top][0] in wanted and len(keys[-1]) > len(keys[top]))
     table = Table(path, [""] * shift + rows[top].texts, rows[top + 1 :])
     columns = [table.column(name) for name in classes]
-    named = (i for i in range(min(columns)) if any(key(row[i]) in wanted for row in table.rows))
+    others = (i for i in range(len(table.header)) if i not in columns)
+    named = (i for i in others if any(key(row[i]) in wanted for row in table.rows))
     left, ordered = next(named, None), []
     for name in classes:
         own = [row for row in table.rows if left is not None and key(row[left]) == key(name)]
         if len({tuple(row[column] for column in columns) for row in own}) != 1:
             raise InputError(f"{path}: needs one row that begins with {name}, the true class")
         ordered.append(own[0])
-    loss = Table(path, table.header, ordered).numbers(columns)
+    table = Table(path, table.header, ordered)
+    loss = table.numbers(columns)
+    table.check_marks(columns)
     np.fill_diagonal(loss, np.nan_to_num(loss.diagonal()))
     for row, costs, right in zip(ordered, loss, loss.diagonal(), strict=True):
         if not (costs >= max(right, 0)).all():

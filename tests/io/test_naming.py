@@ -72,6 +72,15 @@ def test_masks_among_the_inputs_are_told_from_photographs(companions):
     assert (mask_of("x.jpg"), mask_of("y.png")) == ("x.png", "y_mask.png")
 
 
+def test_a_file_that_is_optional_may_be_absent_but_not_in_doubt(tmp_path):
+    (tmp_path / "x_mask.png").touch()
+    names = ["a/x.jpg", "b/x.jpg", "y.jpg"]
+    masks = Companions(tmp_path, {name: tmp_path / "in" / name for name in names}, MASKS)
+    assert masks.get("y.jpg") is None
+    with pytest.raises(InputError, match="could as well belong"):
+        masks.get("a/x.jpg")
+
+
 def test_depth_maps_and_true_masks_have_their_own_endings(companions):
     files = ["x_depth.tif", "x_mask.png", "x.png"]
     assert companions(["x.jpg"], files, role=DEPTH_MAPS)("x.jpg") == "x_depth.tif"

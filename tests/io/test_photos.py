@@ -236,6 +236,8 @@ def test_a_mask_lies_on_the_lesion_of_a_turned_photograph(tmp_path, orientation,
     photo = read_photo(tmp_path / "photo.png")
     for name in ("mask.png", "tagged.png"):
         np.testing.assert_array_equal(read_mask(tmp_path / name, photo), expected)
+    tifffile.imwrite(tmp_path / "depth.tif", np.float32(500 + 9 * read_mask(tmp_path / "mask.png")))
+    np.testing.assert_array_equal(read_depth_map(tmp_path / "depth.tif", photo) > 500, expected)
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.tif", "a.webp", "exif.jpg"])

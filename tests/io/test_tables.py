@@ -64,6 +64,7 @@ def test_every_table_reads_the_same_however_it_was_saved(saved, form):
     "text",
     [
         LABELS.upper(),
+        LABELS.replace("é,nv", "é,nv."),
         LABELS.replace("007,mel,2", "7,Mel ,2.0"),
         LABELS.replace("007", '="007"'),
         LABELS.replace("a.1", "C:\\study\\a.1.JPG").replace("\nb", "\nimages/b.png"),
@@ -130,6 +131,7 @@ def test_doubtful_labels_are_refused_in_one_line(saved, text, complaint):
     [
         ",NV,bcc,Mel\nbcc,9,0,9\nMEL,2.5,9,0\nnv,0,9,1\n",
         '"mel" ,"nv"\n"mel",0,2.5\n"nv",1,0\n',
+        "nv,mel,truth\n2.5,0,mel\n0,1,nv\n",
         ",decision,\ntruth,mel,nv\nmel,-,2.5\nnv,1,\n",
     ],
 )
@@ -147,6 +149,7 @@ def test_a_loss_matrix_is_read_by_its_names(saved, text):
         (LOSS.replace("2.5", "high"), "line 2 has 'high' for nv"),
         (LOSS.replace("2.5", '"1,000"'), "decimals or thousands"),
         ("truth;mel;nv\nmel;0;1.000\nnv;0,5;0\n", "decimals or thousands"),
+        ("truth;mel;nv\nmel;0;1.000\nnv;1;0\n", "decimals or thousands"),
         ("truth,mel,nv\nmel,0,0\nnv,0,0\n", "no mistake costs anything"),
     ],
 )
@@ -162,12 +165,20 @@ def test_a_doubtful_loss_is_refused(saved, text, complaint):
         (FEATURES + "c,1", "line 4 is cut short"),
         (FEATURES + "c,1,inf\n", "line 4 has 'inf' for hue"),
         (FEATURES + ",1,1\n", "line 4 names no image"),
+        ("size,hue\n1.5,2\n", "no column image"),
+        ("image,size\na,3 mm\n", "line 2 has '3 mm' for size"),
         ("image,size\n", "holds no features"),
     ],
 )
 def test_broken_features_are_refused(saved, text, complaint):
     with pytest.raises(InputError, match=complaint):
         read_features(saved(text))
+
+
+def test_a_column_of_remarks_is_left_out_and_named(saved):
+    with noting() as notes:
+        assert read_features(saved("image,remark,size\na,,1\nb,blurred,2\n")).names == ["size"]
+    assert "left out remark" in notes.warnings[0]
 
 
 def test_the_label_is_never_a_feature(saved):
