@@ -28,20 +28,28 @@ if TYPE_CHECKING:
 # Windows cannot replace a file that is open, and a browser or virus scanner soon lets go of it.
 RETRY_SECONDS = (0.05, 0.2, 0.75)
 UM_PER_CM = 1e4
-_PARTIAL = re.compile(r"\.[0-9a-f]{12}\.partial")
+# A file system allows 255 bytes in a name, and a character takes up to four.
+NAME_CHARACTERS = 56
+_PARTIAL = re.compile(r"\.[0-9a-f]{12}(?:\.(.*))?\.partial", re.DOTALL)
 
 
-def partial_name() -> str:
-    """Return a new hidden name, for a file or folder that is not yet whole."""
-    return f".{uuid.uuid4().hex[:12]}.partial"
+def aside(path: Path) -> Path:
+    """Return a new hidden path beside `path`, for a file that is not yet whole."""
+    name = _final(path).name[-NAME_CHARACTERS:]
+    return path.with_name(f".{uuid.uuid4().hex[:12]}.{name}.partial")
+
+
+def _final(path: Path) -> Path:
+    """Return the path that a file which was put `aside` is meant for."""
+    hidden = _PARTIAL.fullmatch(path.name)
+    return path.with_name(hidden[1]) if hidden and hidden[1] else path
 
 
 def remove_partial_files(folder: Path) -> None:
     """Remove what a process that was killed while writing has left in `folder`."""
-    for path in folder.glob(".*.partial"):
-        if _PARTIAL.fullmatch(path.name):
-            shutil.rmtree(path, ignore_errors=True)
-            with suppress(OSError):
+    with suppress(OSError):
+        for path in folder.glob(".*.partial"):
+            if _PARTIAL.fullmatch(path.name):
                 path.unlink()
 
 
@@ -58,16 +66,15 @@ def writing(path: Path) -> Iterator[None]:
             way_out = f"free some space, or {way_out}"
         if isinstance(error, PermissionError):
             way_out = f"close it if another program has it open, or {way_out}"
-        final = Path(*(part for part in path.parts if not _PARTIAL.fullmatch(part)))
         cause = error.strerror or error
-        raise OutputError(f"{final}: cannot be written ({cause}); {way_out}") from error
+        raise OutputError(f"{_final(path)}: cannot be written ({cause}); {way_out}") from error
 
 
-def move_over(source: Path, target: Path) -> None:
+def move_over(source: Path, target: Path, wait: bool = True) -> None:
     """Rename `source` to `target`. A file that it replaces passes on its permissions."""
     with suppress(OSError):
         shutil.copymode(target, source)
-    for seconds in RETRY_SECONDS:
+    for seconds in RETRY_SECONDS if wait else ():
         with suppress(PermissionError):
             source.replace(target)
             return
@@ -78,7 +85,7 @@ def move_over(source: Path, target: Path) -> None:
 @contextmanager
 def whole_file(path: Path) -> Iterator[Path]:
     """Yield a hidden path to write, and give it the name `path` once the block has succeeded."""
-    partial = path.with_name(partial_name())
+    partial = aside(path)
     try:
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -20,7 +20,7 @@ from distributed import Client, KilledWorker, Nanny, Scheduler, Security, SpecCl
 import gpuskin
 from gpuskin.backend import backend_for, thread_count
 from gpuskin.errors import GpuskinError, UsageError
-from gpuskin.io.output import partial_name
+from gpuskin.io.output import aside
 from gpuskin.study.items import Item, Request, Result
 from gpuskin.study.outputs import LOCK
 from gpuskin.study.processing import Task
@@ -208,7 +208,8 @@ class _Dispatcher:
         for item in batch:
             companions = {role: self._sent(path) for role, path in item.companions.items()}
             items.append(replace(item, path=self._sent(item.path), companions=companions))
-        given = gpuskin.__version__, replace(self._task, request=request), items, partial_name()
+        token = aside(Path("batch")).name
+        given = gpuskin.__version__, replace(self._task, request=request), items, token
         future = self._client.submit(_process_batch, *given, pure=False)
         self._running[future] = batch
         future.add_done_callback(self._ended.put)

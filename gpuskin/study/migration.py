@@ -97,4 +97,4 @@ def migrate_study(task: Task, tables: Sequence[str]) -> None:
         for name in (*tables, RESULTS, INDEX, REPORT, SUMMARY)
         if (out / name).is_file() and (out / name).stat().st_mtime_ns <= ended
     }
-    save_record(path, Record(places=places, outputs=files, members=members))
+    save_record(path, Record(places=places, outputs=files, members=members, whole_folder=True))

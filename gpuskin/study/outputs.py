@@ -14,7 +14,7 @@ from functools import cached_property
 from pathlib import Path
 
 from gpuskin.errors import InputError, OutputError, UsageError
-from gpuskin.io.output import move_over, partial_name, remove_partial_files, write_text, writing
+from gpuskin.io.output import aside, move_over, remove_partial_files, write_text, writing
 from gpuskin.study.items import SUMMARY, Request
 from gpuskin.study.records import (
     RECORDS,
@@ -99,8 +99,7 @@ class Outputs:
         self.record_path = record_path(folder, request.command, key)
         self.record = load_record(self.record_path)
         self._request, self._key = request, key
-        self._read = {path.resolve() for path in (*inputs, *companions)}
-        self._aside = partial_name()
+        self._read = *inputs, *companions
         self._staged: dict[str, Path] = {}
         self._kept: set[str] = set()
 
@@ -126,7 +125,7 @@ class Outputs:
 
     def _is_input(self, name: str) -> bool:
         path = (self.folder / name).resolve()
-        return path in self._read or path in self._request.protected
+        return path in self._request.protected or path in map(Path.resolve, self._read)
 
     def _ours(self, name: str, trust_time: bool = False) -> Written | None:
         """Return the file `name` as gpuskin wrote it, if it is still so and may be replaced."""
@@ -168,9 +167,7 @@ class Outputs:
 
     def path(self, name: str) -> Path:
         """Return where to write the file `name`, which takes its place at the next `commit`."""
-        final = self.folder / name
-        self._staged[name] = final.parent / self._aside / final.name
-        return self._staged[name]
+        return self._staged.setdefault(name, aside(self.folder / name))
 
     def publish(self, name: str, text: str) -> None:
         """Write a page that is watched while the result is made, and put it in place at once."""
@@ -217,52 +214,47 @@ class Outputs:
         # The record goes first and knows both sets of files, so a kill leaves none unclaimed.
         save_record(self.record_path, record)
         self.record, self.same_input = record, True
-        self._swap([name for name in replaced if name not in new])
-        self.discard()
+        self._swap([name for name in replaced if name not in new], wait=not interim)
+        self._staged.clear()
 
-    def _swap(self, surplus: Sequence[str]) -> None:
-        """Move the new files in and the `surplus` ones out. If one fails, undo it all."""
-        # A summary says that its result is whole, so the old goes first and the new comes last.
-        last = [SUMMARY] if SUMMARY in self._staged else []
-        leaving = [*last, *surplus]
-        coming = [name for name in self._staged if name not in last] + last
-        backups = {self.folder / name: self._back_up(name) for name in {*leaving, *coming}}
+    def _swap(self, surplus: Sequence[str], wait: bool) -> None:
+        """Move the new files in and the `surplus` ones out. If one fails, put the old ones back."""
+        summary = self.folder / SUMMARY
+        backups: dict[Path, Path] = {}
+        for path in (self.folder / name for name in (*self._staged, *surplus)):
+            with suppress(OSError):  # There is no old file, or the file system has no links.
+                (backup := aside(path)).hardlink_to(path)
+                backups[path] = backup
         try:
-            for name in leaving:
+            # A summary says that its result is whole, so the old goes first and the new comes last.
+            if SUMMARY in self._staged and summary in backups:
+                with writing(summary):
+                    shutil.copymode(summary, self._staged[SUMMARY])
+                    summary.unlink()
+            for name in surplus:
                 with writing(self.folder / name):
-                    if backups[self.folder / name] or name not in coming:
-                        (self.folder / name).unlink(missing_ok=True)
-            for name in coming:
+                    (self.folder / name).unlink()
+            for name in sorted(self._staged, key=lambda name: name == SUMMARY):
                 with writing(self.folder / name):
-                    if name in last and (backup := backups[self.folder / name]):
-                        shutil.copymode(backup, self._staged[name])
-                    move_over(self._staged[name], self.folder / name)
+                    move_over(self._staged[name], self.folder / name, wait)
         except BaseException:
             for path, backup in backups.items():
                 with suppress(OSError):
-                    if backup:
-                        backup.replace(path)
+                    backup.replace(path)
             raise
         finally:
-            for backup in filter(None, backups.values()):
-                with suppress(OSError):
-                    backup.unlink()
-
-    def _back_up(self, name: str) -> Path | None:
-        """Give an old file a second, hidden name, where the file system can."""
-        path = self.folder / name
-        backup = path.with_name(partial_name())
-        try:
-            backup.hardlink_to(path)
-        except OSError:
-            return None
-        return backup
+            _remove(backups.values())
 
     def discard(self) -> None:
-        """Remove whatever was written aside."""
-        for folder in {path.parent for path in self._staged.values()}:
-            shutil.rmtree(folder, ignore_errors=True)
+        """Remove whatever was written aside, and not committed."""
+        _remove(self._staged.values())
         self._staged.clear()
+
+
+def _remove(paths: Iterable[Path]) -> None:
+    for path in paths:
+        with suppress(OSError):
+            path.unlink()
 
 
 def tidy(folders: Iterable[Path]) -> None:

@@ -125,6 +125,8 @@ class Record:
         For one input of a study.
     members : mapping of str to Member
         For a study: its inputs, by name.
+    whole_folder : bool
+        For a study: whether its folder was given, so that any input in there belongs to it.
     """
 
     places: Sequence[str] | None = ()
@@ -136,6 +138,7 @@ class Record:
     replaced: Mapping[str, Written] = field(default_factory=dict)
     outcome: Outcome | None = None
     members: Mapping[str, Member] = field(default_factory=dict)
+    whole_folder: bool = False
 
 
 def record_path(folder: Path, command: str, key: str) -> Path:
@@ -160,6 +163,7 @@ def save_record(path: Path, record: Record) -> None:
         "outputs": _stored_files(record.outputs),
         "replaced": _stored_files(record.replaced),
         "members": {name: [one.place, one.error] for name, one in record.members.items()},
+        "whole_folder": record.whole_folder,
     }
     if outcome:
         stored["outcome"] = {
@@ -223,6 +227,7 @@ def load_record(path: Path) -> Record:
             replaced=_files_within(stored["replaced"]),
             outcome=stored_outcome(stored["outcome"]) if "outcome" in stored else None,
             members={name: Member(place, error) for name, (place, error) in members},
+            whole_folder=stored["whole_folder"],
         )
     except (KeyError, TypeError, ValueError):
         return Record()

@@ -83,8 +83,10 @@ class Study:
         migrate_study(task, task.job.tables)
         record = load_record(record_path(out, request.command, STUDY))
         common = finding.common_folder(request.inputs)
-        remembered = self._remembered_root(record, common)
+        remembered = _remembered_root(record, out, common, found)
         self._root = root = remembered or common
+        self._given = {finding.absolute(path) for path in request.inputs}
+        self._whole_folder = root in self._given or bool(remembered and record.whole_folder)
         self._alone = remembered is None and self._is_one_result(found)
         self._others = self._other_members(record) if remembered else {}
         # To redo a study, a user deletes its records. Those in its inputs' folders go with them.
@@ -98,17 +100,6 @@ class Study:
         self.run = Run(request, outputs)
         self.run.take(notes)
 
-    def _remembered_root(self, record: Record, common: Path | None) -> Path | None:
-        """Return the folder of the study that ``OUT`` holds, if the given inputs lie in it."""
-        out = self._request.out
-        emptied = record.outputs and not any((out / name).exists() for name in record.outputs)
-        if common is None or emptied:
-            return None
-        for folder in (common, *common.parents):
-            if record.places is None or places_of([folder], out).intersection(record.places):
-                return folder
-        return None
-
     def _is_one_result(self, found: Mapping[Path, str | None]) -> bool:
         # The layout follows what was given, so that it stays the same as a study grows from one.
         if len(self._request.inputs) > 1 or len(found) > 1 or not self._task.job.inputs.own_folder:
@@ -119,13 +110,13 @@ class Study:
     def _other_members(self, record: Record) -> dict[str, Item]:
         """Return the study's inputs that lie outside the paths which were given this time."""
         assert self._root is not None
-        given, root = {finding.absolute(path) for path in self._request.inputs}, self._root
+        root = self._root
         with suppress(ValueError):  # No relative path leads to another drive.
             root = root if self._request.inputs[0].is_absolute() else Path(os.path.relpath(root))
         return {
             name: Item(root / name, name, member.place, problem=member.error)
             for name, member in record.members.items()
-            if given.isdisjoint([self._root / name, *(self._root / name).parents])
+            if self._given.isdisjoint([self._root / name, *(self._root / name).parents])
         }
 
     def _items(self, found: Mapping[Path, str | None]) -> list[Item]:
@@ -215,7 +206,7 @@ class Study:
         """Record the study's inputs, with the errors of those that failed."""
         items = *self._others.values(), *self.items
         members = {item.name: Member(item.place, errors.get(item.name)) for item in items}
-        self.run.outputs.commit(Record(members=members), interim)
+        self.run.outputs.commit(Record(members=members, whole_folder=self._whole_folder), interim)
 
     def _compute(self, pending: Sequence[Item]) -> dict[str, Result]:
         request, results = self._request, {}
@@ -341,6 +332,20 @@ class Study:
             link = min(result.written, key=lambda name: not name.endswith(REPORT), default=None)
             entries.append(Entry(result.item.name, link, result.error, result.figures))
         return index_report(entries, summary)
+
+
+def _remembered_root(
+    record: Record, out: Path, common: Path | None, inputs: Iterable[Path]
+) -> Path | None:
+    """Return the folder of the study that `out` holds, if `inputs` belong to that study."""
+    emptied = record.outputs and not any((out / name).exists() for name in record.outputs)
+    if common is None or emptied:
+        return None
+    for root in (common, *common.parents):
+        if record.places is None or places_of([root], out).intersection(record.places):
+            names = (finding.name_below(finding.absolute(path), root) for path in inputs)
+            return root if record.whole_folder or record.members.keys() & names else None
+    return None
 
 
 def _cell(result: Result) -> str:

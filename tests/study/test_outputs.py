@@ -132,6 +132,19 @@ def test_a_file_that_is_open_is_waited_for_and_else_the_old_result_stays_whole(m
     assert snapshot()["report.html"] == "new"
 
 
+def test_a_watched_page_that_is_open_does_not_cost_the_result(monkeypatch):
+    request = Request(command="make", inputs=[], out=Path("out"), report=False)
+    with one_result(request, ["live.html"]) as run:
+        run.outputs.publish("live.html", "first")
+        hold_open(monkeypatch, "live.html", attempts=1)
+        with pytest.raises(OutputError):
+            run.outputs.publish("live.html", "second")
+        run.finish({}, str)
+    assert snapshot().keys() == {"live.html", "summary.json"}
+    run.outputs.publish("live.html", "last")
+    assert snapshot()["live.html"] == "last"
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="kills a forked process")
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("rerun", [False, True])

@@ -107,6 +107,18 @@ def test_a_study_may_grow_outwards_but_not_become_another(tree, out):
     assert len(copy_study([tree], out).succeeded) == 2
 
 
+def test_a_new_input_joins_the_study_of_its_folder_but_not_that_of_its_neighbour(
+    tree, out, tmp_path
+):
+    copy_study([tree], out)
+    make_tree(tree, ["a/y.jpg"])
+    assert len(copy_study([tree / "a/y.jpg"], out).succeeded) == 3
+    copy_study([tree / "a/x.jpg"], single := tmp_path / "single")
+    with pytest.raises(OutputError, match="another input"):
+        copy_study([tree / "a/y.jpg"], single)
+    assert len(copy_study([tree / "a/y.jpg"], single, overwrite=True).succeeded) == 1
+
+
 def test_warnings_reach_the_table_and_the_summary_also_when_resumed(tree, out):
     make_tree(tree, {"b/x.jpg": "odd"})
     for _ in range(2):
