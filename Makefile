@@ -8,7 +8,7 @@ SPEED_SUITES := stack_speed cluster_speed scaling mosaic_speed lesion_segment_sp
 .PHONY: demo test lint benchmark gpu-check
 
 demo: $(READY)
-	$(BIN)/gpuskin demo -o out/demo
+	$(BIN)/gpuskin demo --overwrite -o out/demo
 
 test: $(READY)
 	$(BIN)/pytest -n 2
@@ -31,7 +31,7 @@ gpu-check:
 	@$(MAKE) gpu-check EXTRAS=dev,$(CUDA_EXTRA)
 else
 gpu-check: $(READY)
-	$(BIN)/gpuskin demo --device gpu --no-report -o out/gpu-check/demo
+	$(BIN)/gpuskin demo --device gpu --no-report --overwrite -o out/gpu-check/demo
 	$(BIN)/gpuskin doctor
 	$(BIN)/pytest -m gpu
 	$(BIN)/python -m benchmarks $(SPEED_SUITES) -o out/gpu-check

@@ -34,7 +34,10 @@ def only_masks(files: list[Path]) -> list[Path]:
 def _outermost(folders: list[Path]) -> list[Path]:
     """Leave out a folder within a mosaic's, which holds its thumbnails or an earlier result."""
     mosaics = set(folders)
-    return [folder for folder in folders if mosaics.isdisjoint(folder.parents)]
+    inner = {folder for folder in folders if mosaics.intersection(folder.parents)}
+    for folder in sorted(inner):
+        pass_over(folder, "it lies within a mosaic's folder")
+    return [folder for folder in folders if folder not in inner]
 
 
 def _nothing(folder: Path) -> list[Path]:

@@ -24,7 +24,7 @@ from typing import Any
 
 from gpuskin.errors import GpuskinError, OutputError, UsageError
 from gpuskin.io.naming import natural_order
-from gpuskin.io.notes import noting
+from gpuskin.io.notes import noting, pass_over
 from gpuskin.io.output import plain, write_csv, write_text
 from gpuskin.report.study import Entry, index_report
 from gpuskin.study import finding
@@ -165,7 +165,10 @@ class Study:
             Gives an item's other input files by role, such as its mask; None stands for no file. It
             is called in this process. If it raises a `GpuskinError`, that item fails.
         """
-        self.items = _with_companions(self.items, companions)
+        if companions:
+            with noting() as notes:
+                self.items = _with_companions(self.items, companions)
+            self.run.take(notes)
         results = {} if self._alone else self._known_results()
         pending = [item for item in self.items if item.name not in results]
         for item in pending:
@@ -353,10 +356,8 @@ def _cell(result: Result) -> str:
     return " | ".join(result.outcome.warnings)
 
 
-def _with_companions(items: Sequence[Item], companions: Companions | None) -> list[Item]:
+def _with_companions(items: Sequence[Item], companions: Companions) -> list[Item]:
     """Give each item its companions. Leave out any that is another's companion."""
-    if companions is None:
-        return list(items)
     prepared = []
     for item in items:
         try:
@@ -372,4 +373,10 @@ def _with_companions(items: Sequence[Item], companions: Companions | None) -> li
         for path in item.companions.values()
     }
     serving = {second for first, second in pairs if (second, first) not in pairs}
-    return [item for item in prepared if item.path.resolve() not in serving]
+    kept = []
+    for item in prepared:
+        if item.path.resolve() in serving:
+            pass_over(item.path, "it is another input's mask or depth map")
+        else:
+            kept.append(item)
+    return kept

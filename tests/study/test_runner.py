@@ -139,6 +139,7 @@ def test_companions_count_as_inputs_but_not_as_items(tree, out):
         "ok",
         "failed",
     ]
+    assert list(summary_of(out)["passed_over"]) == [str(tree / "masks/a.png")]
     make_tree(tree, {"masks/b.png": "mask"})
     assert redone(copy_study([tree], out, companions)) == ["b/x.jpg"]
     make_tree(tree, {"masks/a.png": "redrawn"})
