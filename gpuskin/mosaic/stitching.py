@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from gpuskin.backend import Array, backend_for, to_host
 from gpuskin.errors import InputError
@@ -69,6 +71,13 @@ class Mosaic:
     def abutted(self) -> bool:
         """Whether the tiles were laid side by side, with no overlap."""
         return not np.nan_to_num(self.overlap).any()
+
+    @property
+    def islands(self) -> int:
+        """How many groups of tiles hold together by their seams. A whole mosaic is one."""
+        first, second = self.seams.pairs[self.used].T
+        links = coo_array((np.ones(len(first)), (first, second)), shape=(len(self.positions),) * 2)
+        return int((np.bincount(connected_components(links)[1]) > 1).sum())
 
     @property
     def misfits(self) -> np.ndarray:

@@ -110,6 +110,15 @@ def test_abutted_tiles_are_reported(tmp_path):
     assert summary_of(tmp_path)["abutted"] is True
 
 
+def test_columns_that_no_seam_joins_are_warned_of(tmp_path):
+    (tiles := tmp_path / "tiles").mkdir()
+    for row, column in np.ndindex(3, 3):
+        tile = as_bytes(scene())[128 * row + 53 * column :, 128 * column :][:160, :160]
+        Image.fromarray(tile).save(tiles / f"r{row}_c{column}.png")
+    gpuskin("mosaic", "stitch", tiles, "-o", tmp_path / "out", "--no-report")
+    assert "no seam joins 3 groups" in summary_of(tmp_path / "out")["warnings"][0]
+
+
 def test_many_mosaics_are_a_study_that_resumes(tmp_path):
     tree, out = tmp_path / "export", tmp_path / "out"
     for name in ("ann/VivaBlock #1", "ann/VivaStack #1", "bob/scan", "bob/scan/thumbnails"):

@@ -141,6 +141,11 @@ def _figures(run: Run, names: np.ndarray, result: Mosaic) -> Summary:
         run.warn(f"the numbering skips {missing} of the grid's tiles, which are left black")
     if not result.abutted and used.sum() < len(used) / 2:
         run.warn(f"only {used.sum()} of {len(used)} seams match; check them in the report")
+    elif result.islands > 1:
+        run.warn(
+            f"no seam joins {result.islands} groups of tiles, so the grid alone places them; it may"
+            " be sheared, or overlap one way only"
+        )
     if len(unmatched):
         listed = ", ".join(unmatched[:5]) + ", …" * (len(unmatched) > 5)
         run.warn(f"placed by the grid alone, as no neighbour matches: {listed}")
