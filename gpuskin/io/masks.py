@@ -16,8 +16,8 @@ COLOUR_TOLERANCE = 0.08
 MAX_MIDTONE_SHARE = 0.15
 # And they leave this share exactly at one of the two, as no photograph does.
 MIN_EXACT_SHARE = 0.4
-# Flat areas of a third colour are a third class if they reach this share of the smaller class.
-MAX_THIRD_SHARE = 0.05
+# A third colour is a class if it reaches this share of the smaller class.
+MAX_THIRD_SHARE = 0.03
 # A frame holds this share of the border, and the hole in it at least this share of the image.
 FRAME_SHARE, HOLE_SHARE = 0.9, 0.002
 # A lesion that holds more of the border than this is possible, but worth a look.
@@ -51,10 +51,11 @@ def two_colours(path: Path, image: np.ndarray, lossy: bool) -> tuple[np.ndarray,
         return first, second
     if np.mean(off > COLOUR_TOLERANCE) > MAX_MIDTONE_SHARE or np.mean(off == 0) < MIN_EXACT_SHARE:
         raise InputError(f"{path}: is not a mask; save the lesion in white on black, with no greys")
-    flat = ndimage.minimum_filter(off, 3) == ndimage.maximum_filter(off, 3)
-    third = flat & (off > (COLOUR_TOLERANCE if lossy else 0))
+    # Soft edges spread over many values, and a third class has one.
+    others = off[off > (COLOUR_TOLERANCE if lossy else 0)]
+    third = np.unique(others, return_counts=True)[1].max(initial=0)
     smaller = min(np.sum(from_first < from_second), np.sum(from_first > from_second))
-    if third.sum() > MAX_THIRD_SHARE * smaller:
+    if third > max(MAX_THIRD_SHARE * smaller, len(others) / 2):
         raise InputError(f"{path}: has more than two classes; save the lesion in white on black")
     return first, second
 
@@ -64,12 +65,14 @@ def _border_share(mask: np.ndarray) -> float:
 
 
 def _is_frame(mask: np.ndarray) -> bool:
-    """Tell whether `mask` is a frame around a hole, as the skin around a lesion is."""
-    if _border_share(mask) < FRAME_SHARE:
-        return False
+    """Tell whether `mask` surrounds a hole, as the skin or an outline surrounds a lesion."""
     sample = _reduced(mask)
-    filled = ndimage.binary_fill_holes(sample)
-    return bool(np.mean(filled & ~sample) > max(HOLE_SHARE, np.mean(~filled)))
+    parts, _ = ndimage.label(~sample)
+    edge = np.concatenate([parts[0], parts[-1], parts[:, 0], parts[:, -1], [0]])
+    hole = np.delete(np.bincount(parts.ravel()), edge).sum() / sample.size
+    outside = 1 - hole - sample.mean()
+    framed = _border_share(mask) >= FRAME_SHARE and hole > outside
+    return bool(hole > HOLE_SHARE and (framed or hole > sample.mean()))
 
 
 def lesion_in(path: Path, image: np.ndarray, lossy: bool) -> np.ndarray:
@@ -88,7 +91,7 @@ def lesion_in(path: Path, image: np.ndarray, lossy: bool) -> np.ndarray:
     mask = ~mask if tinted[1] else mask
     if _is_frame(mask):
         raise InputError(
-            f"{path}: its lesion would be a frame with a hole; save the lesion in white on black"
+            f"{path}: its lesion would be a frame with a hole; fill the lesion in white, on black"
         )
     if _border_share(mask) > DOUBTFUL_BORDER_SHARE:
         warn(f"{path}: its lesion holds most of the border; check that the mask is not inverted")

@@ -17,6 +17,8 @@ from gpuskin.io.notes import record, warn
 DEPTH_TOLERANCE = 0.35
 # A larger number in a name is a time since 1970, not a count.
 LARGEST_COUNT = 1e9
+# More numbered images of another name than this are part of the series, or a second one.
+MAX_NUMBERED_STRAYS = 2
 HALF_A_DAY = 12 * 3600
 _NUMBERS = (r"([0-9]+(?:[.,][0-9]+)?)", r"([0-9]+)")
 # 10-14-20, 10h14m20, or 101420 with or without its date; then perhaps milliseconds.
@@ -55,7 +57,9 @@ def _time_field(stems: list[str]) -> Field | None:
 
 def name_fields(files: Sequence[Path]) -> list[Field]:
     """Return each way to read a number that differs between the names, the likeliest first."""
-    stems = [file.stem.casefold().replace("−", "-") for file in files]
+    # zm4p5 is one way to write z-4.5.
+    stems = [re.sub(r"−|(?<=z)m(?=\d)", "-", file.stem.casefold()) for file in files]
+    stems = [re.sub(r"(?<=z)(-?\d+)p(?=\d)", r"\1.", stem) for stem in stems]
     if time := _time_field(stems):
         stems = [_CLOCK.sub("", stem, count=1) for stem in stems]
     fields: list[Field] = []
@@ -81,11 +85,16 @@ def without_strays(files: Sequence[Path]) -> list[Path]:
     if not numbered:
         return list(files)
     pattern, suffix = Counter(forms[file] for file in numbered).most_common(1)[0][0]
-    kept = [file for file in numbered if forms[file][0] == pattern or forms[file][1] == suffix]
+    # A slice may have been given a remark at its end, but it begins as the others do.
+    kept = [file for file in numbered if forms[file][0].startswith(pattern.partition("0")[0])]
+    kept = [file for file in kept if forms[file][0] == pattern or forms[file][1] == suffix]
+    kept = kept if len(numbered) - len(kept) <= MAX_NUMBERED_STRAYS else numbered
     strays = sorted(set(files) - set(kept))
-    for stray in strays:
-        if forms[stray][1] == suffix and re.fullmatch(rf"{re.escape(stray.stem)}\W*0\W?", pattern):
-            raise InputError(f"{stray}: may be the first of its series; number it, or move it away")
+    # Copies are named slice, slice (2), slice (3).
+    first, *later = sorted(files, key=lambda file: len(file.stem))
+    copy = re.compile(rf"{re.escape(first.stem)}[-_ (]\D*\d*\)?")
+    if later and all(copy.fullmatch(one.stem) and one.suffix == first.suffix for one in later):
+        raise InputError(f"{first}: may be the first of its series; number it, or move it away")
     if strays:
         names = ", ".join(stray.name for stray in strays[:5]) + ", ..." * (len(strays) > 5)
         warn(f"{strays[0].parent}: passed over {len(strays)} not named like the others: {names}")

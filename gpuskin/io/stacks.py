@@ -23,6 +23,8 @@ MAX_SLICE_PIXELS = 4096 * 4096
 MAX_VOXELS = 2**31
 # A stated step stands if the slices' own depths agree with it to this share.
 STEP_TOLERANCE = 0.02
+# With more gaps than this, the numbers are likelier to mean something else.
+MAX_MISSING_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,8 @@ def read_stack(
     owners = [raster for raster in rasters for _ in range(raster.frames)]
     owner_of = dict(zip(order.indices, owners, strict=True))
     missing = tuple(index for index in range(count) if index not in owner_of)
+    if len(missing) > max(count * MAX_MISSING_SHARE, 2) and not fill_gaps:
+        raise InputError(f"{path}: its slices are not numbered evenly; number them from the top")
     if missing and not fill_gaps:
         after = min(index for index in owner_of if index > missing[0])
         raise gap_error(owner_of[missing[0] - 1].path, owner_of[after].path, missing[0])

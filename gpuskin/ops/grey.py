@@ -13,9 +13,10 @@ GREY_LEVELS = 256
 SAMPLED_IMAGES, SAMPLES_PER_IMAGE = 16, 2**14
 # Interpolation and filtering leave floats of 0 to 1 somewhat past 1.
 UNIT_OVERSHOOT = 2
-# Shares of a range: values may pass its ends by the first, and the darkest may lie above black by
-# the second. The darkest of a real confocal slice lie at an eighth.
-OVERSHOOT, HIGHEST_FLOOR = 1 / 16, 1 / 4
+# Values may pass the ends of their range by this share of it.
+OVERSHOOT = 1 / 16
+# The darkest pixels lie this share of the range above black: in a real confocal slice, and at most.
+USUAL_FLOOR, HIGHEST_FLOOR = 1 / 8, 1 / 4
 # A tail longer than this many times the span of the central 98% is hot pixels or a burnt-in mark.
 LONGEST_TAIL = 2
 # An estimated black is rounded to this share of the range, so that it seldom moves in live mode.
@@ -86,11 +87,15 @@ def _range_of(low: float, high: float, floats: bool) -> GreyRange:
     levels = _levels(high - low)
     if low >= -OVERSHOOT * levels and (_levels(high) == levels or low == high):
         return GreyRange(0, _levels(high) - 1)
-    # An offset is most often a power of two, as ImageJ's 32768 for signed data.
-    black = round(low / levels) * levels
-    if not -OVERSHOOT <= (low - black) / levels <= HIGHEST_FLOOR or _levels(high - black) > levels:
-        black = max(high - levels, low - OVERSHOOT * (high - low))
-        black = round(black / levels / BLACK_PRECISION) * levels * BLACK_PRECISION
+    # Signed data is centred on 0, and ImageJ stores it plus 32768.
+    for black in (2.0**15, -levels / 2):
+        if (
+            -OVERSHOOT <= (low - black) / levels <= HIGHEST_FLOOR
+            and _levels(high - black) == levels
+        ):
+            return GreyRange(black, black + levels - 1)
+    black = max(high - levels, low - USUAL_FLOOR * (high - low))
+    black = round(black / levels / BLACK_PRECISION) * levels * BLACK_PRECISION
     return GreyRange(black, black + levels - 1)
 
 

@@ -207,6 +207,8 @@ def test_photo_is_not_taken_for_a_mask(tmp_path, pixels):
         (255 - LEVELS, "frame with a hole"),
         (np.where(MASK, 1, 255 * ndimage.binary_dilation(MASK, iterations=2)), "more than two"),
         (np.where(MASK, 255, 128 * (np.arange(64) > 58)), "more than two"),
+        (np.where(MASK, 255, 128 * ndimage.binary_dilation(MASK)), "more than two"),
+        (255 * (ndimage.binary_dilation(MASK) & ~MASK), "frame with a hole"),
         (with_alpha(0 * RGB, LEVELS), "black and transparent"),
     ],
 )

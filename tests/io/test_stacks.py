@@ -83,6 +83,14 @@ def test_each_form_of_folder_gives_the_clean_pixels(tmp_path, form):
     assert stack.spacing == Spacing()
 
 
+def test_an_overview_is_no_slice_even_with_the_next_number(tmp_path):
+    save(save_folder(tmp_path) / "overview 12.bmp", STACK[1])
+    (tmp_path / "v0000011.bmp").rename(tmp_path / "v0000011 dermis.bmp")
+    with noting() as notes:
+        np.testing.assert_array_equal(read_stack(tmp_path).pixels, STACK)
+    assert "overview 12.bmp" in notes.warnings[0]
+
+
 def test_a_slice_that_is_merely_tall_keeps_its_rows(tmp_path):
     tall = STACK[:, :, :40]
     np.testing.assert_array_equal(read_stack(save_folder(tmp_path, stack=tall)).pixels, tall)
@@ -135,6 +143,7 @@ def clock(form, start, steps=(2,)):
         [f"z{3 * i - 7}um" for i in range(20)],
         [f"z_{1.5 * i - 3:+.1f}" for i in range(20)],
         [f"slice-{i - 2}" for i in range(20)],
+        [f"z{1.5 * i - 3:.1f}".replace("-", "m").replace(".", "p") for i in range(20)],
         [f"slice-{i}" for i in range(20)],
         [f"z{-3 * i}" for i in range(20)],
         [f"{7 + i % 3}mW_{i}" for i in range(20)],
@@ -153,8 +162,10 @@ def test_names_give_the_order(tmp_path, names):
     ("names", "cause"),
     [
         (["slice", "slice (2)", "slice (3)"], "may be the first"),
+        (["p4", "p4_2", "p4_3"], "may be the first"),
         (["14-56", "14-58", "15-00", "15-02"], "two orders"),
         (["10-14-20", *(f"10-14-{i}" for i in range(24, 46, 2))], "missing between"),
+        (["t1456", "t1458", "t1500", "t1502"], "not numbered evenly"),
         (["a", "b"], "same slice number, or none"),
     ],
 )
@@ -344,13 +355,20 @@ def test_a_stack_with_no_spacing_is_refused_before_it_is_decoded(tmp_path, monke
         read_stack(path, needs_spacing=True)
 
 
-@pytest.mark.parametrize("cuts", [[7], [6], [1, 6], [5, 11]])
+@pytest.mark.parametrize("cuts", [[7], [2, 4, 6, 8, 10], [1, 6], [5, 11]])
 def test_blocks_that_were_appended_are_one_stack(tmp_path, cuts):
     tifffile.imwrite(path := tmp_path / "a.tif", STACK[0, ::4, ::4], subfiletype=1)
     for block in np.split(STACK, cuts):
         tifffile.imwrite(path, block, append=True)
     with noting():
         np.testing.assert_array_equal(read_stack(path).pixels, STACK)
+
+
+def test_two_stacks_in_one_file_are_refused(tmp_path):
+    for _ in range(2):
+        tifffile.imwrite(path := tmp_path / "a.tif", STACK, append=True)
+    with noting(), pytest.raises(InputError, match="has 2 stacks"):
+        read_stack(path)
 
 
 def test_imagejs_inverting_table_changes_no_value(tmp_path):
