@@ -1,6 +1,6 @@
 """Errors that a user can cause. Each message is one line: the file, the cause, the way out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -47,3 +47,9 @@ def one_line(error: Exception) -> str:
     if isinstance(error, GpuskinError):
         return cause
     return f"{type(error).__name__}: {cause} (--debug shows where)"
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    """Return the first few of `names`, for a message."""
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

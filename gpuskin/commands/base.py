@@ -85,7 +85,9 @@ class Command:
         options = {field.name: getattr(self, field.name) for field in fields(self)}
         shared = {field.name for field in fields(StudyCommand)}
         settings = {name: value for name, value in options.items() if name not in shared}
-        files = [value for value in settings.values() if isinstance(value, Path)]
+        files = [
+            value for name, value in options.items() if isinstance(value, Path) and name != "out"
+        ]
         return Request(
             command=self.name,
             inputs=self.inputs,
@@ -95,6 +97,7 @@ class Command:
             device=self.device,
             report=self.report,
             overwrite=self.overwrite,
+            sheet=options.get("sheet"),
             workers=options.get("workers"),
             scheduler=options.get("scheduler"),
         )
@@ -116,7 +119,7 @@ class Command:
     def main(self) -> None:
         """Run, print the main figures, and say where the rest is. Exit with 1 on a failure."""
         summary = self.run()
-        counts = {key: summary.get(key) for key in ("succeeded", "failed")}
+        counts = {key: summary.get(key) for key in ("succeeded", "failed", "excluded")}
         counts["skipped"] = summary.get("skipped") or None
         for key, value in (counts | self.printed(summary)).items():
             if value is not None:
@@ -134,6 +137,13 @@ class StudyCommand(Command):
     paths: Annotated[
         list[Path], typer.Argument(metavar="PATH...", help="Inputs, or folders that hold them.")
     ]
+    sheet: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="A table of each input's pixel_size, z_step, exclude, and columns to carry along.",
+        ),
+    ] = None
     workers: Annotated[
         int | None,
         typer.Option(

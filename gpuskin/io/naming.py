@@ -8,7 +8,7 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -196,16 +196,16 @@ def images_below(folder: Path) -> list[Path]:
     return images
 
 
-def _outer_folders(root: Path, folder: Path, files: Sequence[Path]) -> str:
-    """Return the folders down to `root` that the tree of `folder` mirrors, such as ``p1/``.
+def outer_folders(root: Path, named: Iterable[str], tree: Path | None = None) -> str:
+    """Return the folders down to `root` that a tree or a table mirrors, such as ``p1/``.
 
     One patient's inputs, given by themselves, would else have bare names that fit anyone's files.
+    `named` are the folders in the `tree`, or in the table's cells.
     """
-    mirrored = {_owner(part) for file in files for part in file.relative_to(folder).parts[:-1]}
-    mirrored.discard("")
-    outer, inside = "", folder.resolve()
-    for level in (root, *root.parents) if mirrored else ():
-        if inside.is_relative_to(level.resolve()):
+    mirrored = {_owner(part) for part in set(named)} - {""}
+    outer, inside = "", tree and tree.resolve()
+    for level in (root, *root.parents)[:-1] if mirrored else ():
+        if inside and inside.is_relative_to(level.resolve()):
             break
         if any(_owner(sibling.name) in mirrored for sibling in level.parent.glob("*/")):
             outer = f"{root.relative_to(level.parent).as_posix()}/"
@@ -236,7 +236,8 @@ class Companions:
         self._outer = ""
         for name, path in list(inputs.items())[:1]:
             root = Path(os.path.abspath(path)).parents[name.count("/")]  # noqa: PTH100
-            self._outer = _outer_folders(root, folder, self.files)
+            named = (part for file in self.files for part in file.relative_to(folder).parts[:-1])
+            self._outer = outer_folders(root, named, folder)
         self._real = {path: path.resolve() for path in (*self.files, *inputs.values())}
         sides = (list(inputs), self.files) if role.input_endings else self._told_apart()
         self._found, self._contested = self._match(*sides)

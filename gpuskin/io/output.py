@@ -30,6 +30,7 @@ RETRY_SECONDS = (0.05, 0.2, 0.75)
 UM_PER_CM = 1e4
 # A file system allows 255 bytes in a name, and a character takes up to four.
 NAME_CHARACTERS = 56
+_NEGATIVE = re.compile(r"-[0-9]+(\.[0-9]+)?")
 _PARTIAL = re.compile(r"\.[0-9a-f]{12}(?:\.(.*))?\.partial", re.DOTALL)
 
 
@@ -124,7 +125,7 @@ def _cell(value: Any) -> Any:
     value = plain(value)
     if isinstance(value, float):
         return f"{value:.7g}"
-    if not isinstance(value, str):
+    if not isinstance(value, str) or _NEGATIVE.fullmatch(value):
         return value
     # The writer quotes a line feed, but a bare carriage return would start a new row.
     text = value.replace("\r", "\n")

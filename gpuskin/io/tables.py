@@ -9,9 +9,9 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from gpuskin.errors import InputError
+from gpuskin.errors import InputError, listed
 from gpuskin.io.files import IMAGE_SUFFIXES
-from gpuskin.io.naming import Match, key, loose_key, match, spelling
+from gpuskin.io.naming import Match, key, loose_key, match, outer_folders, spelling
 from gpuskin.io.notes import warn
 from gpuskin.io.sheets import SAMPLE_ROWS, Row, Table, number, read_sheets, read_table, split_header
 
@@ -269,18 +269,23 @@ def read_labels(
     return Labels(list(labels), classes, groups, unlabelled)
 
 
-def read_sheet(path: Path, names: Sequence[str]) -> list[dict[str, str]]:
+def read_sheet(path: Path, names: Sequence[str], root: Path | None = None) -> list[dict[str, str]]:
     """Return, for each of the inputs `names`, what a sheet says of it, by column.
 
     The column ``input`` names an input or a folder above some. The innermost row with a value in a
-    column gives it. A row that names nothing is warned of.
+    column gives it, and else it is empty. A row that names nothing is warned of. With the inputs'
+    common folder as `root`, a row may also name that, or a folder above it.
     """
     table = read_table(path)
     first = table.find("input", "image")
     first = table.column("input") if first is None else first
+    cells = [row[first] for row in table.rows]
+    if root:
+        outer = outer_folders(root, (part for cell in cells for part in re.split(r"[/\\]", cell)))
+        names = [outer + name for name in names]
     lineages = [[*map(str, PurePosixPath(name).parents[-2::-1]), name] for name in names]
     known = list(dict.fromkeys(name for lineage in lineages for name in lineage))
-    found = _rows_of(table, known, match(known, [row[first] for row in table.rows]))
+    found = _rows_of(table, known, match(known, cells))
     columns = {table.column(name): name for name in table.header if name}
     said = {
         name: {
@@ -291,9 +296,12 @@ def read_sheet(path: Path, names: Sequence[str]) -> list[dict[str, str]]:
         for name, rows in zip(known, found, strict=True)
     }
     used = {row.line for rows in found for row in rows}
-    if unused := [row for row in table.rows if row.line not in used]:
-        warn(f"{path}: {len(unused)} of its rows name no input, such as {unused[0][first]!r}")
-    return [{k: v for name in lineage for k, v in said[name].items()} for lineage in lineages]
+    if unused := [
+        f"{row[first]!r} on line {row.line}" for row in table.rows if row.line not in used
+    ]:
+        warn(f"{path}: no input matches {listed(unused, most=20)}")
+    empty = {name: "" for column, name in columns.items() if column != first}
+    return [empty | {k: v for name in line for k, v in said[name].items()} for line in lineages]
 
 
 def read_loss(path: Path, classes: Sequence[str]) -> np.ndarray:

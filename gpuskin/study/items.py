@@ -32,6 +32,8 @@ class Request:
         The command's own options, by name.
     protected : frozenset of Path
         Every path on the command line but `out`, resolved. None is ever replaced.
+    sheet : Path or None
+        The table of a study's spacings, exclusions and subjects.
     workers, scheduler : optional
         Where a study runs: on local workers, on a Dask scheduler's, or else in this process.
     """
@@ -44,6 +46,7 @@ class Request:
     device: Device = "auto"
     report: bool = True
     overwrite: bool = False
+    sheet: Path | None = None
     workers: int | None = None
     scheduler: str | None = None
 
@@ -69,6 +72,13 @@ class Item:
         Its other input files, by role.
     problem : str or None
         Why it cannot be run, if that is known beforehand.
+    spacing : mapping of str to float
+        The ``pixel_size`` and ``z_step`` in µm that the sheet gives it, which override the options.
+    subject : mapping of str to str
+        Its cells in the sheet's other columns. They reach ``results.csv``, but not its record, so
+        a job must not use them.
+    excluded : bool
+        Whether the sheet leaves it out.
     """
 
     path: Path
@@ -76,6 +86,9 @@ class Item:
     place: str
     companions: Mapping[str, Path] = field(default_factory=dict)
     problem: str | None = None
+    spacing: Mapping[str, float] = field(default_factory=dict)
+    subject: Mapping[str, str] = field(default_factory=dict)
+    excluded: bool = False
 
     @property
     def files(self) -> list[Path]:
@@ -130,7 +143,9 @@ class Result:
 
     @property
     def status(self) -> str:
-        """``ok`` or ``failed``."""
+        """``ok``, ``failed`` or ``excluded``."""
+        if self.item.excluded:
+            return "excluded"
         return "ok" if self.error is None else "failed"
 
 

@@ -52,12 +52,18 @@ class Task:
         names = (self._prefix(item) + name for name in (*self.job.outputs, *closing))
         self.outputs(item).check(names)
 
+    def _request_for(self, item: Item) -> Request:
+        """Return the request, with the item's own spacing where the command takes one."""
+        settings = self.request.settings
+        own = {name: item.spacing.get(name, value) for name, value in settings.items()}
+        return replace(self.request, settings=own)
+
     def _settings(self, item: Item) -> str:
         """Return a digest of all that affects an item's outcome, besides the bytes of its files."""
         # A file or folder counts by what is in it, as a companion or a model, and not by its path.
         settings = {
             name: isinstance(value, Path) or value
-            for name, value in self.request.settings.items()
+            for name, value in self._request_for(item).settings.items()
             if name not in self.job.ignores
         }
         roles = sorted(item.companions)
@@ -147,7 +153,7 @@ class Task:
     def _compute(self, item: Item, read: _Read, readers: ThreadPoolExecutor) -> Result:
         contents = readers.submit(_contents, item, read.stamp)
         outputs = self.outputs(item)
-        run = Run(self.request, outputs, item.path, self._prefix(item))
+        run = Run(self._request_for(item), outputs, item.path, self._prefix(item))
         run.add_stage("read", FILE_LIBRARIES, read.seconds)
         run.take(read.notes)
         try:

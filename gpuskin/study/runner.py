@@ -46,6 +46,7 @@ from gpuskin.study.processing import Task
 from gpuskin.study.progress import tracked
 from gpuskin.study.records import STUDY, Member, Record, load_record, places_of, record_path
 from gpuskin.study.run import Page, Run, closing_files, log
+from gpuskin.study.sheet import results_table, with_sheet
 
 Companions = Callable[[Item], Mapping[str, Path | None]]
 MAX_WARNINGS = 100
@@ -72,7 +73,7 @@ class Study:
     items : list of Item
         The inputs that were given, in the order of their names.
     results : list of Result
-        Theirs, and those of the study's other inputs from earlier runs.
+        Theirs, and those of the study's other inputs from earlier runs. Excluded inputs have none.
     """
 
     def __init__(self, task: Task) -> None:
@@ -99,6 +100,18 @@ class Study:
             outputs.same_input = remembered is not None or self._includes(record)
         self.run = Run(request, outputs)
         self.run.take(notes)
+        if request.sheet:
+            self._read_sheet(request.sheet)
+
+    def _read_sheet(self, sheet: Path) -> None:
+        with noting() as notes:
+            items = with_sheet([*self.items, *self._others.values()], sheet)
+        self.run.take(notes)
+        self.run.summary["settings"]["sheet"] = sheet
+        self.items = items[: len(self.items)]
+        self._others = {item.name: item for item in items[len(self.items) :]}
+        if self._alone and items[0].excluded:
+            raise UsageError(f"{items[0].path}: is excluded by {sheet}, so there is nothing to do")
 
     def _is_one_result(self, found: Mapping[Path, str | None]) -> bool:
         # The layout follows what was given, so that it stays the same as a study grows from one.
@@ -170,7 +183,7 @@ class Study:
                 self.items = _with_companions(self.items, companions)
             self.run.take(notes)
         results = {} if self._alone else self._known_results()
-        pending = [item for item in self.items if item.name not in results]
+        pending = [item for item in self.items if not (item.name in results or item.excluded)]
         for item in pending:
             self._task.check(item)
         if not self._alone:  # The study is remembered even if this run is killed.
@@ -196,6 +209,8 @@ class Study:
         known = {}
         for item in self.items:
             migrate_item(self._task, item)
+            if item.excluded:
+                continue
             if item.problem:
                 log.error("%s", item.problem)
                 known[item.name] = Result(item, error=item.problem)
@@ -234,7 +249,7 @@ class Study:
             result = self._task.recorded(item, self._task.outputs(item).record)
             if item.problem:
                 result = Result(item, error=item.problem) if item.path.exists() else None
-            if result and not self._is_gone(result):
+            if result and not (item.excluded or self._is_gone(result)):
                 carried[name] = replace(result, skipped=result.error is None)
         return carried
 
@@ -289,12 +304,7 @@ class Study:
             if error := self.results[0].error:
                 raise OutputError(error)
             return json.loads((out / SUMMARY).read_bytes())
-        columns = list({name: None for result in self.results for name in result.figures})
-        rows = (
-            [one.item.path, one.status, one.error, *map(one.figures.get, columns), _cell(one)]
-            for one in self.results
-        )
-        write_csv(self.run.path(RESULTS), ["input", "status", "error", *columns, "warnings"], rows)
+        write_csv(self.run.path(RESULTS), *results_table(self._rows()))
         self._summarise()
         # A command's own report, such as a gallery, need not show every input.
         if page and self._request.report and self._task.job.outputs:
@@ -304,11 +314,18 @@ class Study:
         self._record({one.item.name: one.error for one in self.results}, interim=False)
         return summary
 
+    def _rows(self) -> list[Result]:
+        """Return the results, with an empty one for each excluded input."""
+        excluded = [Result(one) for one in (*self.items, *self._others.values()) if one.excluded]
+        return sorted(self.results + excluded, key=lambda result: natural_order(result.item.name))
+
     def _summarise(self) -> None:
         """Count the results, gather their warnings, and add up this run's time in each stage."""
         summary, done = self.run.summary, self.succeeded
         summary["succeeded"], summary["failed"] = len(done), len(self.errors)
         summary["skipped"] = sum(result.skipped for result in done)
+        if excluded := sum(one.excluded for one in (*self.items, *self._others.values())):
+            summary["excluded"] = excluded
         if earlier := sum(one.item.name in self._others for one in self.results if one.error):
             summary["failed_earlier"] = earlier
         warnings = [
@@ -349,11 +366,6 @@ def _remembered_root(
             names = (finding.name_below(finding.absolute(path), root) for path in inputs)
             return root if record.whole_folder or record.members.keys() & names else None
     return None
-
-
-def _cell(result: Result) -> str:
-    """Return a result's warnings as one cell."""
-    return " | ".join(result.outcome.warnings)
 
 
 def _with_companions(items: Sequence[Item], companions: Companions) -> list[Item]:

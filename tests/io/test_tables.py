@@ -263,8 +263,12 @@ def test_a_sheets_row_applies_to_the_inputs_below_its_folder(saved):
     path = saved("input;z_step;site\nP1;1,5;arm\np1\\b.tif;3;\np9;1;leg\n")
     with noting() as notes:
         rows = read_sheet(path, ["p1/a.tif", "p1/b.tif", "p2/a.tif"])
-    assert rows == [{"z_step": "1,5", "site": "arm"}, {"z_step": "3", "site": "arm"}, {}]
-    assert "such as 'p9'" in notes.warnings[0]
+    assert rows == [
+        {"z_step": "1,5", "site": "arm"},
+        {"z_step": "3", "site": "arm"},
+        {"z_step": "", "site": ""},
+    ]
+    assert "no input matches 'p9' on line 4" in notes.warnings[0]
 
 
 def test_points_as_fiji_saves_them(saved):

@@ -82,14 +82,14 @@ class Measuring(StudyCommand):
             values = np.array([[row.get(name) for name in names] for row in rows], float)
             yield study, FeatureTable(study.image_names(), names, values.reshape(-1, len(names)))
 
-    def _decoded_pixel_size(self, photo: Photo) -> float | None:
-        if self.pixel_size is None:
+    def _decoded_pixel_size(self, item: Item, photo: Photo) -> float | None:
+        if (pixel_size := item.spacing.get("pixel_size", self.pixel_size)) is None:
             return None
-        field_um = self.pixel_size * max(photo.shape)
+        field_um = pixel_size * max(photo.shape)
         least, most = FIELD_RANGE_MM
         if not least <= field_um / 1000 <= most:
             raise InputError(
-                f"at {self.pixel_size:g} µm a pixel it is {field_um / 1000:.3g} mm wide, but"
+                f"at {pixel_size:g} µm a pixel it is {field_um / 1000:.3g} mm wide, but"
                 f" must be {least:g} to {most:g} mm; check the unit of --pixel-size"
             )
         return field_um / max(photo.pixels.shape[:2])
@@ -99,7 +99,7 @@ class Measuring(StudyCommand):
 
         (photo, mask, depth), figures = loaded, {}
         with run.stage("features"), blaming(item.path):
-            pixel_size = self._decoded_pixel_size(photo)
+            pixel_size = self._decoded_pixel_size(item, photo)
             if mask is None:
                 mask, figures["mask_quality"] = _own_mask(photo, self.device)
             found = lesion_features(photo.pixels, mask, depth, pixel_size, self.device)

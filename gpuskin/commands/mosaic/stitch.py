@@ -80,7 +80,8 @@ class Stitch(StudyCommand):
         scan = replace(stated, numbers=named.numbers, line=named.line, likely_order=likely)
         with run.reading():  # Not ahead, so that the tiles can be freed before the writing.
             tiles, spacing = read_tiles(named.files)
-        pixel_size = self.pixel_size
+        pixel_size = item.spacing.get("pixel_size", self.pixel_size)
+        check_pixel_size(pixel_size)
         if spacing.x is not None:
             pixel_size = pixel_size_of(named.files[0], spacing, pixel_size)
         with run.stage("stitch"), blaming(item.path):

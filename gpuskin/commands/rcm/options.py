@@ -40,8 +40,8 @@ class StackOptions:
         return read_stack(
             item.path,
             self.fill_gaps,
-            pixel_size=self.pixel_size,
-            z_step=self.z_step,
+            pixel_size=item.spacing.get("pixel_size", self.pixel_size),
+            z_step=item.spacing.get("z_step", self.z_step),
             needs_spacing=needs_spacing,
         )
 
