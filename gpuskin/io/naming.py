@@ -266,12 +266,20 @@ class Companions:
         self, names: list[str], files: list[Path]
     ) -> tuple[dict[str, list[Path]], dict[str, tuple[Path, str]]]:
         """Return each input's files, or else the one that it shares, and with whom."""
-        role, found, contested = self._role, {}, {}
+        found: dict[str, list[Path]] = {}
+        contested = {}
         wanted = [self._outer + self._stem(name) for name in names]
         stems = {file: file.relative_to(self.folder).with_suffix("").as_posix() for file in files}
-        marked = {file: without_ending(stem, role.endings) for file, stem in stems.items()}
         # A file that says what it is goes before one that only shares the input's name.
-        for named in (stems, {file: stem for file, stem in marked.items() if stem != stems[file]}):
+        for endings in dict.fromkeys([(), self._role.endings]):
+            # But arm_lesion.png is not the mask of arm.jpg if there is an arm_lesion.jpg.
+            taken = {file for own in found.values() for file in own}
+            named = {
+                file: without_ending(stems[file], endings) for file in files if file not in taken
+            }
+            named = {
+                file: stem for file, stem in named.items() if not endings or stem != stems[file]
+            }
             paths = list(named)
             for name, own in zip(names, match(wanted, list(named.values())), strict=True):
                 if own.closest:

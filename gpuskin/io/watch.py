@@ -78,8 +78,8 @@ class SliceWatcher:
 
     def __init__(self, folder: Path, fill_gaps: bool = False, z_step: float | None = None) -> None:
         self._folder, self._fill_gaps, self._z_step = folder, fill_gaps, z_step
-        self._headers: dict[_Version, Raster | InputError] = {}
-        self._unplaced: InputError | None = None
+        self._headers: dict[_Version, Raster] = {}
+        self._unread: InputError | None = None
         self._spacing = self._spacing_taken = Spacing()
         self.notes = Notes()
         self._first_seen: dict[_Version, float] = {}
@@ -108,7 +108,7 @@ class SliceWatcher:
         self.restart_if_step_changed(STEP_TOLERANCE)
         index = len(self._taken)
         if index > max(self._slices, default=-1):
-            self.problem = self._unplaced
+            self.problem = self._unread
             return None
         if index >= MAX_SLICES:
             self.problem = InputError(f"{self._folder}: is past the limit of {MAX_SLICES:,} slices")
@@ -130,38 +130,31 @@ class SliceWatcher:
                 if changed := set(versions) != self._first_seen.keys():
                     now = self.last_change = time.monotonic()
                     self._first_seen = {one: self._first_seen.get(one, now) for one in versions}
-                if changed or not self._slices:
+                if changed or self._unread or not self._slices:
                     self.notes, self.problem = notes, None
                     self._slices = self._arrange(versions)
         except InputError as error:
             self.problem, self._slices = error, {}
         return bool(self._slices)
 
-    def _header(self, version: _Version) -> Raster | InputError:
-        if version not in self._headers:
-            try:
-                self._headers[version] = open_image(version.path)
-            except InputError as error:  # Half written or locked, for all that is known yet.
-                self._headers[version] = error
-        return self._headers[version]
-
     def _arrange(self, versions: list[_Version]) -> dict[int, _Version]:
         """Order the files as `read_stack` would. One with no header yet may have no place."""
-        headers = {version: self._header(version) for version in versions}
-        whole = {one: header for one, header in headers.items() if isinstance(header, Raster)}
-        rasters = list(whole.values())
+        known, self._headers, self._unread = self._headers, {}, None
+        for version in versions:
+            try:
+                self._headers[version] = known.get(version) or open_image(version.path)
+            except InputError as error:  # Half written or locked, for all that is known yet.
+                self._unread = error
+        rasters = list(self._headers.values())
         order = stated_order(self._folder, rasters) if rasters else None
-        self._spacing = (stack_spacing(rasters[0], order) if rasters else Spacing()).given(
-            None, self._z_step
-        )
-        self._unplaced = None
-        if order is None and (len(rasters) != 1 or rasters[0].format != "DICOM"):
-            by_path = {version.path: version for version in versions}
-            return {index: by_path[path] for index, path in number_slices([*by_path]).items()}
+        stated = stack_spacing(rasters[0], order) if rasters else Spacing()
+        self._spacing = stated.given(None, self._z_step)
+        if order is None and [raster.format for raster in rasters] != ["DICOM"]:
+            named = {one.path: one for one in versions if any(map(str.isdecimal, one.path.stem))}
+            return {index: named[path] for index, path in number_slices([*named]).items()}
         if order is None and self._spacing.z is None:  # The second slice's depth may give it.
             raise InputError(f"{self._folder}: states no step between slices; give --z-step in µm")
-        self._unplaced = next((h for h in headers.values() if isinstance(h, InputError)), None)
-        return dict(zip(order.indices if order else [0], whole, strict=True))
+        return dict(zip(order.indices if order else [0], self._headers, strict=True))
 
     def _age(self, version: _Version) -> float:
         return time.monotonic() - self._first_seen[version]

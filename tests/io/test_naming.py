@@ -101,6 +101,7 @@ def test_one_patients_folder_gets_only_that_patients_masks(companions):
         (["x.jpg"], ["a/x_mask.png", "b/x_mask.png"], "could be its mask"),
         (["a/x.jpg", "b/x.jpg"], ["x_mask.png"], "could as well belong"),
         (["x.jpg", "x.tif"], ["x_mask.png"], "could as well belong"),
+        (["x.jpg", "x_lesion.jpg"], ["x_lesion.png"], "has no mask"),
         (["a/x.jpg"], ["b/x_mask.png"], "has no mask"),
         (["x.jpg", "a/x.jpg"], ["a/x_mask.png"], "has no mask"),
     ],

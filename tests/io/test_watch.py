@@ -48,9 +48,11 @@ def test_a_half_written_file_is_read_once_when_whole(tmp_path, kind):
 
 
 def test_a_burst_comes_out_in_order_and_a_gap_is_waited_for(tmp_path):
+    watcher = watch.SliceWatcher(tmp_path)
+    (tmp_path / "overview.bmp").write_bytes(content(5))
+    assert (indices(watcher), watcher.problem) == ([], None)
     for index in (4, 0, 3, 1):
         (tmp_path / f"{index + 8}.bmp").write_bytes(content(index))
-    watcher = watch.SliceWatcher(tmp_path)
     assert indices(watcher) == [0, 1]
     assert "missing between 9.bmp and 11.bmp" in str(watcher.problem)
     (tmp_path / "10.bmp").write_bytes(content(2))
