@@ -137,9 +137,9 @@ def number_slices(files: Sequence[Path]) -> dict[int, Path]:
     record(slice_order="times in the names" if field.is_time else "numbers in the names")
     if field.is_time:
         warn(f"{folder}: is ordered by the times in its names, which may hide a missing slice")
-    elif any(not other.is_time and _counted(other) != indices for other in unique):
+    elif len(files) > 2 and [max(indices) - i for i in indices] in map(_counted, unique):
         first = files[indices.index(0)].name
-        warn(f"{folder}: its names hold several numbers; {first} was taken as the top slice")
+        warn(f"{folder}: its names count both up and down; {first} is taken as the top slice")
     return dict(sorted(zip(indices, files, strict=True)))
 
 

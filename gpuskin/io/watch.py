@@ -74,6 +74,8 @@ class SliceWatcher:
         Why the next slice cannot be handed out, though later files exist or it does.
     notes : Notes
         What was guessed about the order of the files as they are now.
+    start : float or None
+        As `Stack.start`.
     """
 
     def __init__(self, folder: Path, fill_gaps: bool = False, z_step: float | None = None) -> None:
@@ -82,6 +84,7 @@ class SliceWatcher:
         self._unread: InputError | None = None
         self._spacing = self._spacing_taken = Spacing()
         self.notes = Notes()
+        self.start: float | None = None
         self._first_seen: dict[_Version, float] = {}
         self._slices: dict[int, _Version] = {}
         self._taken: list[_Version | None] = []
@@ -148,7 +151,7 @@ class SliceWatcher:
         rasters = list(self._headers.values())
         order = stated_order(self._folder, rasters) if rasters else None
         stated = stack_spacing(rasters[0], order) if rasters else Spacing()
-        self._spacing = stated.given(None, self._z_step)
+        self._spacing, self.start = stated.given(None, self._z_step), order.start if order else None
         if order is None and [raster.format for raster in rasters] != ["DICOM"]:
             named = {one.path: one for one in versions if any(map(str.isdecimal, one.path.stem))}
             return {index: named[path] for index, path in number_slices([*named]).items()}

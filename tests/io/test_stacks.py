@@ -176,6 +176,13 @@ def test_names_that_leave_the_order_in_doubt_are_refused(tmp_path, names, cause)
         read_stack(tmp_path)
 
 
+def test_names_that_count_both_ways_follow_the_first_and_say_so(tmp_path):
+    files = [tmp_path / f"img{index}_z{30 - 3 * index}.png" for index in range(9)]
+    with noting() as notes:
+        assert number_slices(files[::-1]) == dict(enumerate(files))
+    assert "img0_z30.png is taken as the top" in notes.warnings[0]
+
+
 def test_rounded_depths_in_names_leave_no_false_gap(tmp_path):
     files = [tmp_path / f"z {1.524 * index:.1f} um.bmp" for index in range(60)]
     assert number_slices(files) == dict(enumerate(files))

@@ -70,6 +70,7 @@ def test_dicom_slices_come_by_their_depths_with_the_offline_spacing(tmp_path):
         path.write_bytes(whole)
         taken.append(indices(watcher))
     assert taken == [[], [0, 1], [2], [3]]
+    assert watcher.start == 0
     watcher.restart_if_step_changed()
     assert [arrival.spacing for arrival in drain(watcher)] == [read_stack(tmp_path).spacing] * 4
 

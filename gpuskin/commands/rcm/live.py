@@ -125,7 +125,7 @@ class _Acquisition:
             raise InputError(f"{self._folder}: stopped before the first slice came")
         if watcher.problem:
             run.warn(f"the stack ends early: {watcher.problem}")
-        run.summary["missing_slices"] = self._missing
+        run.summary |= {"missing_slices": self._missing, "first_slice_depth_um": watcher.start}
         run.take(watcher.notes)
         with run.reading():
             told_range(self._folder, stack := np.stack(self._live.frames))
