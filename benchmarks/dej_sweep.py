@@ -1,5 +1,7 @@
 """Simulated stacks from across the regimes that the DEJ method must serve."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from gpuskin.simulate import Microscope, Skin, simulate_stack
@@ -11,14 +13,19 @@ RANGES = """melanin 0 to 1; epidermis 50 to 100 µm; papillae 8 to 38 µm; cells
 to 1.6 and collagen 0.6 to 1.6 times the usual; dermal ground 0.55 to 0.95 of the epidermis; laser
 control 0.3 to 1; z step 1 to 5 µm; pixels 0.5 to 1 µm; motion 0.3 to 2 µm a slice; a wrinkle in a
 third; a start above the skin in a third"""
+VARIED_RANGES = """speckle 0.4 to 1.2 of the real stack's; nuclei 0 to 1; a featureless band of 0 to
+30 µm; dermal ground 0.7 to 1.15; grain 0.14 to 0.3; a stratum corneum of 9 to 22 µm; fibres that
+run all ways or one; and, each in a third to a half of the stacks, a dome of up to 25 µm, a tilt of
+up to 10°, hairs, a follicle, a bubble, bright cells, glare, automatic power, and power steps of up
+to 45%"""
 
 
 def pigment_of(seed):
     return list(PIGMENTS)[seed % 3]
 
 
-def draw(seed, field=300):
-    """Return a stack of `field` µm with every setting drawn at random from `RANGES`."""
+def clean_settings(seed, field=300):
+    """Return the skin and microscope for a stack of `field` µm, drawn from `RANGES`."""
     rng = np.random.default_rng(seed)
     skin = Skin(
         melanin=rng.uniform(*PIGMENTS[pigment_of(seed)]),
@@ -43,4 +50,49 @@ def draw(seed, field=300):
         laser_control=rng.uniform(0.3, 1),
         motion=rng.uniform(0.3, 2),
     )
-    return simulate_stack(skin, microscope, seed)
+    return skin, microscope
+
+
+def tilted(skin, microscope, tilt):
+    """Tilt the skin, and lengthen the stack so that it holds what it held."""
+    rise = np.tan(np.radians(tilt)) * microscope.size * microscope.pixel_size / 2
+    slices = microscope.slices + round(2 * rise / microscope.z_step)
+    return skin, replace(microscope, tilt=tilt, start=microscope.start - rise, slices=slices)
+
+
+def varied_settings(seed, field=350):
+    """Return `clean_settings`, with each trait of real skin drawn by itself from `VARIED_RANGES`."""
+    skin, microscope = clean_settings(seed, field)
+    rng = np.random.default_rng([seed, 1])
+
+    def sometimes(share, low, high):
+        return rng.uniform(low, high) * (rng.random() < share)
+
+    skin = replace(
+        skin,
+        speckle=rng.uniform(0.4, 1.2),
+        nuclei=rng.uniform(0, 1) ** 2,
+        band=rng.uniform(0, 30),
+        ground=rng.uniform(0.7, 1.15),
+        corneum=rng.uniform(9, 22),
+        alignment=sometimes(1 / 2, 0.3, 0.9),
+        dome=sometimes(1 / 2, 5, 25),
+        hairs=int(sometimes(1 / 2, 1, 2.5)),
+        follicles=int(rng.random() < 1 / 3),
+        bright_cells=sometimes(1 / 2, 30, 250),
+    )
+    microscope = replace(
+        microscope,
+        slices=microscope.slices + round((skin.band + skin.dome) / microscope.z_step),
+        grain=rng.uniform(0.14, 0.3),
+        grain_spread=rng.uniform(0, 0.4),
+        bubbles=int(rng.random() < 1 / 3),
+        glare=sometimes(1 / 3, 0.5, 3) * (microscope.start < 0),
+        auto_power=sometimes(1 / 2, 0.5, 1),
+        power_steps=sometimes(1 / 3, 0.1, 0.45),
+    )
+    return tilted(skin, microscope, sometimes(1 / 2, 2, 10))
+
+
+def draw(seed, settings=clean_settings):
+    return simulate_stack(*settings(seed), seed)

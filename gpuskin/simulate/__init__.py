@@ -1,6 +1,20 @@
 """Simulated skin and microscopes, with known truth. No method imports this package."""
 
-from gpuskin.simulate.stack import Microscope, SimulatedStack, simulate_stack
-from gpuskin.simulate.tissue import SKIN_TYPES, Skin
+from gpuskin.simulate.settings import (
+    REALISTIC_MICROSCOPE,
+    REALISTIC_SKIN,
+    SKIN_TYPES,
+    Microscope,
+    Skin,
+)
+from gpuskin.simulate.stack import SimulatedStack, simulate_stack
 
-__all__ = ["SKIN_TYPES", "Microscope", "SimulatedStack", "Skin", "simulate_stack"]
+__all__ = [
+    "REALISTIC_MICROSCOPE",
+    "REALISTIC_SKIN",
+    "SKIN_TYPES",
+    "Microscope",
+    "SimulatedStack",
+    "Skin",
+    "simulate_stack",
+]

@@ -9,8 +9,8 @@ from gpuskin.backend import thread_map
 from gpuskin.errors import UsageError, require_positive
 from gpuskin.mosaic import Scan
 from gpuskin.mosaic.layout import Layout
-from gpuskin.simulate.stack import Microscope, expose, simulate_stack
-from gpuskin.simulate.tissue import SKIN_TYPES, Skin
+from gpuskin.simulate.settings import SKIN_TYPES, Microscope, Skin
+from gpuskin.simulate.stack import expose, simulate_stack
 
 # Growing skin takes seconds a square millimetre, so a wider mosaic sees this much of it mirrored.
 MAX_GROWN_UM = 1531

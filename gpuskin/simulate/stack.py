@@ -6,46 +6,17 @@ import numpy as np
 from scipy import ndimage
 
 from gpuskin.errors import UsageError, require_positive
-from gpuskin.simulate.tissue import SKIN_TYPES, Skin, grow_tissue, smooth_noise
+from gpuskin.simulate.fields import smooth_noise
+from gpuskin.simulate.settings import REALISTIC_MICROSCOPE, SKIN_TYPES, Microscope, Skin
+from gpuskin.simulate.tissue import grow_tissue
 
 MEAN_GREY = 82.0
 ATTENUATION_UM = 75.0
 MAX_VOXELS = 400_000_000
-
-
-@dataclass(frozen=True)
-class Microscope:
-    """How the stack is taken.
-
-    Attributes
-    ----------
-    size : int
-        Width and height of a slice, px.
-    slices : int
-        Number of slices.
-    pixel_size, z_step : float
-        Spacing, µm.
-    start : float
-        Depth of the first slice below the skin's surface, µm; negative is above it.
-    haze : float
-        Blur and veiling light that grow with depth; 1 is usual.
-    laser_control : float
-        Share of the light lost with depth that the laser makes up, from 0 to 1.
-    motion : float
-        SD of the skin's movement from slice to slice, µm.
-    grain : float
-        SD of the multiplicative speckle.
-    """
-
-    size: int = 600
-    slices: int = 60
-    pixel_size: float = 0.5
-    z_step: float = 1.5
-    start: float = 20.0
-    haze: float = 1.0
-    laser_control: float = 0.8
-    motion: float = 1.0
-    grain: float = 0.15
+# Automatic control cannot raise the laser's power more than this many times.
+MAX_AUTO_GAIN = 2.5
+POWER_RUN_SLICES = 6
+GLARE_DEPTH_UM = 4.0
 
 
 @dataclass(frozen=True)
@@ -55,8 +26,9 @@ class SimulatedStack:
     Attributes
     ----------
     stack : ndarray of uint8, (z, y, x)
-    dej, surface : ndarray of float32, (y, x)
-        µm below the first slice. `dej` is NaN in wrinkles.
+    dej, surface, corneum : ndarray of float32, (y, x)
+        µm below the first slice. `corneum` is the lower edge of the stratum corneum. `dej` is NaN
+        in wrinkles and follicles, and under hairs and bubbles.
     shifts : ndarray, (z, 2)
         Pixels that the content has moved since the first slice.
     pixel_size, z_step : float
@@ -69,6 +41,7 @@ class SimulatedStack:
     shifts: np.ndarray
     pixel_size: float
     z_step: float
+    corneum: np.ndarray
 
 
 def simulate_stack(
@@ -78,8 +51,9 @@ def simulate_stack(
 
     Parameters
     ----------
-    skin : Skin or {"fair", "dark"}
+    skin : Skin or {"fair", "dark", "realistic"}
     microscope : Microscope, optional
+        By default `Microscope()`, or `REALISTIC_MICROSCOPE` for ``"realistic"``.
     seed : int
         The same seed and settings give the same stack.
 
@@ -87,11 +61,11 @@ def simulate_stack(
     -------
     SimulatedStack
     """
+    scope = microscope or (REALISTIC_MICROSCOPE if skin == "realistic" else Microscope())
     if isinstance(skin, str):
         if skin not in SKIN_TYPES:
             raise UsageError(f"skin must be one of {', '.join(SKIN_TYPES)}, not {skin!r}")
         skin = SKIN_TYPES[skin]
-    scope = microscope or Microscope()
     require_positive(
         size=scope.size, slices=scope.slices, pixel_size=scope.pixel_size, z_step=scope.z_step
     )
@@ -103,7 +77,7 @@ def simulate_stack(
     margin = int(np.abs(moved).max()) + 4
     width = int(scope.size * scope.pixel_size) + 2 * margin
     depths = scope.start + scope.z_step * np.arange(scope.slices)
-    tissue = grow_tissue(skin, (width, width), depths, rng)
+    tissue = grow_tissue(skin, scope, (width, width), depths, rng)
     shape = (scope.size, scope.size)
 
     def view(plane: np.ndarray, shift: np.ndarray) -> np.ndarray:
@@ -115,31 +89,45 @@ def simulate_stack(
         return plane
 
     fixed_pattern = _fixed_pattern(shape, scope.grain, rng)
+    (additions,) = rng.spawn(1)
+    powers = _power_runs(scope, additions)
+    glare = scope.glare * np.exp(0.4 * smooth_noise(additions, shape, shape[0] / 6))
     stack = np.empty((scope.slices, *shape), np.uint8)
     for index, depth in enumerate(np.maximum(depths, 0)):
         image = view(_scatter(tissue.reflectance[index], depth, scope.haze), moved[index])
+        image += glare * np.float32(np.exp(-((index * scope.z_step / GLARE_DEPTH_UM) ** 2)))
         light = np.exp(-(1 - scope.laser_control) * (depth - max(scope.start, 0)) / ATTENUATION_UM)
-        image *= np.float32(1.2 * MEAN_GREY * light * rng.lognormal(0, 0.02)) * fixed_pattern
-        stack[index] = expose(image, scope.grain, rng)
-    dej = view(np.where(tissue.wrinkle, np.nan, tissue.dej), moved[0]) - scope.start
-    surface = view(tissue.surface, moved[0]) - scope.start
-    return SimulatedStack(
-        stack,
-        dej.astype(np.float32),
-        surface.astype(np.float32),
-        moved / scope.pixel_size,
-        scope.pixel_size,
-        scope.z_step,
+        light *= 1.2 * rng.lognormal(0, 0.02)
+        light /= max(light * image.mean(), 1 / MAX_AUTO_GAIN) ** scope.auto_power
+        image *= np.float32(MEAN_GREY * light * powers[index]) * fixed_pattern
+        stack[index] = expose(image, scope.grain, rng, scope.grain_spread)
+    dej, surface, corneum = (
+        (view(boundary, moved[0]) - scope.start).astype(np.float32)
+        for boundary in (
+            np.where(tissue.hidden, np.nan, tissue.dej),
+            tissue.surface,
+            tissue.corneum,
+        )
     )
+    shifts = moved / scope.pixel_size
+    return SimulatedStack(stack, dej, surface, shifts, scope.pixel_size, scope.z_step, corneum)
 
 
-def expose(image: np.ndarray, grain: float, rng: np.random.Generator) -> np.ndarray:
+def _power_runs(scope: Microscope, rng: np.random.Generator) -> np.ndarray:
+    """Return the laser's relative power in each slice: low, usual or high, in runs."""
+    runs = np.cumsum(rng.random(scope.slices) < 1 / POWER_RUN_SLICES)
+    return 1 + scope.power_steps * rng.integers(-1, 2, scope.slices + 1)[runs]
+
+
+def expose(
+    image: np.ndarray, grain: float, rng: np.random.Generator, spread: float = 0.4
+) -> np.ndarray:
     """Turn light into 8-bit pixels, with speckle of relative SD `grain` and detector noise."""
     speckle: np.ndarray = rng.standard_normal(
         (image.shape[0] + 1, image.shape[1] + 1), dtype=np.float32
     )
-    speckle = speckle[1:] + 0.4 * speckle[:-1]
-    speckle = (speckle[:, 1:] + 0.4 * speckle[:, :-1]) / 1.16
+    speckle = speckle[1:] + spread * speckle[:-1]
+    speckle = (speckle[:, 1:] + spread * speckle[:, :-1]) / (1 + spread**2)
     detector = 3 + 1.5 * rng.standard_normal(image.shape, dtype=np.float32)
     return np.clip(np.rint(image * (1 + grain * speckle) + detector), 0, 255).astype(np.uint8)
 
