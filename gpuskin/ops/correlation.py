@@ -2,6 +2,9 @@
 
 Phase correlation gives every frequency one vote, so grain and dust that stay with the optics
 outvote the skin. Here only the band that holds cells and fibres counts, at its own strength.
+
+Broad edges count for less. Where skin is tilted, the edge of its surface crosses the field from
+slice to slice although nothing moves.
 """
 
 import math
@@ -28,6 +31,12 @@ BYTES_PER_PIXEL = 16
 BORDER = 8
 # The correlation is evaluated this far around the highest sample.
 PATCH_REACH = 2
+# Wavelengths longer than about this many binned pixels are damped after clipping.
+LONGEST_WAVELENGTH = 15
+# Edges are found between blocks of this many binned pixels, two blocks apart.
+EDGE_BLOCK = 8
+# A block's weight falls from 1 to the floor as its Michelson contrast passes through this range.
+EDGE_CONTRAST, EDGE_FLOOR = (0.2, 0.5), 0.4
 
 
 class Correlator:
@@ -68,12 +77,32 @@ class Correlator:
         limits = CLIP * xp.abs(band[:, :: self._stride]).mean(axis=(1, 2))
         smooth = xp.empty((len(frames), *tables.level.shape), xp.float32)
         backend.kernels.clip_and_smooth(band, limits, tables.window, self._stride, smooth)
+        smooth *= self._edge_weights(binned, smooth.shape[1:])
         smooth -= smooth.sum(axis=(1, 2), keepdims=True) * tables.level
         # A flat frame leaves only rounding noise, which must not be scaled up to look like skin.
         textured = limits > 1e-4 * xp.abs(binned[:, 0, 0])
-        energy = xp.square(smooth).sum(axis=(1, 2))
-        smooth *= (textured / xp.sqrt(xp.maximum(energy, 1e-20)))[:, None, None]
-        return xp.ascontiguousarray(backend.fft.rfft2(smooth, s=tables.evidence.shape))
+        spectra = backend.fft.rfft2(smooth, s=tables.evidence.shape)
+        spectra = xp.ascontiguousarray(spectra * tables.high_pass)
+        energy = (xp.square(xp.abs(spectra)) @ tables.multiplicity).sum(axis=(1, 2))
+        spectra *= (textured / xp.sqrt(xp.maximum(energy, 1e-20)))[:, None, None]
+        return spectra
+
+    def _edge_weights(self, binned: Array, shape: tuple[int, int]) -> Array:
+        """Return a weight for each sample of the band, which is low along broad edges."""
+        xp = backend_of(binned).xp
+        rows, columns = (-(-size // EDGE_BLOCK) + 2 for size in self._band)
+        corner = xp.full((len(binned), 2), BORDER / 2 - EDGE_BLOCK, xp.float32)
+        blocks = xp.abs(resample(binned, EDGE_BLOCK, (rows, columns), corner))
+        sides = (
+            (blocks[:, 2:, 1:-1], blocks[:, :-2, 1:-1]),
+            (blocks[:, 1:-1, 2:], blocks[:, 1:-1, :-2]),
+        )
+        contrast = xp.hypot(
+            *((first - second) / (first + second + 1e-20) for first, second in sides)
+        )
+        low, high = EDGE_CONTRAST
+        weights = xp.clip((high - contrast) / (high - low), EDGE_FLOOR, 1)
+        return resample(weights, self._stride / EDGE_BLOCK, shape)
 
     def peaks(self, reference: Array, moving: Array) -> Array:
         """Correlate pairs of `spectra`.
@@ -151,6 +180,7 @@ class Tables(NamedTuple):
     waves_x: Array
     turns_y: Array  # The roots of unity.
     turns_x: Array
+    high_pass: Array
     multiplicity: Array  # The weight of a column of a half spectrum, in the inverse transform.
 
 
@@ -177,6 +207,7 @@ def _tables(height: int, width: int, stride: int, padded: bool) -> Tables:
     chance *= 1 + np.minimum(distance / min(height, width), 0.5)
     evidence = (overlap[sampled] > MIN_OVERLAP) / (chance * np.sqrt(floored[sampled]))
     waves_x = np.arange(len(lags[1]) // 2 + 1)[:, None]
+    frequency = np.hypot(lags[0][:, None] / overlap.shape[0], waves_x.T / overlap.shape[1])
     return Tables(
         window=window.astype(np.float32),
         level=(window[sampled] / window[sampled].sum()).astype(np.float32, order="C"),
@@ -187,6 +218,7 @@ def _tables(height: int, width: int, stride: int, padded: bool) -> Tables:
         waves_x=waves_x,
         turns_y=turns[0],
         turns_x=turns[1],
+        high_pass=-np.expm1(-((frequency * LONGEST_WAVELENGTH) ** 2)).astype(np.float32),
         multiplicity=(np.where(2 * waves_x % len(lags[1]), 2, 1) / evidence.size).astype(
             np.float32
         ),
