@@ -13,7 +13,7 @@ RANGES = """melanin 0 to 1; epidermis 50 to 100 µm; papillae 8 to 38 µm; cells
 to 1.6 and collagen 0.6 to 1.6 times the usual; dermal ground 0.55 to 0.95 of the epidermis; laser
 control 0.3 to 1; z step 1 to 5 µm; pixels 0.5 to 1 µm; motion 0.3 to 2 µm a slice; a wrinkle in a
 third; a start above the skin in a third"""
-VARIED_RANGES = """speckle 0.4 to 1.2 of the real stack's; nuclei 0 to 1; a featureless band of 0 to
+VARIED_RANGES = """speckle 0 to 1.2 of the real stack's, and the cells' mottle 0.7 to 1.1 of that; nuclei 0 to 1; a featureless band of 0 to
 30 µm; dermal ground 0.7 to 1.15; grain 0.14 to 0.3; a stratum corneum of 9 to 22 µm; fibres that
 run all ways or one; and, each in a third to a half of the stacks, a dome of up to 25 µm, a tilt of
 up to 10°, hairs, a follicle, a bubble, bright cells, glare, automatic power, and power steps of up
@@ -68,9 +68,11 @@ def varied_settings(seed, field=350):
     def sometimes(share, low, high):
         return rng.uniform(low, high) * (rng.random() < share)
 
+    speckle = 1.2 * np.sqrt(rng.random())
     skin = replace(
         skin,
-        speckle=rng.uniform(0.4, 1.2),
+        speckle=speckle,
+        cell_mottle=speckle * rng.uniform(0.7, 1.1),
         nuclei=rng.uniform(0, 1) ** 2,
         band=rng.uniform(0, 30),
         ground=rng.uniform(0.7, 1.15),

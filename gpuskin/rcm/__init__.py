@@ -1,26 +1,34 @@
 """The dermal-epidermal junction (DEJ) in reflectance confocal stacks. Lengths are in µm."""
 
-from gpuskin.rcm.dej import locate_dej
-from gpuskin.rcm.evaluation import agreement, evaluate_dej
+from gpuskin.rcm.dej import PreparedStack, locate_dej, prepare_stack
+from gpuskin.rcm.evaluation import agreement, evaluate_dej, evaluate_sparse
 from gpuskin.rcm.live import LiveDEJ, LiveEstimate
 from gpuskin.rcm.model import DEJModel
 from gpuskin.rcm.result import DEJResult, Layer, surface_measures
+from gpuskin.rcm.settings import DEJSettings
+from gpuskin.rcm.sparse_truth import MarkedTruth, SliceLabels
 from gpuskin.rcm.training import Training, prepare_example, train_model
 from gpuskin.rcm.truth import Truth, as_truth
 
 __all__ = [
     "DEJModel",
     "DEJResult",
+    "DEJSettings",
     "Layer",
     "LiveDEJ",
     "LiveEstimate",
+    "MarkedTruth",
+    "PreparedStack",
+    "SliceLabels",
     "Training",
     "Truth",
     "agreement",
     "as_truth",
     "evaluate_dej",
+    "evaluate_sparse",
     "locate_dej",
     "prepare_example",
+    "prepare_stack",
     "surface_measures",
     "train_model",
 ]

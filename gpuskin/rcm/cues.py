@@ -1,33 +1,41 @@
-"""What is true of all skin, and gives a first surface with nothing learnt.
+"""What is true of skin, measured in each voxel.
 
-Cells are round and collagen is fibrous. Nuclei are dark spots and melanin caps bright ones, and
-both lie in the epidermis. The dermis just under the junction is darker than the cells above it.
-Volumes are ``(z, tiles)``; evidence is a log-likelihood, ``(candidates, tiles)``.
+Cells make a round texture, as nuclei, melanin caps or mere mottle, and it ends at the junction.
+Collagen is fibrous, but may begin well below it. Volumes are ``(z, tiles)``.
 """
 
+import math
 from dataclasses import dataclass
 
-from gpuskin.backend import Array, backend_of
-from gpuskin.rcm.depths import OPTICAL_SECTION_UM, DepthGrid
-from gpuskin.rcm.profiles import Profiles
+import numpy as np
 
-FEATURES = (
+from gpuskin.backend import Array, backend_of, device_constant, to_host
+from gpuskin.ops import TextureFeatures
+from gpuskin.rcm.maps import gaussian_weights, inner_tiles, pool
+from gpuskin.rcm.masks import Masks, find_masks
+from gpuskin.rcm.profiles import CODES_PER_LOG, Profiles
+
+# Of the filters, in pixels of 1.25 µm: those that see cells, and those that see bundles of fibres.
+FINE_WAVELENGTHS, COARSE_WAVELENGTHS = (6, 10, 16), (16, 26)
+ANGLES = range(0, 180, 30)
+SUMMARIES = ("energy", "anisotropy", "coherence", "bright_blobs", "dark_blobs", "polarity")
+LAYER_FEATURES = (
     "moment_mean",
-    *(
-        f"gabor_{wavelength}_{name}"
-        for wavelength in (6, 10, 16)
-        for name in ("energy", "anisotropy", "coherence", "bright_blobs", "dark_blobs", "polarity")
-    ),
+    *(f"gabor_{wavelength}_{name}" for wavelength in FINE_WAVELENGTHS for name in SUMMARIES),
+    "gabor_26_energy",
+    "gabor_26_anisotropy",
 )
-# What `Cues.fibres` measures on isotropic noise: a property of the filters, not of skin.
-ISOTROPIC = 0.665
-# The least rise in `Cues.fibres` that counts as collagen.
-FIBRE_MARGIN = 0.04
-# Pooled spots weaker than this are chance.
-SPOT_MARGIN = 0.05
-BASAL_LAYER_UM = 10.0
-# Log-odds for a unit of each cue over 1 µm.
-FIBRE_WEIGHT, SPOT_WEIGHT, FALL_WEIGHT, BASAL_WEIGHT = 5.0, 2.5, 10.0, 1.0
+ORIENTED_FEATURES = tuple(
+    f"gabor_{wavelength}_energy_{angle}" for wavelength in COARSE_WAVELENGTHS for angle in ANGLES
+)
+FEATURES = LAYER_FEATURES + ORIENTED_FEATURES
+ENERGY_FLOOR = 1e-3
+# Fibres keep their direction over these distances, and speckle does not.
+ORIENTATION_POOL_UM, DEPTH_POOL_UM = 16.0, 2.5
+SPOT_POOL_UM = 10.0
+# What `Cues.fine_fibres` and `Cues.orientation` measure on isotropic noise: properties of the
+# filters, not of skin.
+ISOTROPIC, CHANCE_ORIENTATION = 0.665, 0.12
 
 
 @dataclass(frozen=True)
@@ -38,94 +46,144 @@ class Cues:
     ----------
     usable : array
         1 in living skin that is in view, else 0.
-    fibres : array
-        How unevenly the texture's energy is spread over orientations.
+    brightness : array
+        Logarithmic, with each slice's laser power taken out.
+    cell_energy : array
+        The logarithm of the isotropic texture's energy at the scale of cells.
     spots : array
         Positive among bright cells, negative among dark nuclei, 0 in fibres and noise.
     pooled_spots : array
         `spots`, smoothed over the neighbouring tiles and slices.
-    brightness : array
-        Logarithmic.
+    fine_fibres : array
+        How unevenly a tile's own energy is spread over orientations. It marks sharply where
+        fibres begin, but speckle drowns it.
+    orientation : array
+        How much of the coarse texture runs one way in the neighbourhood, 0 to 1.
+    sequences : array, (features, z, tiles)
+        The features of `names`, each with a roughly normal spread.
+    names : tuple of str
     """
 
     usable: Array
-    fibres: Array
+    brightness: Array
+    cell_energy: Array
     spots: Array
     pooled_spots: Array
-    brightness: Array
+    fine_fibres: Array
+    orientation: Array
+    sequences: Array
+    names: tuple[str, ...]
 
 
-def measure_cues(profiles: Profiles, usable: Array) -> Cues:
-    """Compute the cues from the features."""
+def _normalised(features: TextureFeatures, names: tuple[str, ...]) -> Array:
+    """Return the named features as ``(features, z, tiles)``, each with a roughly normal spread."""
+    xp = backend_of(features.values).xp
+    columns = []
+    for name in names:
+        values = features[name].reshape(len(features.values), -1)
+        if any(word in name for word in ("energy", "variance", "contrast")):
+            values = xp.log(values + ENERGY_FLOOR)
+        elif any(word in name for word in ("anisotropy", "blobs", "amplitude")):
+            values = xp.sqrt(xp.maximum(values, 0))
+        columns.append(values)
+    return xp.stack(columns)
+
+
+def measure_cues(profiles: Profiles, extra: tuple[str, ...] = ()) -> tuple[Cues, Masks]:
+    """Mask what is not living skin, and compute the cues and the `extra` features' sequences."""
+    backend, features = backend_of(profiles.in_view), profiles.features
+    xp, shape = backend.xp, profiles.in_view.shape
+    names = tuple(dict.fromkeys(LAYER_FEATURES + extra))
+    sequences = _normalised(features, names)
+    of = dict(zip(names, sequences, strict=True))
+    log_grey = of["moment_mean"] / CODES_PER_LOG
+    brightness, detail, in_view = to_host(
+        xp.stack([log_grey, of["gabor_6_energy"], profiles.in_view.reshape(shape[0], -1)])
+    ).reshape(-1, *shape)
+    masks = find_masks(brightness, detail, in_view > 0, profiles.z_step, profiles.tile)
+    usable = backend.put(masks.usable.astype(np.float32))
+
+    # The dark offset under the logarithm damps the contrast of dim tissue, which this undoes.
+    damping = 2 * xp.log(-xp.expm1(-xp.maximum(log_grey, 1)))
+    for wavelength in {*FINE_WAVELENGTHS, *COARSE_WAVELENGTHS}:
+        of[f"gabor_{wavelength}_energy"] -= damping
+    of["moment_mean"] -= backend.put(CODES_PER_LOG * laser_power(brightness, masks.usable))[:, None]
+
+    anisotropy = {w: xp.square(of[f"gabor_{w}_anisotropy"]) for w in FINE_WAVELENGTHS}
+    # Energy minus anisotropy is the mean logarithm over directions, which a fibre hardly raises.
+    cell_energy = sum(of[f"gabor_{w}_energy"] - anisotropy[w] for w in (6, 10)) / 2
+    # Fine and coarse scales help, but grain dilutes the one and papillae's edges excite the other.
+    fine_fibres = xp.sqrt(0.7 * anisotropy[6] + anisotropy[10] + 0.3 * anisotropy[16])
+    spots = (
+        sum(
+            xp.square(of[f"gabor_{w}_bright_blobs"]) - xp.square(of[f"gabor_{w}_dark_blobs"])
+            for w in (10, 16)
+        )
+        / 2
+    )
+    pooled_spots = _pooled(spots.reshape(shape) * usable, SPOT_POOL_UM, profiles)
+    volumes = (
+        usable,
+        of["moment_mean"] / CODES_PER_LOG,
+        cell_energy,
+        spots,
+        pooled_spots,
+        fine_fibres,
+    )
+    volumes += (_orientation(profiles, usable),)
+    return Cues(*(volume.reshape(shape[0], -1) for volume in volumes), sequences, names), masks
+
+
+def laser_power(brightness: np.ndarray, usable: np.ndarray) -> np.ndarray:
+    """Return what each slice adds to all its tiles' logarithmic `brightness`, ``(z,)``.
+
+    It is the running sum of the median change from slice to slice, so light that is lost with
+    depth counts as power too. Only a change in part of the field is taken for the tissue's.
+    """
+    power = np.zeros(len(brightness), np.float32)
+    seen = np.flatnonzero(usable.any(axis=(1, 2)))
+    if len(seen) > 1:
+        paired = (usable[seen[1:]] & usable[seen[:-1]]).reshape(len(seen) - 1, -1)
+        change = np.diff(brightness[seen], axis=0).reshape(paired.shape)
+        ranked, counts = np.sort(np.where(paired, change, np.inf)), paired.sum(axis=1)
+        medians = ranked[np.arange(len(ranked)), counts // 2]
+        power[seen[1:]] = np.cumsum(np.where(counts > 0, medians, 0))
+    return power
+
+
+_depth_weights = device_constant(gaussian_weights)
+
+
+def _pooled(volumes: Array, across_um: float, profiles: Profiles) -> Array:
+    """Smooth ``(..., z, rows, cols)`` over the neighbouring tiles and slices."""
+    *leading, slices, _, _ = volumes.shape
+    down = _depth_weights(backend_of(volumes), slices, DEPTH_POOL_UM / profiles.z_step)
+    pooled = pool(volumes, across_um / profiles.tile).reshape(*leading, slices, -1)
+    return down @ pooled
+
+
+@device_constant
+def _direction_sums(names: tuple[str, ...]) -> np.ndarray:
+    """Return the ``(scales × 3, features)`` sums of energy: plain, and as a vector at twice the angle."""
+    sums = np.zeros((len(COARSE_WAVELENGTHS), 3, len(names)), np.float32)
+    for scale, wavelength in enumerate(COARSE_WAVELENGTHS):
+        for angle in ANGLES:
+            turn = math.radians(2 * angle)
+            column = names.index(f"gabor_{wavelength}_energy_{angle}")
+            sums[scale, :, column] = 1, math.cos(turn), math.sin(turn)
+    return sums.reshape(-1, len(names))
+
+
+def _orientation(profiles: Profiles, usable: Array) -> Array:
     backend, features = backend_of(usable), profiles.features
     xp = backend.xp
-    # Fine and coarse scales help, but grain dilutes the one and papillae's edges excite the other.
-    anisotropy = sum(
-        weight * features[f"gabor_{wavelength}_anisotropy"]
-        for wavelength, weight in ((6, 0.7), (10, 1.0), (16, 0.3))
+    sums = _direction_sums(backend, features.names) @ features.values.reshape(usable.size, -1).T
+    sums = sums.reshape(-1, 3, *usable.shape)
+    inner = usable * backend.put(inner_tiles(usable.shape[1:]).astype(np.float32))
+    # Each tile has one vote, so that a bright cell cannot outweigh its neighbourhood.
+    votes = (sums[:, 1:] / (sums[:, :1] + ENERGY_FLOOR)).mean(axis=0) * inner
+    cosine, sine, weight = _pooled(
+        xp.concatenate([votes, inner[None]]), ORIENTATION_POOL_UM, profiles
     )
-    spots: Array = sum(
-        features[f"gabor_{wavelength}_bright_blobs"] - features[f"gabor_{wavelength}_dark_blobs"]
-        for wavelength in (10, 16)
-    )
-    spots = spots / 2
-    pooled = backend.ndimage.gaussian_filter(spots, (2 / profiles.z_step, 1, 1), truncate=2.5)
-    fibres = xp.sqrt(xp.maximum(anisotropy, 0))
-    volumes = usable.astype(xp.float32), fibres, spots, pooled, profiles.log_brightness
-    return Cues(*(volume.reshape(len(usable), -1) for volume in volumes))
-
-
-def _fibre_threshold(cues: Cues) -> Array:
-    """Return a level a little above that of the stack's own least fibrous slices."""
-    xp = backend_of(cues.fibres).xp
-    counts = cues.usable.sum(axis=1)
-    levels = (cues.fibres * cues.usable).sum(axis=1) / xp.maximum(counts, 1)
-    filled = counts >= 0.3 * counts.max()
-    low = xp.sort(xp.where(filled, levels, xp.inf))[(0.15 * filled.sum()).astype(xp.int32)]
-    high = (levels * filled).max()
-    return low + xp.maximum((high - low) / 4, FIBRE_MARGIN)
-
-
-def texture_evidence(cues: Cues, grid: DepthGrid) -> Array:
-    """Favour a cut with cells above it, fibres below it, and a fall in brightness at it."""
-    xp = backend_of(cues.fibres).xp
-    cells = xp.maximum(xp.abs(cues.pooled_spots) - SPOT_MARGIN, 0)
-    fibres = xp.clip(cues.fibres - _fibre_threshold(cues), -0.25, 0.25)
-    dermal = ((FIBRE_WEIGHT * fibres - SPOT_WEIGHT * cells) * cues.usable).reshape(-1, *grid.tiles)
-    # Filters see a mirror image past the field's edge, which fakes a direction.
-    dermal[:, :: grid.tiles[0] - 1] *= 0.3
-    dermal[:, 1:-1, :: grid.tiles[1] - 1] *= 0.3
-    evidence = grid.below @ dermal.reshape(cues.usable.shape) * grid.slice_weight
-
-    paired = cues.usable[1:] * cues.usable[:-1]
-    fall = (cues.brightness[:-1] - cues.brightness[1:]) * paired
-    fall -= fall.sum() / xp.maximum(paired.sum(), 1)  # Light is lost with depth everywhere.
-    fall = xp.clip(fall, -0.1 * grid.z_step, 0.1 * grid.z_step) * paired
-    spread = (grid.under[:, 1:] - grid.z_step / 2) ** 2 / (2.5**2 + grid.z_step**2 / 4)
-    return evidence + FALL_WEIGHT * xp.exp(-xp.minimum(spread / 2, 30)) @ fall
-
-
-def basal_evidence(cues: Cues, grid: DepthGrid) -> Array:
-    """Favour the lower edge of a peak in brightness whose texture is that of pigmented cells."""
-    backend = backend_of(cues.brightness)
-    xp = backend.xp
-    span = 2 * max(round(1.5 * BASAL_LAYER_UM / grid.z_step), 1) + 1
-    baseline = backend.ndimage.grey_opening(cues.brightness, size=(span, 1), mode="nearest")
-    pigmented = xp.clip(cues.pooled_spots / (2 * SPOT_MARGIN), 0, 1)
-    peaks = xp.minimum(cues.brightness - baseline, 0.5) * pigmented * cues.usable
-    near = xp.clip((BASAL_LAYER_UM - xp.abs(grid.under)) / OPTICAL_SECTION_UM + 0.5, 0, 1)
-    edge = xp.clip(-2 * grid.under / OPTICAL_SECTION_UM, -1, 1) * near
-    return BASAL_WEIGHT * grid.slice_weight * edge @ peaks
-
-
-def spots_under(belief: Array, cues: Cues, grid: DepthGrid) -> Array:
-    """Return the mean of `Cues.spots` just under the surface, about each tile; ``(rows, cols)``."""
-    backend = backend_of(belief)
-    xp = backend.xp
-    band = ((grid.under > 0) & (grid.under < 1.5 * BASAL_LAYER_UM)).astype(xp.float32)
-    weight = (band.T @ belief) * cues.usable
-    spots, seen = (
-        backend.ndimage.gaussian_filter(values.sum(axis=0).reshape(grid.tiles), 1.2)
-        for values in (weight * cues.spots, weight)
-    )
-    return spots / (seen + 0.1)
+    # Dividing by the root keeps the level of chance the same where fewer tiles vote.
+    return xp.hypot(cosine, sine) / xp.sqrt(weight + 0.01)

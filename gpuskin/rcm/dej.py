@@ -1,20 +1,104 @@
 """Locating the dermal-epidermal junction in a whole stack."""
 
-from gpuskin.backend import Array, backend_for
+from numpy.typing import ArrayLike
+
+from gpuskin.backend import Array, backend_for, backend_of
+from gpuskin.choices import Device, Skin
+from gpuskin.errors import UsageError
+from gpuskin.ops import Registration
 from gpuskin.ops.grey import as_images
-from gpuskin.rcm.junction import check_skin, fit_junction
+from gpuskin.rcm.junction import JunctionFitter, check_skin
+from gpuskin.rcm.marks import TileMarks, as_marks, in_first_frame
 from gpuskin.rcm.model import DEJModel, features_for
-from gpuskin.rcm.profiles import profile_stack
+from gpuskin.rcm.profiles import Profiles, profile_stack
 from gpuskin.rcm.result import DEJResult
+from gpuskin.rcm.settings import DEJSettings
+
+
+class PreparedStack:
+    """A stack's registration and features, from which the junction is quickly fitted again.
+
+    `prepare_stack` makes one. It holds no pixels.
+    """
+
+    def __init__(
+        self,
+        profiles: Profiles,
+        registration: Registration,
+        shape: tuple[int, ...],
+        pixel_size: float,
+        skin: Skin = "auto",
+        model: DEJModel | None = None,
+        settings: DEJSettings | None = None,
+    ) -> None:
+        self._backend = backend_of(profiles.in_view)
+        self._registration, self._shape, self._pixel_size = registration, shape, pixel_size
+        with self._backend.active():
+            self._fitter = JunctionFitter(profiles, skin, model, settings)
+
+    def locate(self, marks: ArrayLike | None = None) -> DEJResult:
+        """Return what `locate_dej` gives with these `marks`."""
+        grid, shifts = self._fitter.grid, self._registration.shifts
+        points = as_marks(() if marks is None else marks, (len(shifts), *self._shape))
+        on_tiles = None
+        if len(points):
+            on_tiles = TileMarks.of(in_first_frame(points, shifts), self._pixel_size, grid)
+        with self._backend.active():
+            tiles = self._fitter.fit(on_tiles)
+            spacing = self._pixel_size, grid.z_step
+            return DEJResult.from_tiles(
+                tiles, self._registration, self._shape, *spacing, self._backend.device, points
+            )
+
+
+def prepare_stack(
+    stack: Array,
+    pixel_size: float | None = None,
+    z_step: float | None = None,
+    device: Device = "auto",
+    skin: Skin = "auto",
+    model: DEJModel | None = None,
+    *,
+    settings: DEJSettings | None = None,
+) -> PreparedStack:
+    """Do all the work of `locate_dej` that does not depend on marks. It takes the same arguments.
+
+    Examples
+    --------
+    >>> from gpuskin.simulate import Microscope, simulate_stack
+    >>> scan = simulate_stack("dark", Microscope(size=200, slices=30, pixel_size=1, z_step=3))
+    >>> prepared = prepare_stack(scan.stack, pixel_size=1, z_step=3)
+    >>> len(prepared.locate().marks), len(prepared.locate([(17, 100, 100)]).marks)
+    (0, 1)
+    """
+    check_skin(skin)
+    if hasattr(stack, "pixels"):  # A stack from a file; methods import no readers.
+        pixel_size = stack.pixel_size if pixel_size is None else pixel_size
+        z_step = stack.z_step if z_step is None else z_step
+        stack = stack.pixels
+    if pixel_size is None or z_step is None:
+        raise UsageError("an array states no spacing; give pixel_size and z_step in µm")
+    pixels = as_images(stack, 3)
+    backend = backend_for(device, pixels)
+    with backend.active():
+        profiles, registration = profile_stack(
+            pixels, pixel_size, z_step, backend, features_for(model)
+        )
+    return PreparedStack(
+        profiles, registration, pixels.shape[1:], pixel_size, skin, model, settings
+    )
 
 
 def locate_dej(
     stack: Array,
-    pixel_size: float,
-    z_step: float,
-    device: str = "auto",
-    skin: str = "auto",
+    pixel_size: float | None = None,
+    z_step: float | None = None,
+    device: Device = "auto",
+    skin: Skin = "auto",
     model: DEJModel | None = None,
+    *,
+    marks: ArrayLike | None = None,
+    settings: DEJSettings | None = None,
 ) -> DEJResult:
     """Find the dermal-epidermal junction in a reflectance confocal stack.
 
@@ -22,37 +106,39 @@ def locate_dej(
 
     Parameters
     ----------
-    stack : array, (z, y, x)
+    stack : array, (z, y, x), or a stack from `gpuskin.read_stack`
         Slices from the top down, unregistered. Types other than ``uint8`` pass through
         `gpuskin.ops.to_uint8`.
     pixel_size, z_step : float
-        Spacing, µm.
+        Spacing, µm. A stack that was read brings its own.
     device : {"auto", "cpu", "gpu"}
     skin : {"auto", "dark", "fair"}
-        Dark skin has a bright basal layer, which is used as a further cue.
+        Dark skin has a bright basal layer, which shows the junction even where no fibres do.
     model : DEJModel, optional
         From `train_model`.
+    marks : array_like, (n, 3), optional
+        Points on the junction: slice, y and x in the raw slices' pixels, from 0. They set the
+        surface's level and mend their neighbourhood, and with them there is always a surface.
+    settings : DEJSettings, optional
 
     Returns
     -------
     DEJResult
-        If the stack holds no junction, every depth is NaN and ``reason`` says why.
+        Look at its ``quality`` and ``warnings``. If no junction was found, every depth is NaN and
+        ``reason`` says why.
+
+    References
+    ----------
+    Kurugol and others, "Automated delineation of dermal-epidermal junction in reflectance confocal
+    microscopy image stacks of human skin", doi:10.1038/jid.2014.379.
 
     Examples
     --------
     >>> from gpuskin.simulate import Microscope, simulate_stack
     >>> scan = simulate_stack("dark", Microscope(size=200, slices=30, pixel_size=1, z_step=3))
     >>> result = locate_dej(scan.stack, pixel_size=1, z_step=3)
-    >>> result.skin, bool(abs(result.dej - scan.dej)[50:150, 50:150].mean() < 3)
-    ('dark', True)
+    >>> result.skin, result.quality, bool(abs(result.dej - scan.dej)[50:150, 50:150].mean() < 3)
+    ('dark', 'good', True)
     """
-    check_skin(skin)
-    stack = as_images(stack, 3)
-    backend = backend_for(device, stack)
-    with backend.active():
-        features = features_for(model)
-        profiles, registration = profile_stack(stack, pixel_size, z_step, backend, features)
-        tiles = fit_junction(profiles, skin, model)
-        return DEJResult.from_tiles(
-            tiles, registration, stack.shape[1:], pixel_size, z_step, backend.device
-        )
+    prepared = prepare_stack(stack, pixel_size, z_step, device, skin, model, settings=settings)
+    return prepared.locate(marks)

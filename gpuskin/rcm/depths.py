@@ -1,7 +1,11 @@
-"""The depths that the junction may take, and profiles measured from it rather than from the top.
+"""The depths that the junction may take, and how each slice lies against each of them.
 
 Volumes here are ``(z, tiles)``, with the tiles of a slice in one row.
 """
+
+import math
+
+import numpy as np
 
 from gpuskin.backend import Array, Backend
 
@@ -14,38 +18,60 @@ OPTICAL_SECTION_UM = 3.0
 class DepthGrid:
     """Candidate depths for the junction, which run past both ends of the stack.
 
+    Its arrays are small, and on the host. `backend` is the device of the volumes.
+
     Attributes
     ----------
     tiles : (int, int)
-    z_step, bottom : float
-        The spacing of slices and the depth of the last, µm.
+    tile, z_step, bottom : float
+        The spacing of tiles and slices, and the depth of the last slice, µm.
     slice_weight : float
         The µm of tissue that a slice adds. Slices closer than an optical section repeat it.
-    candidates : array, (candidates,)
+    candidates : ndarray, (candidates,)
         µm below the first slice.
-    under : array, (candidates, z)
+    under : ndarray, (candidates, z)
         How far each slice lies below each candidate, µm.
-    below : array, (candidates, z)
+    below : ndarray, (candidates, z)
         The share of each slice's optical section that lies below each candidate.
-    offsets : array, (offsets,)
-        The knots of a profile about the junction, µm below it.
-    knots : array, (candidates, z, offsets)
-        The share of each knot in each slice, given each candidate.
     """
 
-    def __init__(self, backend: Backend, shape: tuple[int, ...], z_step: float) -> None:
-        xp, step = backend.xp, CANDIDATE_STEP_UM
-        self.tiles = shape[1:]
+    def __init__(
+        self, backend: Backend, shape: tuple[int, ...], z_step: float, tile: float
+    ) -> None:
+        step = CANDIDATE_STEP_UM
+        self.backend, self.tiles, self.tile = backend, shape[1:], tile
         self.z_step, self.bottom = z_step, (shape[0] - 1) * z_step
         self.slice_weight = min(z_step, OPTICAL_SECTION_UM)
-        self.candidates = xp.arange(-REACH_UM, self.bottom + REACH_UM + step, step, xp.float32)
-        self.offsets = xp.arange(-REACH_UM, REACH_UM + step / 2, step, xp.float32)
-        self.under = xp.arange(shape[0], dtype=xp.float32) * z_step - self.candidates[:, None]
-        self.below = xp.clip(self.under / OPTICAL_SECTION_UM + 0.5, 0, 1)
-        distance = xp.abs(xp.clip(self.under, -REACH_UM, REACH_UM)[..., None] - self.offsets)
-        knots = xp.maximum(1 - distance / max(step, z_step / 2), 0)
-        self.knots = knots / knots.sum(axis=-1, keepdims=True)
+        self.candidates = np.arange(-REACH_UM, self.bottom + REACH_UM + step, step, np.float32)
+        self.under = np.arange(shape[0], dtype=np.float32) * z_step - self.candidates[:, None]
+        self.below = np.clip(self.under / OPTICAL_SECTION_UM + 0.5, 0, 1)
 
-    def totals(self, belief: Array, values: Array) -> Array:
-        """Sum ``values (z, tiles)`` at each offset from a junction held with `belief`."""
-        return (belief @ values.T).reshape(-1) @ self.knots.reshape(-1, len(self.offsets))
+    def put(self, table: np.ndarray) -> Array:
+        """Return `table` on the volumes' device, in single precision."""
+        return self.backend.put(np.ascontiguousarray(table, np.float32))
+
+    def mean_depth(self, belief: Array) -> Array:
+        """Return each tile's expected depth under ``belief (candidates, tiles)``."""
+        return self.put(self.candidates) @ belief
+
+    def distance_from(self, depth: Array) -> Array:
+        """Return how far each candidate lies below each tile's `depth`; ``(candidates, tiles)``."""
+        return self.put(self.candidates[:, None]) - depth.reshape(-1)
+
+    def fall_in(
+        self, values: Array, usable: Array, reach: float, offset: float = 0
+    ) -> tuple[Array, Array]:
+        """Return how far `values` falls across each candidate, and how fully both sides were seen.
+
+        Each side is a mean with half a Gaussian's weights, whose SD is `reach` µm. They meet
+        `offset` µm below the candidate. Both results are ``(candidates, tiles)``, and the second runs from 0 to 1.
+        """
+        under = self.under - offset
+        below = np.clip(under / OPTICAL_SECTION_UM + 0.5, 0, 1)
+        fade = np.exp(-((under / reach) ** 2) / 2) * (np.abs(under) < 4 * reach)
+        fade *= self.z_step / (reach * math.sqrt(math.pi / 2))
+        sides = self.put(np.concatenate([fade * (1 - below), fade * below]))
+        shape = 2, len(fade), -1
+        seen = (sides @ usable).reshape(shape) + 1e-6
+        means = (sides @ (values * usable)).reshape(shape) / seen
+        return means[0] - means[1], 2 * seen[0] * seen[1] / (seen[0] + seen[1])

@@ -3,7 +3,12 @@
 import numpy as np
 
 from gpuskin.rcm.result import DEJResult, Layer, Measures
+from gpuskin.rcm.sparse_truth import MarkedTruth, SliceLabels
 from gpuskin.rcm.truth import Truth
+
+AnyTruth = Truth | MarkedTruth | SliceLabels
+# A slice counts as junction when between these percentages of it are dermis.
+JUNCTION_PERCENTILES = (5, 95)
 
 
 def _share(part: float, whole: float) -> float | None:
@@ -70,6 +75,53 @@ def evaluate_dej(found: DEJResult | Truth, truth: Truth, slices: int, z_step: fl
         "epidermis_misclassified": _share(epidermis[-1], epidermis.sum()),
         "dermis_misclassified": _share(dermis[0], dermis.sum()),
         "misclassified": _share(wrong, epidermis.sum() + dermis.sum()),
+    }
+
+
+def evaluate_sparse(
+    dej: np.ndarray, truth: MarkedTruth | SliceLabels, shifts: np.ndarray, z_step: float
+) -> Measures:
+    """Score a junction against marks, or against one label for each slice.
+
+    Parameters
+    ----------
+    dej : ndarray, (y, x)
+        µm below the first slice; NaN where unknown.
+    truth : MarkedTruth or SliceLabels
+    shifts : ndarray, (z, 2)
+        As in `DEJResult`.
+    z_step : float
+        µm.
+
+    Returns
+    -------
+    dict
+        ``mean_error_um``, ``sd_error_um``, ``bias_um`` and ``answered``, as from `evaluate_dej`:
+        at the marks, or between the median depth and the middle of the junction's slices. Slice
+        labels also give ``epidermis_mean_error_um`` and ``dermis_mean_error_um``, at the top and
+        bottom of those slices, and ``slices_misclassified``; the stratum corneum counts as
+        epidermis. What cannot be measured is None.
+    """
+    errors = truth.errors(dej, shifts, z_step)
+    answered = np.isfinite(errors)
+    scores = _distance("", errors, np.zeros(1)) | {
+        "bias_um": _share(errors[answered].sum(), answered.sum()),
+        "answered": float(answered.mean()),
+    }
+    if isinstance(truth, MarkedTruth) or not answered.any():
+        return scores
+    found = np.nanpercentile(dej, JUNCTION_PERCENTILES)
+    top, bottom = np.abs(found - truth.junction_range(z_step)).tolist()
+    strata = "epidermis", "junction", "dermis"
+    wrong = [
+        strata[np.searchsorted(found, index * z_step)] != stratum.replace("corneum", "epidermis")
+        for index, stratum in truth.strata.items()
+    ]
+    return scores | {
+        "sd_error_um": None,
+        "epidermis_mean_error_um": top,
+        "dermis_mean_error_um": bottom,
+        "slices_misclassified": float(np.mean(wrong)),
     }
 
 

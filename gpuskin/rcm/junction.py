@@ -1,37 +1,65 @@
 """From features to the junction's depth in each tile."""
 
-from dataclasses import dataclass
+import functools
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple, get_args
 
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, special
 
-from gpuskin.backend import backend_of, to_host
+from gpuskin.backend import Array, backend_of, to_host
+from gpuskin.choices import Skin
 from gpuskin.errors import UsageError
-from gpuskin.rcm.anchor import NO_DERMIS, NO_EPIDERMIS, JunctionProfile
-from gpuskin.rcm.cues import basal_evidence, measure_cues, spots_under, texture_evidence
+from gpuskin.rcm import verdict as verdicts
+from gpuskin.rcm.cues import measure_cues
 from gpuskin.rcm.depths import DepthGrid
+from gpuskin.rcm.doubts import doubts_about
+from gpuskin.rcm.evidence import cue_evidence, shallowness
 from gpuskin.rcm.layers import LayerModel
-from gpuskin.rcm.masks import find_masks
-from gpuskin.rcm.model import DEJModel, model_evidence
+from gpuskin.rcm.level import LEAST_DOUBT_UM, SEARCH, Level, find_level
+from gpuskin.rcm.maps import pool, pool_known, quadratic_fit, widen
+from gpuskin.rcm.marks import REACH_UM, TileMarks
+from gpuskin.rcm.model import BAND_UM, DEJModel
 from gpuskin.rcm.profiles import Profiles
-from gpuskin.rcm.smoothing import polish, propagate
+from gpuskin.rcm.section import Section, steepest_rise
+from gpuskin.rcm.settings import DEJSettings
+from gpuskin.rcm.smoothing import overall_shape, polish, prior_about, propagate, softmax
+from gpuskin.rcm.verdict import Quality, Verdict, judge_order, judge_surface
 
-SKINS = ("auto", "dark", "fair")
+# More rounds let the layers drift to whatever they explain best, which need not be the junction.
 ROUNDS = 2
-# The physical cues keep this much say, so that the learnt layers cannot wander off.
-CUE_SHARE = 0.2
-MIN_SLICES = 4
+# The physical cues keep this much say beside the learnt layers, for the same reason.
+CUE_SHARE = 0.4
+# A surface smoothed over this distance cannot have followed the noise.
+SMOOTH_UM = 20.0
 # A junction is seen only where the stack shows this much of both sides.
 END_MARGIN_UM = 2.0
 # Where dark spots under the surface are this strong, they are nuclei and it is not the junction.
-NUCLEI_SPOTS = 0.12
+NUCLEI_BELOW = -0.12
+# A depth is given at most this far from tissue that was seen about the junction.
+WIDEST_GAP_UM = 25.0
 # A smaller patch is as likely a wrinkle's wall or a hair as the tip of a papilla.
 MIN_COVERAGE = 0.035
 TOLERANCE_UM = 4.0
+# Where a whole stack is uncertain, its layers were learnt badly too. So each tile's SD is scaled
+# by their mean over this, within these bounds. Both were set on simulated stacks.
+USUAL_SPREAD_UM, SPREAD_SCALES = 2.5, (0.8, 2.0)
 # The least of its training stacks' contrast that a model must find again.
 MODEL_SHARE = 0.6
-UNLIKE_TRAINING = "the texture changes nowhere as it did at the junctions that the model learnt"
-TOO_FEW_SLICES = f"a junction cannot be found in fewer than {MIN_SLICES} slices"
+# How far from the method's level a lab's marks are expected: SDs in µm, for a junction that was
+# found without them and for one that was not.
+LAB_LEVEL_UM, UNKNOWN_LEVEL_UM = 3.0, 100.0
+# Marks further than this from a fitted surface lie on another layer, and not on its other side.
+OTHER_LAYER_UM = 12.0
+# Marks bend the overall shape over the first distance, and the final surface over the second.
+RESHAPE_UM, MEND_UM = 60.0, 12.0
+UNLIKE_TRAINING = (
+    "the texture changes nowhere as it did at the junctions that the model learnt; try without it "
+    f"or, {verdicts.MARK_ADVICE}"
+)
+ONLY_MODEL = "only the model found this junction, and the physical cues did not; look at the cuts"
+ONLY_MARKS = "the surface rests on the marks, as the method by itself found none there"
 
 
 @dataclass(frozen=True)
@@ -43,92 +71,236 @@ class TileSurface:
     depth : ndarray
         Finite everywhere, and past an end of the stack where the junction is.
     spread : ndarray
-        The SD of the belief about `depth`.
-    confidence : ndarray
-        The belief that the junction is within `TOLERANCE_UM` of `depth`.
+        The SD of the belief about `depth`, with the doubt about the whole surface's level.
     known : ndarray of bool
         Where the data supports `depth`.
-    wrinkle : ndarray of bool
+    wrinkle, shadow : ndarray of bool
+        Where a wrinkle, or a hair, bubble or follicle, hides the junction.
     surface : ndarray
         The skin's surface, NaN where it is not in the stack.
+    corneum : float
+        The stratum corneum's mean thickness, NaN if it was not seen.
     skin : {"dark", "fair", "unknown"}
-    reason : str or None
-        Why nothing is known.
+    verdict : Verdict
     """
 
     depth: np.ndarray
     spread: np.ndarray
-    confidence: np.ndarray
     known: np.ndarray
     wrinkle: np.ndarray
+    shadow: np.ndarray
     surface: np.ndarray
+    corneum: float
     skin: str
-    reason: str | None
+    verdict: Verdict
+
+    @property
+    def confidence(self) -> np.ndarray:
+        """The belief that the junction is within `TOLERANCE_UM` of `depth`."""
+        return special.erf(TOLERANCE_UM / math.sqrt(2) / self.spread)
+
+    @property
+    def quality(self) -> Quality:
+        """The verdict in a word."""
+        return "none" if self.verdict.reason else "check" if self.verdict.doubts else "good"
 
 
-def check_skin(skin: str) -> None:
-    """Raise `UsageError` unless `skin` is one of `SKINS`."""
-    if skin not in SKINS:
-        raise UsageError(f"skin must be one of {', '.join(SKINS)}, not {skin!r}")
+class _Fit(NamedTuple):
+    """A surface that the columns agree on, before its level is set."""
+
+    depth: np.ndarray
+    spread: np.ndarray
+    shape: np.ndarray
+    belief: Array
 
 
-def _judge(profile: JunctionProfile, model: DEJModel | None) -> tuple[float, str | None]:
-    """Return how far below the fitted surface the junction lies, and any reason that it is none."""
-    if model is None:
-        return profile.junction, profile.objection
-    # The cues hold in any pigmentation, but a discriminant's edge only in what it was taught.
-    if model.checked_by_cues:
-        return profile.junction + model.level_um, profile.objection
-    edge, rise = profile.learnt_edge
-    return edge + model.level_um, None if rise > MODEL_SHARE * model.contrast else UNLIKE_TRAINING
+def check_skin(skin: Skin) -> None:
+    """Raise `UsageError` unless `skin` is a choice."""
+    if skin not in get_args(Skin):
+        raise UsageError(f"skin must be one of {', '.join(get_args(Skin))}, not {skin!r}")
 
 
-def fit_junction(
-    profiles: Profiles, skin: str = "auto", model: DEJModel | None = None, rounds: int = ROUNDS
-) -> TileSurface:
-    """Fit the junction to all slices so far, refitting the layers `rounds` times."""
-    backend = backend_of(profiles.in_view)
-    xp = backend.xp
-    masks = find_masks(profiles)
-    grid = DepthGrid(backend, masks.usable.shape, profiles.z_step)
-    cues = measure_cues(profiles, masks.usable)
+class JunctionFitter:
+    """Fits the junction to one stack's features, as often as its marks change.
 
-    seed = texture_evidence(cues, grid)
-    belief = propagate(seed, grid)
-    if (JunctionProfile.across(belief, cues, grid).skin if skin == "auto" else skin) == "dark":
-        seed += basal_evidence(cues, grid)
-        belief = propagate(seed, grid)
-    odds = 0
-    if model is not None:
-        odds = model.discriminant(profiles, belief, cues, grid)
-        seed += model_evidence(odds, cues, grid)
-        belief = propagate(seed, grid)
-    layers = LayerModel(profiles.features, cues.usable, grid)
-    for _ in range(rounds):
-        evidence = layers.evidence(belief) + CUE_SHARE * seed
-        belief = propagate(evidence, grid)
-    profile = JunctionProfile.across(belief, cues, grid, odds)
-    level, reason = _judge(profile, model)
+    The layer model is refitted `rounds` times in each fit.
+    """
 
-    depth = polish(grid.candidates @ belief, evidence, grid)
-    error = xp.abs(grid.candidates[:, None] - depth)
-    spread = xp.sqrt((belief * error**2).sum(axis=0))
-    confidence = (belief * xp.clip((TOLERANCE_UM - error) / 2 + 0.5, 0, 1)).sum(axis=0)
-    spots = spots_under(belief, cues, grid)
-    maps = depth + level, spread, confidence, spots, masks.wrinkle, masks.surface
-    depth, spread, confidence, spots, wrinkle, surface = to_host(
-        xp.stack([values.reshape(grid.tiles).astype(xp.float32) for values in maps])
-    )
-    shallow, deep = depth < END_MARGIN_UM, depth > grid.bottom - END_MARGIN_UM
-    nucleated = ndimage.binary_opening(spots < -NUCLEI_SPOTS, np.ones((3, 3)))
-    known = ~(shallow | deep | nucleated) & (wrinkle == 0)
-    known = ndimage.binary_opening(known, np.ones((2, 2)))  # A papilla is wider than a tile.
-    if len(cues.usable) < MIN_SLICES:
-        reason = TOO_FEW_SLICES
-    elif reason is None and known.mean() < MIN_COVERAGE:
-        reason = NO_EPIDERMIS if shallow.sum() > deep.sum() else NO_DERMIS
-    if reason is not None:
-        known[:] = False
-    if skin == "auto":  # A thin basal layer shows more clearly along the final surface.
-        skin = "unknown" if reason else profile.skin
-    return TileSurface(depth, spread, confidence, known, wrinkle > 0, surface, skin, reason)
+    def __init__(
+        self,
+        profiles: Profiles,
+        skin: Skin = "auto",
+        model: DEJModel | None = None,
+        settings: DEJSettings | None = None,
+        rounds: int = ROUNDS,
+    ) -> None:
+        self._skin, self._model, self._rounds = skin, model, rounds
+        self._settings = settings or DEJSettings()
+        self._cues, self._masks = cues, masks = measure_cues(
+            profiles, model.features if model else ()
+        )
+        backend = backend_of(cues.usable)
+        self.grid = grid = DepthGrid(backend, masks.usable.shape, profiles.z_step, profiles.tile)
+        self._layers = LayerModel(cues.sequences, cues.usable, grid)
+        self._by_cues = model is None or model.checked_by_cues
+        self._evidence = cue_evidence(cues, grid, self._settings) if self._by_cues else 0
+        self._odds = None
+        if model is not None:
+            self._odds = model.odds(cues)
+            self._evidence = self._evidence + model.evidence(self._odds, cues, grid)
+
+    def fit(self, marks: TileMarks | None = None) -> TileSurface:
+        """Return the junction, which passes near any `marks`."""
+        fit, level, verdict = self._unmarked
+        if marks is None:
+            return self._finish(fit, level, verdict)
+        found = verdict.reason is None
+        moved, _ = marks.level(fit.depth + level.offset, fit.spread, LAB_LEVEL_UM)
+        if not found or abs(moved) > OTHER_LAYER_UM:
+            fit, level, found = self._fit_from(marks), level._replace(offset=0), False
+            verdict = Verdict(doubts=(ONLY_MARKS, *filter(None, [self._order.reason])))
+        prior_sd = LAB_LEVEL_UM if found else UNKNOWN_LEVEL_UM
+        moved, doubt = marks.level(fit.depth + level.offset, fit.spread, prior_sd)
+        level = Level(
+            level.offset + moved, min(doubt, level.doubt) if found else doubt, level.pigmented
+        )
+        fit = self._mend(fit, replace(marks, depths=marks.depths - level.offset))
+        return self._finish(fit, level, verdict, marks)
+
+    @functools.cached_property
+    def _order(self) -> Verdict:
+        return judge_order(self._masks.order, len(self._masks.usable))
+
+    @functools.cached_property
+    def _unmarked(self) -> tuple[_Fit, Level, Verdict]:
+        prior = shallowness(self._masks, self.grid, self._settings)
+        shape = overall_shape(self._evidence + prior, self._masks.usable.mean(axis=0), self.grid)
+        fit = self._refine(shape, prior)
+        level, verdict = self._judge(fit.depth)
+        if self._order.reason:
+            return fit, level, self._order
+        return fit, level, replace(verdict, doubts=self._order.doubts + verdict.doubts)
+
+    def _refine(
+        self,
+        shape: np.ndarray,
+        prior: Array,
+        belief: Array | None = None,
+        rounds: int | None = None,
+    ) -> _Fit:
+        """Align the columns about an overall `shape`, by layers that are learnt from `belief`."""
+        grid, step = self.grid, self._settings.neighbour_step_um
+        prior = prior + prior_about(shape, self._settings.relief_um, grid)
+        if belief is None:
+            belief = propagate(self._evidence + prior, grid, step)
+        prior += CUE_SHARE * self._evidence
+        for _ in range(rounds or self._rounds):
+            evidence = self._layers.evidence(belief) + prior
+            belief = propagate(evidence, grid, step)
+        depth = polish(grid.mean_depth(belief), evidence, grid, step)
+        variance = (belief * grid.distance_from(depth) ** 2).sum(axis=0)
+        depth, variance = to_host(grid.backend.xp.stack([depth, variance])).reshape(2, *grid.tiles)
+        spread, seen = np.sqrt(variance), self._inside(depth) * self._masks.usable.mean(axis=0)
+        spread *= np.clip(np.average(spread, weights=seen + 1e-6) / USUAL_SPREAD_UM, *SPREAD_SCALES)
+        return _Fit(depth, spread, shape, belief)
+
+    def _fit_from(self, marks: TileMarks) -> _Fit:
+        """Fit a surface from the marks alone: their neighbourhoods teach the layers."""
+        grid, surface = self.grid, self._masks.surface
+        seen = np.isfinite(surface)
+        # The junction runs parallel to the skin's surface, if enough of that was seen.
+        shape = quadratic_fit(surface, seen) if seen.mean() > 0.5 else np.zeros(grid.tiles)
+        shape += np.median(marks.depths - marks.sample(shape))
+        shape += marks.spread_out(marks.depths - marks.sample(shape), 2 * RESHAPE_UM)
+        near = grid.put(marks.nearest()[0].ravel() < REACH_UM)
+        belief = softmax(prior_about(*marks.neighbourhoods(), grid), grid) * near
+        return self._refine(
+            shape, prior_about(*marks.neighbourhoods(), grid), belief, self._rounds + 1
+        )
+
+    def _mend(self, fit: _Fit, marks: TileMarks) -> _Fit:
+        """Refit with the marks as evidence, and bend what still misses them."""
+        misses = marks.depths - marks.sample(fit.depth)
+        astray = np.abs(misses) > OTHER_LAYER_UM
+        shape = fit.shape + marks.spread_out(
+            astray * (marks.depths - marks.sample(fit.shape)), RESHAPE_UM
+        )
+        fit = self._refine(shape, prior_about(*marks.neighbourhoods(), self.grid), fit.belief, 1)
+        bend = marks.spread_out(marks.depths - marks.sample(fit.depth), MEND_UM)
+        return fit._replace(depth=fit.depth + bend)
+
+    def _judge(self, depth: np.ndarray) -> tuple[Level, Verdict]:
+        """Return how far below a fitted surface the junction lies, and whether it is one."""
+        grid, masks, model = self.grid, self._masks, self._model
+        section = Section.along(pool(depth, 1), self._cues, grid, self._odds)
+        level = find_level(section)
+        if self._skin != "auto":
+            level = level._replace(pigmented=self._skin == "dark")
+        inside = self._inside(depth + level.offset) & ~(masks.wrinkle | masks.shadow)
+        missing = verdicts.missing_layer(self._cues)
+        if inside.mean() < MIN_COVERAGE:
+            verdict = Verdict(missing)
+        else:
+            smooth = Section.along(pool(depth, SMOOTH_UM / grid.tile), self._cues, grid)
+            thickness = float(np.median((depth + level.offset - np.maximum(masks.top, 0))[inside]))
+            verdict = judge_surface(
+                section, smooth, level, thickness, masks.corneum, missing, self._settings
+            )
+        if model is None:
+            return level, verdict
+        edge = steepest_rise(section.profile("odds"), SEARCH).offset
+        rise = section.mean("odds", (edge, edge + BAND_UM), (edge - BAND_UM, edge))
+        if not self._by_cues:
+            level = Level(edge, LEAST_DOUBT_UM, level.pigmented)
+        if verdict.reason or not self._by_cues:
+            if rise.mean > MODEL_SHARE * model.contrast and rise.exceeds(0, verdicts.SIGNIFICANT):
+                verdict = Verdict(doubts=(ONLY_MODEL,) * self._by_cues, confirmed=True)
+            elif not self._by_cues:
+                verdict = Verdict(UNLIKE_TRAINING)
+        return level._replace(offset=level.offset + model.level_um), verdict
+
+    def _inside(self, depth: np.ndarray) -> np.ndarray:
+        return (depth >= END_MARGIN_UM) & (depth <= self.grid.bottom - END_MARGIN_UM)
+
+    def _finish(
+        self, fit: _Fit, level: Level, verdict: Verdict, marks: TileMarks | None = None
+    ) -> TileSurface:
+        """Set the level, and keep the tiles in which the junction was seen."""
+        grid, masks = self.grid, self._masks
+        depth = fit.depth + level.offset
+        section = Section.along(depth, self._cues, grid)
+        spots = section.tile_means("spots", verdicts.PAPILLARY_DERMIS)
+        nucleated = pool_known(spots, np.isfinite(spots), 1.2) < NUCLEI_BELOW
+        nucleated = ndimage.binary_opening(nucleated, np.ones((3, 3)))
+        seen = np.isfinite(section.tile_means("spots", (-TOLERANCE_UM, TOLERANCE_UM)))
+        slices = np.clip(np.rint(depth / grid.z_step).astype(int), 0, len(masks.in_view) - 1)
+        known = np.take_along_axis(masks.in_view, slices[None], axis=0)[0] & self._inside(depth)
+        known &= widen(seen, WIDEST_GAP_UM / grid.tile) & ~(
+            masks.wrinkle | masks.shadow | nucleated
+        )
+        known = ndimage.binary_opening(known, np.ones((2, 2)))  # A papilla is wider than a tile.
+        if marks is not None:
+            known |= marks.nearest()[0] <= MEND_UM
+        elif verdict.reason is None and known.mean() < MIN_COVERAGE:
+            verdict = Verdict(verdicts.NO_DERMIS)
+        skin = "dark" if level.pigmented else "fair"
+        if verdict.reason:
+            known[:], skin = False, "unknown" if self._skin == "auto" else skin
+        spread = np.hypot(fit.spread, level.doubt)
+        tiles = TileSurface(
+            depth,
+            spread,
+            known,
+            masks.wrinkle,
+            masks.shadow,
+            masks.surface,
+            masks.corneum,
+            skin,
+            verdict,
+        )
+        if verdict.reason:
+            return tiles
+        doubts = doubts_about(
+            tiles.known, ~self._inside(depth), tiles.confidence, level, masks, depth
+        )
+        return replace(tiles, verdict=replace(verdict, doubts=verdict.doubts + doubts))

@@ -3,12 +3,14 @@
 Each column's sequence of features is an autoregressive process whose mean depends on the
 distance from the junction: one segment for the upper epidermis, one for the deep dermis, and a
 free curve between. Fitting that to the current surface, then sliding it along each column, is
-one round of expectation-maximisation.
+one round of expectation-maximisation. It weighs each feature by what it shows in this stack.
 """
 
-from gpuskin.backend import Array, backend_of
-from gpuskin.ops import TextureFeatures
-from gpuskin.rcm.depths import DepthGrid
+import numpy as np
+
+from gpuskin.backend import Array, backend_of, to_host
+from gpuskin.rcm.depths import CANDIDATE_STEP_UM, REACH_UM, DepthGrid
+from gpuskin.rcm.maps import gaussian_weights
 
 # Neighbouring tiles share their filters' support, so their evidence is not independent.
 INDEPENDENT_SHARE = 0.5
@@ -16,20 +18,8 @@ OUTLIER_SD = 3.0
 RIDGE = 0.02
 # A knot seen in fewer voxels than this is drawn towards the mean.
 PRIOR_VOXELS = 5.0
-
-
-def normalised(features: TextureFeatures, names: tuple[str, ...]) -> Array:
-    """Return the named features as ``(features, z, tiles)``, each with a roughly normal spread."""
-    xp = backend_of(features.values).xp
-    columns = []
-    for name in names:
-        values = features[name].reshape(len(features.values), -1)
-        if any(word in name for word in ("energy", "variance", "contrast")):
-            values = xp.log(values + 1e-3)
-        elif any(word in name for word in ("anisotropy", "blobs", "amplitude")):
-            values = xp.sqrt(xp.maximum(values, 0))
-        columns.append(values)
-    return xp.stack(columns)
+# Pigment and shade differ across the field, so this share of a column's running mean is taken out.
+COLUMN_SHARE, COLUMN_SD_UM = 0.4, 20.0
 
 
 class LayerModel:
@@ -37,57 +27,67 @@ class LayerModel:
 
     Parameters
     ----------
-    features : TextureFeatures, (z, rows, cols, features)
+    sequences : array, (features, z, tiles)
     usable : array, (z, tiles)
         1 or 0.
     grid : DepthGrid
     """
 
-    def __init__(self, features: TextureFeatures, usable: Array, grid: DepthGrid) -> None:
-        backend = backend_of(usable)
-        xp = backend.xp
-        self._knots = xp.ascontiguousarray(grid.knots[:, 1:]).reshape(-1, len(grid.offsets))
+    def __init__(self, sequences: Array, usable: Array, grid: DepthGrid) -> None:
+        xp = grid.backend.xp
+        self._grid, self._knots, self._usable = grid, _knot_shares(grid), usable
         self._paired = usable[1:] * usable[:-1]
         self._count = xp.maximum(self._paired.sum(), 1)
-        news = backend.map_batches(
-            lambda names: self._news_in(normalised(features, names)),
-            features.names,
-            item_bytes=16 * usable.size,
+        self._running = grid.put(gaussian_weights(len(usable), COLUMN_SD_UM / grid.z_step))
+        self._running_share = COLUMN_SHARE / (self._running @ usable + 1e-6)
+        residuals = grid.backend.map_batches(
+            self._residuals, sequences, item_bytes=16 * usable.size
         )
-        by_feature = news.reshape(len(news), -1)
-        self._scatter = by_feature @ by_feature.T
-        self._news = news.reshape(-1, news.shape[2])
+        by_feature = residuals.reshape(len(residuals), -1)
+        self._scatter = to_host(by_feature @ by_feature.T).astype(np.float64)
+        self._by_slice = residuals.reshape(-1, residuals.shape[2])
+        self._voxels = float(self._count)
 
-    def _news_in(self, sequences: Array) -> Array:
+    def _residuals(self, sequences: Array) -> Array:
         """Return what the slice above does not predict; the rest would be counted twice."""
         xp, paired = backend_of(sequences).xp, self._paired
 
         def mean(values: Array) -> Array:
             return values.sum(axis=(1, 2), keepdims=True) / self._count
 
+        sequences = sequences - self._running @ (sequences * self._usable) * self._running_share
         sequences -= mean(sequences[:, 1:] * paired)
-        previous, news = sequences[:, :-1] * paired, sequences[:, 1:] * paired
-        news -= previous * (mean(news * previous) / (mean(previous * previous) + 1e-12))
-        news -= mean(news) * paired
-        news *= 1 / xp.sqrt(mean(news * news) + 1e-12)
-        return xp.clip(news, -OUTLIER_SD, OUTLIER_SD)
+        previous, residuals = sequences[:, :-1] * paired, sequences[:, 1:] * paired
+        residuals -= previous * (mean(residuals * previous) / (mean(previous * previous) + 1e-12))
+        residuals -= mean(residuals) * paired
+        residuals *= 1 / xp.sqrt(mean(residuals * residuals) + 1e-12)
+        return xp.clip(residuals, -OUTLIER_SD, OUTLIER_SD)
 
     def evidence(self, belief: Array) -> Array:
         """Fit the layers to `belief`, and return each depth's log-likelihood under them.
 
-        Both arrays are ``(candidates, tiles)``.
+        Both arrays are ``(candidates, tiles)``. Where `belief` is 0, a tile teaches nothing.
         """
-        xp = backend_of(belief).xp
-        features = len(self._scatter)
+        features, knots = len(self._scatter), self._knots
         by_depth = len(belief), features, len(self._paired)
-        sums = (belief @ self._news.T).reshape(by_depth).transpose(0, 2, 1).reshape(-1, features)
-        counts = (belief @ self._paired.T).reshape(-1)
-        profile = (self._knots.T @ sums) / (counts @ self._knots + PRIOR_VOXELS)[:, None]
-        expected = self._knots @ profile
-        explained = sums.T @ expected
-        residual = self._scatter - explained - explained.T + (expected.T * counts) @ expected
-        covariance = residual / self._count + RIDGE * xp.eye(features, dtype=xp.float32)
-        weights = expected @ xp.linalg.inv(covariance)
-        cost = (weights * expected).sum(axis=1).reshape(len(belief), -1) @ self._paired
+        sums = to_host(belief @ self._by_slice.T).reshape(by_depth)
+        counts = to_host(belief @ self._paired.T).reshape(-1)
+        sums = knots.T @ sums.transpose(0, 2, 1).reshape(-1, features)
+        profile = sums / (counts @ knots + PRIOR_VOXELS)[:, None]
+        explained = sums.T @ profile
+        modelled = profile.T @ ((knots.T * counts) @ knots) @ profile
+        covariance = (self._scatter - explained - explained.T + modelled) / self._voxels
+        weights = np.linalg.solve(covariance + RIDGE * np.eye(features), profile.T).T
+        expected, weights = knots @ profile, knots @ weights.astype(np.float32)
+        cost = (weights * expected).sum(axis=1).reshape(len(belief), -1) / 2
         weights = weights.reshape(len(belief), -1, features).transpose(0, 2, 1)
-        return INDEPENDENT_SHARE * (weights.reshape(len(belief), -1) @ self._news - cost / 2)
+        match = self._grid.put(weights.reshape(len(belief), -1)) @ self._by_slice
+        return INDEPENDENT_SHARE * (match - self._grid.put(cost) @ self._paired)
+
+
+def _knot_shares(grid: DepthGrid) -> np.ndarray:
+    """Return the share of each knot of the profile in each candidate's each slice but the first."""
+    offsets = np.arange(-REACH_UM, REACH_UM + 1, CANDIDATE_STEP_UM, np.float32)
+    distance = np.abs(np.clip(grid.under[:, 1:], -REACH_UM, REACH_UM).reshape(-1, 1) - offsets)
+    shares = np.maximum(1 - distance / max(CANDIDATE_STEP_UM, grid.z_step / 2), 0)
+    return shares / shares.sum(axis=1, keepdims=True)

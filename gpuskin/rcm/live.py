@@ -9,13 +9,17 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from gpuskin.backend import Array, backend_for, to_host
+from gpuskin.choices import Device, Skin
 from gpuskin.errors import InputError, require_positive
 from gpuskin.ops import Registration, TextureFeatures, grey_range, to_uint8
 from gpuskin.ops.grey import GreyRange, as_images
-from gpuskin.rcm.junction import check_skin, fit_junction
+from gpuskin.rcm.dej import PreparedStack
+from gpuskin.rcm.junction import JunctionFitter, check_skin
 from gpuskin.rcm.model import DEJModel, features_for
 from gpuskin.rcm.profiles import FIELD_RANGE_UM, Profiler, Profiles, joined
 from gpuskin.rcm.result import DEJResult
+from gpuskin.rcm.settings import DEJSettings
+from gpuskin.rcm.verdict import Quality
 
 # The running estimate pools features to about this many tiles a side, and this step in depth.
 QUICK_TILES = 22
@@ -37,13 +41,15 @@ class LiveEstimate:
     depth_um : float
         Its depth.
     dermis_fraction : float
-        The share of the field, wrinkles aside, that is dermis at that depth.
+        The share of the field, wrinkles and shadows aside, that is dermis at that depth.
     dej_mean_um, mosaic_depth_um : float or None
         The mean and median depth of the junction, where it has been reached.
     latency_ms : float
         The time that `LiveDEJ.push` took.
     deep_enough : bool
         Nearly the whole field is in dermis, so acquisition can stop. Once true, it stays so.
+    quality : {"good", "check", "none"}
+        The verdict on the running estimate, as in `DEJResult`.
     preview : ndarray, (rows, cols)
         The coarse surface that these figures come from, µm; NaN where unknown.
     """
@@ -55,6 +61,7 @@ class LiveEstimate:
     mosaic_depth_um: float | None
     latency_ms: float
     deep_enough: bool
+    quality: Quality
     preview: np.ndarray = field(repr=False)
     _full_fit: Callable[[], DEJResult] = field(repr=False)
 
@@ -78,7 +85,7 @@ class LiveDEJ:
     ----------
     pixel_size, z_step : float
         Spacing, µm.
-    device, skin, model
+    device, skin, model, settings
         As for `locate_dej`.
 
     Attributes
@@ -100,13 +107,16 @@ class LiveDEJ:
         self,
         pixel_size: float,
         z_step: float,
-        device: str = "auto",
-        skin: str = "auto",
+        device: Device = "auto",
+        skin: Skin = "auto",
         model: DEJModel | None = None,
+        *,
+        settings: DEJSettings | None = None,
     ) -> None:
         check_skin(skin)
         require_positive(pixel_size=pixel_size, z_step=z_step)
-        self._pixel_size, self._z_step, self._skin, self._model = pixel_size, z_step, skin, model
+        self._pixel_size, self._z_step = pixel_size, z_step
+        self._skin, self._model, self._settings = skin, model, settings or DEJSettings()
         self._backend = backend_for(device)
         self.reset()
         # Unrelated noise also takes registration down its rarer paths.
@@ -133,7 +143,7 @@ class LiveDEJ:
                 self._start(frame.shape, levels)
             self._add(frame)
             self.frames.append(frame)
-            preview, in_dermis, settled = self._quick_fit()
+            preview, in_dermis, settled, quality = self._quick_fit()
         self._deep_enough |= settled >= ENOUGH_SHARE
         depths = preview[np.isfinite(preview)]
         full_fit = functools.partial(
@@ -147,6 +157,7 @@ class LiveDEJ:
             mosaic_depth_um=float(np.median(depths)) if depths.size else None,
             latency_ms=1000 * (time.perf_counter() - started),
             deep_enough=self._deep_enough,
+            quality=quality,
             preview=preview,
             _full_fit=full_fit,
         )
@@ -160,33 +171,40 @@ class LiveDEJ:
             self._add(frame)
 
     def _add(self, frame: np.ndarray) -> None:
-        pixels = self._backend.put(to_uint8(frame[None], self._levels))
-        self._pooled.append(_pool_tiles(self._profiler.push(pixels)))
+        profiles = self._profiler.push(self._backend.put(to_uint8(frame[None], self._levels)))
+        # The running fit is too small to be worth a GPU's launches.
+        features = replace(profiles.features, values=to_host(profiles.features.values))
+        on_host = replace(profiles, features=features, in_view=to_host(profiles.in_view))
+        self._pooled.append(_pool_tiles(on_host))
 
-    def _quick_fit(self) -> tuple[np.ndarray, float, float]:
-        """Return a coarse surface, and the shares of the field in dermis and well into it."""
+    def _quick_fit(self) -> tuple[np.ndarray, float, float, Quality]:
+        """Return a coarse surface, the shares in dermis and well into it, and the verdict."""
         # Slices are grouped from the newest, which must always count.
         step = QUICK_Z_STEP_UM * (1.5 if len(self.frames) * self._z_step > DEEP_UM else 1)
         group = min(max(int(step / self._z_step + 0.2), 1), len(self.frames))
         skipped = len(self.frames) % group
         profiles = _pool_slices(joined(self._pooled[skipped:]), group)
-        tiles = fit_junction(profiles, self._skin, self._model, rounds=1)
+        with backend_for("cpu").active():
+            tiles = JunctionFitter(
+                profiles, self._skin, self._model, self._settings, rounds=1
+            ).fit()
         depth = tiles.depth + (skipped + (group - 1) / 2) * self._z_step
-        under = (len(self.frames) - 1) * self._z_step - depth[~tiles.wrinkle]
-        if tiles.reason:
-            return np.full_like(depth, np.nan), 0.0, 0.0
-        shares = (float(np.mean(under > margin)) for margin in (0, ENOUGH_DERMIS_UM))
-        return np.where(tiles.known, depth, np.nan), next(shares), next(shares)
+        under = (len(self.frames) - 1) * self._z_step - depth[~(tiles.wrinkle | tiles.shadow)]
+        if tiles.verdict.reason:
+            return np.full_like(depth, np.nan), 0.0, 0.0, tiles.quality
+        # Until dermis shows, the edge may be the stratum corneum's, with the junction still to come.
+        enough = ENOUGH_DERMIS_UM if tiles.verdict.confirmed else self._settings.widest_band_um
+        in_dermis, settled = (float(np.mean(under > margin)) for margin in (0, enough))
+        return np.where(tiles.known, depth, np.nan), in_dermis, settled, tiles.quality
 
     def _full_fit(
         self, batches: list[Profiles], registration: Registration, frame: np.ndarray
     ) -> DEJResult:
         with self._backend.active():
-            tiles = fit_junction(joined(batches), self._skin, self._model)
-            spacing = self._pixel_size, self._z_step
-            return DEJResult.from_tiles(
-                tiles, registration, frame.shape, *spacing, self._backend.device
-            )
+            options = self._skin, self._model, self._settings
+            return PreparedStack(
+                joined(batches), registration, frame.shape, self._pixel_size, *options
+            ).locate()
 
 
 def _pool_tiles(profiles: Profiles) -> Profiles:

@@ -1,95 +1,141 @@
-"""What is not living skin: the space above it, its horny layer, wrinkles and spoilt slices."""
+"""What is not living skin in plain view. All is on the host, from the brightness of each tile."""
 
 import math
 from dataclasses import dataclass
 
-from gpuskin.backend import Array, backend_of
-from gpuskin.rcm.profiles import DARK_GREY, Profiles
+import numpy as np
+from scipy import ndimage
 
-# Immersion fluid reflects less than this share of what skin does.
-VOID_SHARE = 0.33
-# No laser setting shows skin darker than this, in grey levels.
-DARKEST_SKIN = 7.0
-CORNEUM_UM = 15.0
-HORNY_FACTOR = 1.5
-WRINKLE_DEPTH_UM = 10.0
-WIDEST_WRINKLE_UM = 130.0
-# A wrinkle's walls look like fibres to filters within this distance.
-WALL_REACH_UM = 20.0
+from gpuskin.rcm.corneum import corneum_thickness
+from gpuskin.rcm.maps import fill_nearest, odd_width, pool_known, widen
+from gpuskin.rcm.order import SliceOrder, slice_order
+from gpuskin.rcm.profiles import DARK_GREY
+from gpuskin.rcm.surface import (
+    DARKEST_SKIN,
+    USUAL_CORNEUM_UM,
+    VOID_SHARE,
+    find_wrinkles,
+    first_lit_slice,
+    surface_depth,
+)
+
+# The edge of a wrinkle or a shadow looks like fibres to filters within these distances.
+WALL_REACH_UM, SHADOW_REACH_UM = 20.0, 12.0
 # A slice is spoilt if its brightness or fine detail is this many times below its neighbours'.
-SPOILT_FACTOR = 2.5
+SPOILT_FACTOR = 3.0
+# A shadow passes less than the first share of the light around it, and its rim the second.
+SHADOW_SHARE, PENUMBRA_SHARE = 0.66, 0.78
+SURROUNDINGS_UM = 60.0
+# Uneven lighting may leave part of a field this dark, but a wider shadow is darker still.
+VIGNETTE_SHARE = 0.7
+# A follicle opens as a dark spot no longer than this for its width. Epidermis lines it.
+FOLLICLE_ASPECT, FOLLICLE_SHARE, FOLLICLE_RADIUS_UM = 2.0, 0.45, 52.0
 
 
 @dataclass(frozen=True)
 class Masks:
-    """Where the method may look, and where it may answer.
+    """Where the method may look, and where it may answer. Maps are ``(rows, cols)``.
 
     Attributes
     ----------
-    usable : array of bool, (z, rows, cols)
-    wrinkle : array of bool, (rows, cols)
-    surface : array, (rows, cols)
-        The skin's surface, µm below the first slice; NaN where it is not in the stack.
+    usable : ndarray of bool, (z, rows, cols)
+    wrinkle : ndarray of bool
+    shadow : ndarray of bool
+        Under a hair or a bubble, or in a follicle.
+    top : ndarray
+        The depth at which skin begins, µm; -inf where the stack starts in it.
+    surface : ndarray
+        The skin's surface, µm below the first slice; NaN where it was not seen.
+    corneum : float
+        The stratum corneum's mean thickness, µm; NaN if its lower edge was not seen.
+    in_view : ndarray of bool, (z, rows, cols)
+    order : SliceOrder
     """
 
-    usable: Array
-    wrinkle: Array
-    surface: Array
+    usable: np.ndarray
+    wrinkle: np.ndarray
+    shadow: np.ndarray
+    top: np.ndarray
+    surface: np.ndarray
+    corneum: float
+    in_view: np.ndarray
+    order: SliceOrder
 
 
-def find_masks(profiles: Profiles) -> Masks:
-    """Find the skin's surface and its wrinkles, and the voxels that show living skin."""
-    backend = backend_of(profiles.in_view)
-    xp, ndimage = backend.xp, backend.ndimage
-    grey = DARK_GREY * xp.expm1(profiles.log_brightness)
-    slices = len(grey)
+def find_masks(
+    brightness: np.ndarray, detail: np.ndarray, in_view: np.ndarray, z_step: float, tile: float
+) -> Masks:
+    """Find the skin's surface, what hides the skin, and the voxels that show living tissue.
+
+    Parameters
+    ----------
+    brightness, detail : ndarray, (z, rows, cols)
+        Logarithms of grey and of fine texture's energy.
+    in_view : ndarray of bool, (z, rows, cols)
+    z_step, tile : float
+        µm.
+    """
+    grey = DARK_GREY * np.expm1(brightness)
     slice_grey = grey.mean(axis=(1, 2))
-    skin_grey = xp.sort(slice_grey)[(3 * slices) // 4]
-    detail = xp.log(profiles.features["gabor_6_energy"] + 1e-3).mean(axis=(1, 2))
-    dim = slice_grey < xp.maximum(skin_grey * VOID_SHARE**2, DARKEST_SKIN)
-    spoilt = dim | _dips(xp.log(slice_grey + 1)) | _dips(detail)
+    skin_grey = float(np.percentile(slice_grey, 75))
+    lost = _dips(np.log(slice_grey + 1)) | _dips(detail.mean(axis=(1, 2)))
+    spoilt = lost | (slice_grey < max(skin_grey * VOID_SHARE**2, DARKEST_SKIN))
+    first, start = first_lit_slice(grey, skin_grey, lost, z_step)
+    top = (first * z_step).astype(np.float32)
+    depths = np.arange(len(grey))[:, None, None] * np.float32(z_step)
 
-    lit = grey > xp.maximum(VOID_SHARE * skin_grey, DARKEST_SKIN)
-    first = xp.where(lit.any(axis=0), lit.argmax(axis=0), slices)
-    top = (first * profiles.z_step).astype(xp.float32)
-    width = 2 * round(WIDEST_WRINKLE_UM / profiles.tile / 2) + 1
-    level = xp.minimum(
-        ndimage.grey_opening(top, size=(width, width), mode="nearest"),
-        xp.median(top) + CORNEUM_UM,
-    )
-    furrow = top > level + max(WRINKLE_DEPTH_UM, 1.5 * profiles.z_step)
+    shadow, follicle = _shadows(grey, in_view & ~spoilt[:, None, None], first, tile)
+    furrow = find_wrinkles(top, shadow, tile, z_step)
+    near_shadow = widen(shadow, SHADOW_REACH_UM / tile) | follicle
+    top = np.where(first > start, fill_nearest(top, ~near_shadow), -np.inf)
 
-    living = xp.where(first > 0, top + CORNEUM_UM, 0)
-    width = 2 * round(WALL_REACH_UM / profiles.tile) + 1
-    living = xp.maximum(living, ndimage.maximum_filter(living * furrow, size=width))
-    depths = xp.arange(slices)[:, None, None] * profiles.z_step
-    usable = profiles.in_view & (depths >= living) & ~spoilt[:, None, None]
-    wrinkle = ndimage.maximum_filter(furrow.astype(xp.float32), size=3) > 0
-    surface = _surface(grey, first, profiles.z_step)
-    return Masks(usable, wrinkle, xp.where(wrinkle, xp.nan, surface))
+    living = np.maximum(top + USUAL_CORNEUM_UM, start * z_step)
+    walls = ndimage.maximum_filter(living * furrow, size=odd_width(2 * WALL_REACH_UM, tile))
+    usable = in_view & (depths >= np.maximum(living, walls)) & ~spoilt[:, None, None] & ~near_shadow
+    usable &= grey > max(skin_grey * VOID_SHARE**2, DARKEST_SKIN)
+    wrinkle = ndimage.maximum_filter(furrow, size=3)
+    surface = surface_depth(grey, first, start, z_step)
+    surface[wrinkle | near_shadow] = np.nan
+    corneum = corneum_thickness(brightness, in_view & ~lost[:, None, None], surface, z_step)
+    order = slice_order(brightness, usable, z_step)
+    return Masks(usable, wrinkle, shadow | follicle, top, surface, corneum, in_view, order)
 
 
-def _dips(level: Array) -> Array:
+def _dips(level: np.ndarray) -> np.ndarray:
     """Mark slices whose logarithmic `level` is far below the nearby slices' on both sides."""
-    backend = backend_of(level)
-    around = backend.ndimage.grey_closing(level, size=(5,), mode="mirror")
+    around = ndimage.grey_closing(level, size=5, mode="mirror")
     return level < around - math.log(SPOILT_FACTOR)
 
 
-def _surface(grey: Array, first: Array, z_step: float) -> Array:
-    """Return the depth at which each column reaches half the horny layer's brightness."""
-    xp = backend_of(grey).xp
-    index = xp.arange(len(grey))[:, None, None]
-    peak = (grey * ((index >= first) & (index <= first + CORNEUM_UM / z_step))).max(axis=0)
-    after = xp.maximum((grey >= peak / 2).argmax(axis=0), 1)[None]
-    low, high = (
-        xp.take_along_axis(grey, xp.minimum(at, len(grey) - 1), axis=0)[0]
-        for at in (after - 1, after)
-    )
-    depth = (after[0] - (high - peak / 2) / xp.maximum(high - low, 1e-3)) * z_step
-    seen = (first > 0) & (first < len(grey)) & (low < peak / 2)
-    # Black slices at the top of a stack end at one depth everywhere, and with no horny layer.
-    level = (first == xp.median(first)).mean() > 0.98
-    beneath = (index > first + CORNEUM_UM / z_step) & (index <= first + 2 * CORNEUM_UM / z_step)
-    seen &= ~level | (peak.sum() > HORNY_FACTOR * (grey * beneath).max(axis=0).sum())
-    return xp.where(seen, depth, xp.nan).astype(xp.float32)
+def _shadows(
+    grey: np.ndarray, valid: np.ndarray, first: np.ndarray, tile: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Mark the tiles that are dark at all depths, and the follicles about the round ones."""
+    log_grey = np.log(grey + DARKEST_SKIN / 2)
+    # A tile that is never lit counts from where the skin around it begins.
+    lit = first < len(grey)
+    valid = valid & (np.arange(len(grey))[:, None, None] >= fill_nearest(first, lit))
+    counts = valid.sum(axis=0)
+    slice_level = (log_grey * valid).sum(axis=(1, 2)) / np.maximum(valid.sum(axis=(1, 2)), 1)
+    ranked = np.sort(np.where(valid, log_grey - slice_level[:, None, None], np.inf), axis=0)
+    # Above the median, since a papilla or a vessel is dark at some depths only.
+    level = np.take_along_axis(ranked, (0.6 * counts).astype(int)[None], axis=0)[0]
+    level = np.where(counts > 0, level, 0)
+    floor = np.median(level) + math.log(VIGNETTE_SHARE)
+    dark = level < floor
+    for _ in range(2):
+        around = np.maximum(pool_known(level, ~dark, SURROUNDINGS_UM / tile), floor)
+        share = np.exp(level - around)
+        dark = share < PENUMBRA_SHARE
+    neighbours = np.ones((3, 3))
+    shadow = ndimage.binary_propagation(share < SHADOW_SHARE, neighbours, mask=dark)
+
+    centres = np.zeros_like(shadow)
+    spots, _ = ndimage.label(shadow, neighbours)
+    for rows, columns in ndimage.value_indices(spots, ignore_value=0).values():
+        # A tile's own extent adds a twelfth to the variance of its centre.
+        variances = np.linalg.eigvalsh(np.cov([rows, columns], bias=True)) + 1 / 12
+        compact = variances[1] <= FOLLICLE_ASPECT**2 * variances[0]
+        if compact and len(rows) > 1 and share[rows, columns].min() < FOLLICLE_SHARE:
+            centres[round(rows.mean()), round(columns.mean())] = True
+    return shadow, widen(centres, FOLLICLE_RADIUS_UM / tile)

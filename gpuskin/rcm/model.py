@@ -1,7 +1,7 @@
 """What labelled stacks teach: a discriminant, and where the labeller draws the line."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,12 @@ from gpuskin.errors import InputError
 from gpuskin.ops import FEATURE_NAMES
 from gpuskin.rcm.cues import FEATURES, Cues
 from gpuskin.rcm.depths import DepthGrid
-from gpuskin.rcm.layers import normalised
-from gpuskin.rcm.profiles import Profiles
 
 # The classes are the tissue within this distance of the junction, where they are hard to tell.
 BAND_UM = 12.0
-# Log-odds for a unit of the discriminant over 1 µm, and the most that one voxel may say.
-WEIGHT, MAX_LOG_ODDS = 0.3, 3.0
+# Log-odds for a rise as great as in training, and the share of that which is as likely noise.
+WEIGHT, NEUTRAL_SHARE = 4.0, 0.3
+LEAST_CONTRAST = 0.1
 
 
 @dataclass(frozen=True)
@@ -35,8 +34,8 @@ class DEJModel:
     level_um : float
         How much deeper than the method the labels put the junction.
     checked_by_cues : bool
-        Whether the physical cues recognised the training stacks' junctions. If not, the
-        discriminant decides whether a stack has one, and sets its level.
+        Whether the physical cues found the training stacks' junctions. If not, the discriminant
+        takes their place: it finds the surface, sets its level and decides whether it is one.
     """
 
     features: tuple[str, ...]
@@ -45,13 +44,26 @@ class DEJModel:
     level_um: float = 0.0
     checked_by_cues: bool = True
 
+    def to_dict(self) -> dict[str, Any]:
+        """Return the form that ``model.json`` stores."""
+        return {
+            "features": self.features,
+            "weights": self.weights,
+            "contrast": self.contrast,
+            "level_um": self.level_um,
+            "checked_by_cues": self.checked_by_cues,
+        }
+
     @classmethod
     def from_dict(cls, content: dict[str, Any]) -> "DEJModel":
-        """Rebuild a model from `dataclasses.asdict`'s form, and check it."""
+        """Rebuild a model from its stored form, and check it."""
         try:
-            features, weights, contrast, level, checked = (content[f.name] for f in fields(cls))
             model = cls(
-                tuple(features), tuple(map(float, weights)), float(contrast), float(level), checked
+                features=tuple(content["features"]),
+                weights=tuple(map(float, content["weights"])),
+                contrast=float(content["contrast"]),
+                level_um=float(content["level_um"]),
+                checked_by_cues=bool(content["checked_by_cues"]),
             )
             unknown = set(model.features) - set(FEATURE_NAMES)
         except (KeyError, TypeError, ValueError) as error:
@@ -63,30 +75,20 @@ class DEJModel:
             raise InputError("the model is damaged (its weights do not fit); train it again")
         return model
 
-    def discriminant(self, profiles: Profiles, belief: Array, cues: Cues, grid: DepthGrid) -> Array:
-        """Return the log-odds of dermis ``(z, tiles)``, centred on the surface held with `belief`.
+    def odds(self, cues: Cues) -> Array:
+        """Return the log-odds of dermis ``(z, tiles)``, but for a constant."""
+        backend = backend_of(cues.sequences)
+        weights = np.zeros(len(cues.names), np.float32)
+        np.add.at(weights, [cues.names.index(name) for name in self.features], self.weights)
+        by_feature = cues.sequences.reshape(len(weights), -1)
+        return (backend.put(weights) @ by_feature).reshape(cues.usable.shape)
 
-        Centring takes out what differs between stacks but not between their layers.
-        """
-        backend = backend_of(belief)
-        xp = backend.xp
-        weights = backend.put(np.array(self.weights, np.float32))
-        odds = (normalised(profiles.features, self.features) * weights[:, None, None]).sum(axis=0)
-        means = []
-        for side in (-1, 1):
-            band = (side * grid.under > 0) & (side * grid.under < BAND_UM)
-            share = (band.astype(xp.float32).T @ belief) * cues.usable
-            means.append((odds * share).sum() / xp.maximum(share.sum(), 1e-6))
-        return odds - (means[0] + means[1]) / 2
-
-
-def model_evidence(odds: Array, cues: Cues, grid: DepthGrid) -> Array:
-    """Favour a cut with low `odds` of dermis above it and high ones below."""
-    xp = backend_of(odds).xp
-    # The discriminant was learnt near the junction, and says little far from it.
-    side = (grid.below - 0.5) * xp.exp(-xp.minimum((grid.under / (2 * BAND_UM)) ** 2, 30))
-    clipped = xp.clip(odds, -MAX_LOG_ODDS, MAX_LOG_ODDS) * cues.usable
-    return WEIGHT * grid.slice_weight * side @ clipped
+    def evidence(self, odds: Array, cues: Cues, grid: DepthGrid) -> Array:
+        """Favour a cut across which the `odds` of dermis rise as they did in training."""
+        # The discriminant was learnt near the junction, and says little far from it.
+        fall, seen = grid.fall_in(odds, cues.usable, 2 / 3 * BAND_UM)
+        share = grid.backend.xp.clip(-fall / max(self.contrast, LEAST_CONTRAST), -1.5, 1.5)
+        return WEIGHT * seen * (share - NEUTRAL_SHARE)
 
 
 def features_for(model: DEJModel | None) -> tuple[str, ...]:

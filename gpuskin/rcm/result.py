@@ -10,6 +10,7 @@ from scipy import ndimage
 from gpuskin.ops import Registration
 from gpuskin.rcm.junction import TileSurface
 from gpuskin.rcm.profiles import TILE_UM
+from gpuskin.rcm.verdict import Quality
 
 Measures = dict[str, float | None]
 
@@ -36,13 +37,21 @@ class DEJResult:
         The method's belief, 0 to 1, that the junction is within 4 µm of `dej`; 0 where unknown.
     surface : ndarray of float32, (y, x)
         The skin's surface, µm below the first slice; NaN where it is not in the stack.
-    wrinkle : ndarray of bool, (y, x)
+    wrinkle, shadow : ndarray of bool, (y, x)
+        Where a wrinkle, or a hair, bubble or follicle, hides the junction.
     shifts, scores : ndarray, (z, 2) and (z,)
         Pixels that the content has moved since the first slice, and how well each slice matched.
     skin : {"dark", "fair", "unknown"}
         It is unknown only when there is no junction to tell it by.
+    quality : {"good", "check", "none"}
+        ``good`` if no check raised a doubt, which is no substitute for validation; ``check`` if
+        one did; ``none`` if there is no junction.
+    warnings : tuple of str
+        What to look at, if the quality is ``check``.
     reason : str or None
         Why there is no junction anywhere.
+    marks : ndarray, (n, 3)
+        Those that the surface was fitted with: slice, y and x in the raw slices' pixels.
     pixel_size, z_step : float
         µm.
     device : {"cpu", "gpu"}
@@ -54,10 +63,14 @@ class DEJResult:
     confidence: np.ndarray
     surface: np.ndarray
     wrinkle: np.ndarray
+    shadow: np.ndarray
     shifts: np.ndarray
     scores: np.ndarray
     skin: str
+    quality: Quality
+    warnings: tuple[str, ...]
     reason: str | None
+    marks: np.ndarray
     pixel_size: float
     z_step: float
     device: str
@@ -71,6 +84,7 @@ class DEJResult:
         pixel_size: float,
         z_step: float,
         device: str,
+        marks: np.ndarray,
     ) -> "DEJResult":
         """Interpolate `tiles` to slices of `shape` pixels."""
 
@@ -95,10 +109,14 @@ class DEJResult:
             confidence=np.clip(enlarge(tiles.confidence), 0, 1) * known,
             surface=surface,
             wrinkle=enlarge(tiles.wrinkle) > 0.5,
+            shadow=enlarge(tiles.shadow) > 0.5,
             shifts=registration.shifts,
             scores=registration.scores,
             skin=tiles.skin,
-            reason=tiles.reason,
+            quality=tiles.quality,
+            warnings=tiles.verdict.doubts,
+            reason=tiles.verdict.reason,
+            marks=marks,
             pixel_size=pixel_size,
             z_step=z_step,
             device=device,

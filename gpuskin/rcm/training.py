@@ -6,16 +6,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpuskin.backend import Array, backend_for, backend_of, to_host
+from gpuskin.choices import Device
 from gpuskin.errors import InputError
 from gpuskin.learn.relevance import RIDGE, select_relevant
 from gpuskin.ops import FEATURE_NAMES, Registration, TextureFeatures
 from gpuskin.ops.grey import as_images
-from gpuskin.rcm.junction import TileSurface, fit_junction
-from gpuskin.rcm.layers import normalised
-from gpuskin.rcm.masks import find_masks
+from gpuskin.rcm.cues import measure_cues
+from gpuskin.rcm.dej import PreparedStack
+from gpuskin.rcm.evaluation import AnyTruth
+from gpuskin.rcm.junction import OTHER_LAYER_UM
 from gpuskin.rcm.model import BAND_UM, DEJModel, features_for
 from gpuskin.rcm.profiles import TILE_UM, Profiles, profile_stack
 from gpuskin.rcm.result import DEJResult
+from gpuskin.rcm.sparse_truth import MarkedTruth
 from gpuskin.rcm.truth import Truth
 
 SELECTED = 12
@@ -23,36 +26,42 @@ MIN_VOXELS = 50
 
 
 @dataclass(frozen=True)
-class Example:
-    """What training keeps of one labelled stack: its features on the host, but not its pixels."""
+class _MeasuredStack:
+    """A stack's every feature, on the host, but not its pixels."""
 
     profiles: Profiles
     registration: Registration
-    dej: np.ndarray
-    tile_depths: np.ndarray
+    shape: tuple[int, ...]
     pixel_size: float
-    device: str
+    device: Device
+
+    def locate(self, model: DEJModel | None, marks: np.ndarray | None = None) -> DEJResult:
+        backend, names = backend_for(self.device), features_for(model)
+        values = self.profiles.features.values[..., [FEATURE_NAMES.index(name) for name in names]]
+        features = TextureFeatures(backend.put(np.ascontiguousarray(values)), names)
+        profiles = Profiles(features, backend.put(self.profiles.in_view), self.profiles.z_step)
+        prepared = PreparedStack(
+            profiles, self.registration, self.shape, self.pixel_size, model=model
+        )
+        return prepared.locate(marks)
+
+
+@dataclass(frozen=True)
+class Example:
+    """What training keeps of one labelled stack.
+
+    `covariance` is the features' within the two layers, and `gap` is dermis minus epidermis.
+    """
+
+    stack: _MeasuredStack
+    truth: AnyTruth
     covariance: np.ndarray
     gap: np.ndarray
 
-    def fit(self, model: DEJModel | None) -> TileSurface:
-        """Run the method on this stack."""
-        backend, names = backend_for(self.device), features_for(model)
-        values = self.profiles.features.values[..., [FEATURE_NAMES.index(name) for name in names]]
-        features = TextureFeatures(backend.put(values), names)
-        in_view = backend.put(self.profiles.in_view)
-        with backend.active():
-            return fit_junction(Profiles(features, in_view, self.profiles.z_step), model=model)
-
-    def score(self, model: DEJModel | None) -> tuple[float, float]:
-        """Return the method's mean error in µm, and the share of the truth that it answers."""
-        spacing = self.pixel_size, self.profiles.z_step
-        found = DEJResult.from_tiles(
-            self.fit(model), self.registration, self.dej.shape, *spacing, self.device
-        )
-        error = np.abs(found.dej - self.dej)[np.isfinite(self.dej)]
-        answered = np.isfinite(error)
-        return float(error[answered].mean()) if answered.any() else np.nan, float(answered.mean())
+    def errors(self, model: DEJModel | None) -> np.ndarray:
+        """Return how much too deep the method is at each label, µm; NaN where it has no depth."""
+        found = self.stack.locate(model)
+        return self.truth.errors(found.dej, found.shifts, found.z_step)
 
 
 @dataclass(frozen=True)
@@ -74,42 +83,64 @@ class Training:
 
 
 def prepare_example(
-    stack: Array, truth: Truth, pixel_size: float, z_step: float, device: str = "auto"
+    stack: Array, truth: AnyTruth, pixel_size: float, z_step: float, device: Device = "auto"
 ) -> Example:
-    """Compute every feature of a ``(z, y, x)`` stack, and how each differs across its junction."""
+    """Compute every feature of a stack, and how each differs across its junction.
+
+    Parameters
+    ----------
+    stack : array, (z, y, x)
+    truth : Truth, MarkedTruth or SliceLabels
+    pixel_size, z_step : float
+        µm.
+    device : {"auto", "cpu", "gpu"}
+    """
     stack = as_images(stack, 3)
     backend = backend_for(device, stack)
     with backend.active():
         profiles, registration = profile_stack(stack, pixel_size, z_step, backend, FEATURE_NAMES)
+        features = replace(profiles.features, values=to_host(profiles.features.values))
+        on_host = Profiles(features, to_host(profiles.in_view), z_step)
+        measured = _MeasuredStack(
+            on_host, registration, stack.shape[1:], pixel_size, backend.device
+        )
         centres = (
             np.minimum((np.arange(tiles) + 0.5) * TILE_UM / pixel_size, size - 1).astype(int)
-            for tiles, size in zip(profiles.in_view.shape[1:], truth.dej.shape, strict=True)
+            for tiles, size in zip(profiles.in_view.shape[1:], stack.shape[1:], strict=True)
         )
-        tile_depths = truth.dej[np.ix_(*centres)]
-        covariance, gap = _class_statistics(profiles, tile_depths)
-    features = replace(profiles.features, values=to_host(profiles.features.values))
-    on_host = Profiles(features, to_host(profiles.in_view), z_step)
-    return Example(
-        on_host, registration, truth.dej, tile_depths, pixel_size, backend.device, covariance, gap
-    )
+        tile_depths = _whole_surface(truth, measured)[np.ix_(*centres)]
+        return Example(measured, truth, *_class_statistics(profiles, tile_depths))
+
+
+def _whole_surface(truth: AnyTruth, stack: _MeasuredStack) -> np.ndarray:
+    """Return the junction ``(y, x)`` by `truth`, with the method's help where that is sparse."""
+    if isinstance(truth, Truth):
+        return truth.dej
+    if isinstance(truth, MarkedTruth):
+        return stack.locate(None, truth.marks).dej
+    found = stack.locate(None)
+    (error,) = truth.errors(found.dej, found.shifts, found.z_step)
+    if abs(error) < OTHER_LAYER_UM:
+        return found.dej - error
+    return np.full(stack.shape, np.mean(truth.junction_range(found.z_step)))
 
 
 def _class_statistics(profiles: Profiles, tile_depths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the features' covariance within the two layers, and the gap between their means."""
     backend = backend_of(profiles.in_view)
-    usable = to_host(find_masks(profiles).usable)
-    under = np.arange(len(usable))[:, None, None] * profiles.z_step - tile_depths
-    values = normalised(profiles.features, FEATURE_NAMES).transpose(1, 2, 0)
+    cues, masks = measure_cues(profiles, FEATURE_NAMES)
+    order = [cues.names.index(name) for name in FEATURE_NAMES]
+    under = np.arange(len(masks.usable))[:, None, None] * profiles.z_step - tile_depths
     covariances, means = [], []
     for side in (-1, 1):
-        chosen = usable & (side * under > 0) & (side * under < BAND_UM)
+        chosen = masks.usable & (side * under > 0) & (side * under < BAND_UM)
         if chosen.sum() < MIN_VOXELS:
             raise InputError("too little of the junction is labelled to learn from; label more")
-        slices, tiles = map(backend.put, np.nonzero(chosen.reshape(len(chosen), -1)))
-        sample = values[slices, tiles].astype(np.float64)
-        mean = sample.mean(axis=0)
-        covariances.append(to_host((sample - mean).T @ (sample - mean)) / len(sample))
-        means.append(to_host(mean))
+        by_feature = cues.sequences.reshape(len(order), -1)
+        sample = backend.xp.take(by_feature, backend.put(np.flatnonzero(chosen)), axis=1)
+        sample = to_host(sample)[order].astype(np.float64)
+        covariances.append(np.cov(sample, bias=True))
+        means.append(sample.mean(axis=1))
     return (covariances[0] + covariances[1]) / 2, means[1] - means[0]
 
 
@@ -128,8 +159,26 @@ def _fit(examples: Sequence[Example], recognised: np.ndarray) -> DEJModel:
         contrast=float((gaps[:, picked] @ weights).min()),
         checked_by_cues=bool(recognised.mean() > 0.5),
     )
-    levels = [np.nanmedian(example.tile_depths - example.fit(model).depth) for example in examples]
-    return replace(model, level_um=float(np.median(levels)))
+    biases = [_median(example.errors(model)) for example in examples]
+    return replace(model, level_um=-float(np.nan_to_num(_median(np.array(biases)))))
+
+
+def _median(values: np.ndarray) -> float:
+    known = values[np.isfinite(values)]
+    return float(np.median(known)) if known.size else np.nan
+
+
+def _score(errors: np.ndarray) -> tuple[float, float]:
+    """Return the mean error, and the share of the labels that were answered."""
+    answered = np.isfinite(errors)
+    mean = float(np.abs(errors[answered]).mean()) if answered.any() else np.nan
+    return mean, float(answered.mean())
+
+
+def _cues_suffice(errors: np.ndarray) -> bool:
+    """Tell whether the untrained method followed the labelled layer, at whatever level near it."""
+    level = _median(errors)
+    return abs(level) < OTHER_LAYER_UM and _median(np.abs(errors - level)) < OTHER_LAYER_UM / 3
 
 
 def train_model(examples: Sequence[Example]) -> Training:
@@ -142,10 +191,12 @@ def train_model(examples: Sequence[Example]) -> Training:
     """
     if not examples:
         raise InputError("training needs at least one labelled stack")
-    untrained = np.array([example.score(None) for example in examples])
-    recognised = untrained[:, 1] > 0
+    untrained, recognised = np.empty((len(examples), 2)), np.empty(len(examples), bool)
+    for index, example in enumerate(examples):
+        errors = example.errors(None)
+        untrained[index], recognised[index] = _score(errors), _cues_suffice(errors)
     left_out = np.full_like(untrained, np.nan)
     for index, example in enumerate(examples if len(examples) > 1 else ()):
         others = [*examples[:index], *examples[index + 1 :]]
-        left_out[index] = example.score(_fit(others, np.delete(recognised, index)))
+        left_out[index] = _score(example.errors(_fit(others, np.delete(recognised, index))))
     return Training(_fit(examples, recognised), untrained, left_out)

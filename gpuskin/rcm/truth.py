@@ -31,6 +31,10 @@ class Truth:
     dermis: np.ndarray
     painted: np.ndarray | None = None
 
+    def errors(self, dej: np.ndarray, shifts: np.ndarray, z_step: float) -> np.ndarray:
+        """Return how much too deep `dej` is at each labelled pixel, µm; NaN where it is unknown."""
+        return (dej - self.dej)[np.isfinite(self.dej)]
+
     def labels(self, slices: int, z_step: float) -> np.ndarray:
         """Return the `Layer` of each voxel, ``(z, y, x)``."""
         if self.painted is not None:

@@ -27,8 +27,9 @@ class Skin:
         Thickness of the stratum corneum, µm.
     nuclei : float
         Contrast of the nuclei, from 0 (none show) to 1 (a clear honeycomb).
-    speckle : float
-        Mottle that lasts in depth, and is strongest among cells; 0 is none, 1 as in a real stack.
+    speckle, cell_mottle : float
+        Texture that lasts in depth: in all tissue, and among the cells alone. 0 is none, and 1 is
+        as in a real stack.
     band : float
         Thickness of the featureless dermis above the first fibres, µm.
     alignment : float
@@ -51,6 +52,7 @@ class Skin:
     corneum: float = 12.0
     nuclei: float = 1.0
     speckle: float = 0.0
+    cell_mottle: float = 0.0
     band: float = 0.0
     alignment: float = 0.0
     dome: float = 0.0
@@ -122,6 +124,7 @@ REALISTIC_SKIN = Skin(
     ground=1.0,
     nuclei=0.25,
     speckle=1.0,
+    cell_mottle=1.0,
     band=18.0,
     alignment=0.6,
     dome=10.0,

@@ -64,8 +64,8 @@ def grow_tissue(
     reflectance *= np.exp(0.14 * smooth_noise(rng, volume, (30 / step, 35, 35)))
     if skin.bright_cells:
         reflectance += bright_cells(skin, dej, depths, additions)
-    if skin.speckle:
-        reflectance *= np.exp(skin.speckle * _speckle(corneum, dej, z, step, additions))
+    if skin.speckle or skin.cell_mottle:
+        reflectance *= np.exp(_speckle(skin, corneum, dej, z, step, additions))
     reflectance *= soft_step(z - surface)
     reflectance = obstacles.lay_over(np.maximum(reflectance, 0), z - surface)
     return Tissue(reflectance, surface, corneum, dej, (furrows > 5) | obstacles.hidden)
@@ -82,7 +82,12 @@ def _bend(dome: float, tilt: float, shape: tuple[int, int], rng: np.random.Gener
 
 
 def _speckle(
-    corneum: np.ndarray, dej: np.ndarray, z: np.ndarray, step: float, rng: np.random.Generator
+    skin: Skin,
+    corneum: np.ndarray,
+    dej: np.ndarray,
+    z: np.ndarray,
+    step: float,
+    rng: np.random.Generator,
 ) -> np.ndarray:
     """Return the logarithm of the mottle: patchy among cells, and fading out at the DEJ."""
     shape = (len(z), *dej.shape)
@@ -92,7 +97,9 @@ def _speckle(
     strength *= soft_step((dej - z) / fade) * np.exp(0.15 * smooth_noise(rng, dej.shape, 50))
     cast = mottle(rng, (1, *dej.shape), step, CAST_MOTTLE)
     cells = strength * mottle(rng, shape, step, CELL_MOTTLE)
-    return cells + mottle(rng, shape, step, TISSUE_MOTTLE) + cast
+    return skin.cell_mottle * cells + skin.speckle * (
+        mottle(rng, shape, step, TISSUE_MOTTLE) + cast
+    )
 
 
 def _furrows(count: int, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:

@@ -130,7 +130,7 @@ def test_errors_are_larger_where_confidence_is_lower(fair):
 def test_the_isotropic_level_is_that_of_white_noise():
     noise = np.random.default_rng(0).normal(100, 15, (8, 400, 400)).astype(np.uint8)
     profiles, _ = profile_stack(noise, 1.25, 2.0, backend_for("cpu"), cues.FEATURES)
-    fibres = cues.measure_cues(profiles, profiles.in_view).fibres
+    fibres = cues.measure_cues(profiles)[0].fine_fibres
     assert fibres.mean() == pytest.approx(cues.ISOTROPIC, abs=0.01)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -60,7 +60,7 @@ class DEJ(JunctionOptions, StudyCommand):
             read=self.read,
             compute=partial(self._locate, model),
             outputs=DEJ_FILES,
-            model=None if model is None else asdict(model),
+            model=None if model is None else model.to_dict(),
         )
         with self.study(job) as study:
             study.process()

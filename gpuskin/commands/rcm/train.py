@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -55,7 +55,7 @@ class Train(StackOptions, TruthOptions, Command):
                 examples = [self._example(run, *pair) for pair in pairs]
             with run.stage("train"):
                 training = rcm.train_model(examples)
-            write_model(run.path(MODEL), "dej", asdict(training.model))
+            write_model(run.path(MODEL), "dej", training.model.to_dict())
             rows = zip(self.stacks, training.untrained, training.left_out, strict=True)
             stacks = [
                 {"input": path, **dict(zip(SCORES, (*untrained, *trained), strict=True))}

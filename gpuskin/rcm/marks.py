@@ -1,0 +1,131 @@
+"""Points that a user has put on the junction, and what they say of the surface. On the host."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import ndimage, spatial
+
+from gpuskin.errors import InputError
+from gpuskin.rcm.depths import DepthGrid
+from gpuskin.rcm.maps import pool
+
+# A click misses the junction by this SD, besides falling on a whole slice.
+CLICK_SD_UM = 1.0
+# The SD of the junction about a mark grows by this much a µm, and is boundless past the reach.
+USUAL_SLOPE, REACH_UM = 0.4, 30.0
+# Marks' misses of a fitted surface have Student's distribution, with these degrees of freedom.
+MISS_FREEDOM = 4.0
+# A lone mark keeps about this share of its miss after one round of mending.
+UNMENDED_SHARE = 0.3
+MENDING_ROUNDS = 3
+
+
+def as_marks(marks: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
+    """Return `marks` as ``(n, 3)`` floats (slice, y, x), checked against a stack of `shape`."""
+    try:
+        points = np.array(marks, np.float64)
+    except (TypeError, ValueError):
+        raise InputError("each mark must be three numbers: slice, y, x") from None
+    if points.size == 0:
+        return np.empty((0, 3))
+    if points.ndim != 2 or points.shape[1] != 3:
+        raise InputError(f"each mark must be three numbers: slice, y, x; not shape {points.shape}")
+    # Fiji counts from a pixel's corner, so its last pixel reaches to the size itself.
+    inside = (points >= -0.5) & (points <= np.subtract(shape, (0.5, 0, 0)))
+    if not inside.all():
+        place = ", ".join(f"{value:g}" for value in points[inside.all(axis=1).argmin()])
+        raise InputError(
+            f"the mark at slice, y, x = {place} lies outside the stack of "
+            f"{'×'.join(map(str, shape))}; give marks in pixels, counted from 0"
+        )
+    return points
+
+
+def in_first_frame(marks: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    """Move ``(n, 3)`` marks from their raw slices' pixels to the first slice's."""
+    moved = shifts[np.clip(np.rint(marks[:, 0]).astype(int), 0, len(shifts) - 1)]
+    return np.column_stack([marks[:, 0], marks[:, 1:] - moved])
+
+
+@dataclass(frozen=True)
+class TileMarks:
+    """Marks on a grid of tiles.
+
+    Attributes
+    ----------
+    depths : ndarray, (n,)
+        µm below the first slice.
+    places : ndarray, (n, 2)
+        Row and column, where a tile's centre is a whole number.
+    sd : float
+        Of a mark's own depth, µm.
+    tiles : (int, int)
+    tile : float
+        µm.
+    """
+
+    depths: np.ndarray
+    places: np.ndarray
+    sd: float
+    tiles: tuple[int, ...]
+    tile: float
+
+    @classmethod
+    def of(cls, marks: np.ndarray, pixel_size: float, grid: DepthGrid) -> "TileMarks":
+        """Place ``(n, 3)`` `marks`, which are in the first slice's pixels."""
+        tiles, tile, z_step = grid.tiles, grid.tile, grid.z_step
+        places = np.clip((marks[:, 1:] + 0.5) * pixel_size / tile - 0.5, 0, np.subtract(tiles, 1))
+        sd = float(np.hypot(CLICK_SD_UM, z_step / np.sqrt(12)))
+        return cls(marks[:, 0] * z_step, places, sd, tiles, tile)
+
+    def sample(self, values: np.ndarray) -> np.ndarray:
+        """Return a ``(rows, cols)`` map's value at each mark."""
+        return ndimage.map_coordinates(values, self.places.T, order=1, mode="nearest")
+
+    def nearest(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return each tile's distance in µm from its nearest mark, and that mark's index."""
+        distance, index = spatial.KDTree(self.places).query(
+            np.moveaxis(np.indices(self.tiles), 0, -1)
+        )
+        return distance * self.tile, index
+
+    def neighbourhoods(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the depth that the nearest mark gives each tile, and its SD there."""
+        distance, index = self.nearest()
+        return self.depths[index], self.sd + USUAL_SLOPE * distance * (
+            1 + (distance / REACH_UM) ** 4
+        )
+
+    def spread_out(self, values: np.ndarray, sd_um: float) -> np.ndarray:
+        """Return a map that has about `values` at the marks, and fades to 0 over `sd_um`.
+
+        This is Barnes's interpolation: smooth what is still missed, add it, and repeat.
+        """
+        sd, rounded = sd_um / self.tile, tuple(np.rint(self.places).astype(int).T)
+
+        def smoothed(amounts: np.ndarray | float) -> np.ndarray:
+            placed = np.zeros(self.tiles, np.float32)
+            np.add.at(placed, rounded, amounts)
+            return pool(placed, sd)
+
+        weight = smoothed(1) + UNMENDED_SHARE / (2 * np.pi * sd**2)
+        field = np.zeros(self.tiles, np.float32)
+        for _ in range(MENDING_ROUNDS):
+            field += smoothed(values - self.sample(field)) / weight
+        return field
+
+    def level(self, depth: np.ndarray, spread: np.ndarray, prior_sd: float) -> tuple[float, float]:
+        """Return how far below a fitted surface the marks put the junction, and the SD of that.
+
+        A mark counts for less where the surface's own `spread` is large, and a stray one for
+        little, since it more likely mends a wrong patch. The level is expected within `prior_sd`.
+        """
+        misses = self.depths - self.sample(depth)
+        scales = np.hypot(self.sd, self.sample(spread))
+        levels = np.linspace(min(misses.min(), 0) - 10, max(misses.max(), 0) + 10, 401)
+        standard = np.column_stack([(misses - levels[:, None]) / scales, levels / prior_sd])
+        evidence = -(MISS_FREEDOM + 1) / 2 * np.log1p(standard**2 / MISS_FREEDOM).sum(axis=1)
+        belief = np.exp(evidence - evidence.max())
+        low, median, high = np.interp((0.16, 0.5, 0.84), np.cumsum(belief) / belief.sum(), levels)
+        return float(median), float(high - low) / 2

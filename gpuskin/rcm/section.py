@@ -1,0 +1,121 @@
+"""The cues at each distance from a fitted surface, where their noise averages out. On the host."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from gpuskin.backend import Array, to_host
+from gpuskin.rcm.cues import Cues
+from gpuskin.rcm.depths import DepthGrid
+from gpuskin.rcm.maps import pool
+from gpuskin.rcm.smoothing import sample_columns
+
+OFFSET_STEP_UM = 2.0
+OFFSETS = np.arange(-44, 66, OFFSET_STEP_UM)
+Cue = Literal["brightness", "cell_energy", "spots", "fine_fibres", "orientation", "odds"]
+Window = tuple[float, float]
+"""From a top to a bottom, µm below the surface."""
+# Cues are independent between patches of this SD.
+PATCH_UM = 20.0
+# A mean over fewer tiles than this, or than this share of the field, is not used.
+LEAST_TILES, LEAST_SHARE = 12, 0.03
+
+
+class Estimate(NamedTuple):
+    """A mean over the field and its standard error; NaN if too little was seen."""
+
+    mean: float
+    error: float
+
+    def exceeds(self, least: float, errors: float) -> bool:
+        """Tell whether the mean is above `least` by so many standard `errors`."""
+        return self.mean > least + errors * self.error
+
+
+class Edge(NamedTuple):
+    """Where a cue rises most steeply, µm below the surface, and by how much a µm."""
+
+    offset: float
+    gradient: float
+
+
+@dataclass(frozen=True)
+class Section:
+    """Each cue at `OFFSETS` from a surface, ``(offsets, rows, cols)``, and where it was `seen`."""
+
+    cues: dict[Cue, np.ndarray]
+    seen: np.ndarray
+    tile: float
+
+    @classmethod
+    def along(
+        cls, depth: np.ndarray, cues: Cues, grid: DepthGrid, odds: Array | None = None
+    ) -> "Section":
+        """Sample the cues, and a model's `odds` of dermis, about ``depth (rows, cols)`` in µm."""
+        volumes: dict[Cue, Array] = {
+            "brightness": cues.brightness,
+            "cell_energy": cues.cell_energy,
+            "spots": cues.spots,
+            "fine_fibres": cues.fine_fibres,
+            "orientation": cues.orientation,
+        }
+        if odds is not None:
+            volumes["odds"] = odds
+        position = (depth.ravel() + OFFSETS[:, None]) / grid.z_step
+        stacked = grid.backend.xp.stack([cues.usable, *volumes.values()])
+        sampled = to_host(sample_columns(stacked, grid.put(position)))
+        usable, *values = sampled.reshape(len(sampled), -1, *grid.tiles)
+        inside = (position >= 0) & (position <= len(cues.usable) - 1)
+        seen = (usable > 0.99) & inside.reshape(usable.shape)
+        return cls(dict(zip(volumes, values, strict=True)), seen, grid.tile)
+
+    def tile_means(self, cue: Cue, window: Window) -> np.ndarray:
+        """Return each tile's mean of `cue` in `window`, ``(rows, cols)``; NaN where not seen."""
+        part = slice(*np.searchsorted(OFFSETS, window))
+        counts = self.seen[part].sum(axis=0)
+        totals = (self.cues[cue][part] * self.seen[part]).sum(axis=0)
+        return np.divide(totals, counts, out=np.full_like(totals, np.nan), where=counts > 0)
+
+    def mean(self, cue: Cue, window: Window, minus: Window | None = None) -> Estimate:
+        """Return the field's mean of `cue` in `window`, `minus` that in another of the same tiles."""
+        values = self.tile_means(cue, window)
+        if minus is not None:
+            values = values - self.tile_means(cue, minus)
+        known = np.isfinite(values)
+        if known.sum() < max(min(LEAST_TILES, known.size / 4), LEAST_SHARE * known.size):
+            return Estimate(math.nan, math.nan)
+        mean = float(values[known].mean())
+        deviation = np.where(known, values - mean, 0)
+        # The variance of a mean is the sum of the covariances, and only a patch's own tiles covary.
+        sd = PATCH_UM / self.tile
+        covariance = 2 * math.pi * sd**2 * (deviation * pool(deviation, sd)).sum()
+        return Estimate(mean, math.sqrt(max(covariance, (deviation**2).sum())) / known.sum())
+
+    def profile(self, cue: Cue) -> np.ndarray:
+        """Return the field's mean of `cue` at each offset, held level where little was seen."""
+        counts = self.seen.sum(axis=(1, 2))
+        enough = counts >= min(max(LEAST_TILES, LEAST_SHARE * counts.max()), counts.max())
+        means = (self.cues[cue] * self.seen).sum(axis=(1, 2)) / np.maximum(counts, 1)
+        return np.interp(OFFSETS, OFFSETS[enough], means[enough])
+
+
+def steepest_rise(profile: np.ndarray, window: Window) -> Edge:
+    """Find the edge at which `profile` rises most steeply within `window`."""
+    gradient = ndimage.gaussian_filter1d(profile, 1, order=1, mode="nearest") / OFFSET_STEP_UM
+    # The flank of an edge that lies outside the window is no edge.
+    peaks = gradient * (gradient == ndimage.maximum_filter1d(gradient, 3))
+    peaks[(window[0] > OFFSETS) | (window[1] < OFFSETS)] = 0
+    if peaks.max() <= 0:
+        return Edge(float(np.mean(window)), 0.0)
+    # A high power keeps to the peak, and still places it between samples.
+    near = np.abs(OFFSETS - OFFSETS[peaks.argmax()]) <= 3 * OFFSET_STEP_UM
+    weights = (np.clip(gradient, 0, peaks.max()) / peaks.max()) ** 4 * near
+    return Edge(float(np.average(OFFSETS, weights=weights)), float(peaks.max()))
+
+
+def window_mean(profile: np.ndarray, window: Window) -> float:
+    """Return the mean of `profile` over `window`."""
+    return float(np.interp(np.linspace(*window, 16), OFFSETS, profile).mean())
