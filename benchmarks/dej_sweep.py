@@ -13,11 +13,11 @@ RANGES = """melanin 0 to 1; epidermis 50 to 100 µm; papillae 8 to 38 µm; cells
 to 1.6 and collagen 0.6 to 1.6 times the usual; dermal ground 0.55 to 0.95 of the epidermis; laser
 control 0.3 to 1; z step 1 to 5 µm; pixels 0.5 to 1 µm; motion 0.3 to 2 µm a slice; a wrinkle in a
 third; a start above the skin in a third"""
-VARIED_RANGES = """speckle 0 to 1.2 of the real stack's, and the cells' mottle 0.7 to 1.1 of that; nuclei 0 to 1; a featureless band of 0 to
-30 µm; dermal ground 0.7 to 1.15; grain 0.14 to 0.3; a stratum corneum of 9 to 22 µm; fibres that
-run all ways or one; and, each in a third to a half of the stacks, a dome of up to 25 µm, a tilt of
-up to 10°, hairs, a follicle, a bubble, bright cells, glare, automatic power, and power steps of up
-to 45%"""
+VARIED_RANGES = """speckle 0 to 1.2 of the real stack's, and the cells' mottle 0.7 to 1.1 of that;
+nuclei 0 to 1; a featureless band of 0 to 30 µm; dermal ground 0.7 to 1.15; grain 0.14 to 0.3; a
+stratum corneum of 9 to 22 µm; fibres that run all ways or one; and, each in a third to a half of
+the stacks, a dome of up to 25 µm, a tilt of up to 10°, hairs, a follicle, a bubble, bright cells,
+glare, automatic power, and power steps of up to 45%"""
 
 
 def pigment_of(seed):
@@ -61,7 +61,7 @@ def tilted(skin, microscope, tilt):
 
 
 def varied_settings(seed, field=350):
-    """Return `clean_settings`, with each trait of real skin drawn by itself from `VARIED_RANGES`."""
+    """Return `clean_settings`, with each trait of real skin drawn alone from `VARIED_RANGES`."""
     skin, microscope = clean_settings(seed, field)
     rng = np.random.default_rng([seed, 1])
 

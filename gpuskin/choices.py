@@ -7,7 +7,7 @@ from typing import Literal
 
 Device = Literal["auto", "cpu", "gpu"]
 Skin = Literal["auto", "dark", "fair"]
-SimulatedSkin = Literal["dark", "fair"]
+SimulatedSkin = Literal["dark", "fair", "realistic"]
 Order = Literal["rows", "snake-rows", "columns", "snake-columns"]
 Corner = Literal["top-left", "top-right", "bottom-left", "bottom-right"]
 TextureMethod = Literal["kmeans", "hdbscan"]

@@ -19,7 +19,9 @@ def independent_stack(name):
     stack, truth = read_stack(folder / "stack.tif"), tifffile.imread(folder / "true-dej.tif")
     shifts = np.loadtxt(folder / "true-shifts.csv", delimiter=",", skiprows=1)[:, 1:]
     unknown = np.full_like(truth, np.nan)
-    return SimulatedStack(stack.pixels, truth, unknown, shifts, stack.spacing.x, stack.spacing.z)
+    return SimulatedStack(
+        stack.pixels, truth, unknown, shifts, stack.spacing.x, stack.spacing.z, unknown
+    )
 
 
 def truth_of(scan):

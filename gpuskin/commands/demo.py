@@ -24,15 +24,17 @@ class Demo(Command):
         import numpy as np
 
         from gpuskin import rcm
-        from gpuskin.simulate import Microscope, simulate_stack
+        from gpuskin.simulate import simulate_stack
 
         with self.result(TRUE_DEJ, *DEJ_FILES) as run:
             log.info("Simulating a stack. The first run also compiles the kernels.")
             with run.stage("simulate", "numpy, scipy"):
-                scan = simulate_stack("fair", Microscope(), seed=0)
+                scan = simulate_stack("realistic")
             write_map(run.path(TRUE_DEJ), scan.dej, scan.pixel_size)
             with run.stage("dej"):
                 result = rcm.locate_dej(scan.stack, scan.pixel_size, scan.z_step, self.device)
             error = np.nanmean(np.abs(result.dej - scan.dej))
             run.summary |= {"simulated": True, "mean_error_um": error}
-            return finish_dej(run, "Simulated fair skin", scan.stack, result)
+            return finish_dej(
+                run, "Simulated skin, with the speckle of a real stack", scan.stack, result
+            )

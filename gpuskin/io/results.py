@@ -15,6 +15,8 @@ from gpuskin.io.output import write_csv, write_map, write_volume
 if TYPE_CHECKING:
     import numpy as np
 
+    from gpuskin.io.stacks import Layout
+
 RESULT_FORMAT = 1
 # Each map's file, by the attribute of a result that holds it.
 DEJ_MAPS = {
@@ -24,6 +26,8 @@ DEJ_MAPS = {
     "confidence": "confidence.tif",
 }
 LABELS, SHIFTS = "labels.ome.tif", "shifts.csv"
+# A user's own file in a result folder. No command writes it.
+MARKS = "marks.csv"
 DEJ_FILES = (*DEJ_MAPS.values(), LABELS, SHIFTS)
 
 
@@ -64,7 +68,9 @@ def write_dej(path_of: Callable[[str], Path], result: Any) -> dict[str, Any]:
         "pixel_size_um": result.pixel_size,
         "z_step_um": result.z_step,
         "skin": result.skin,
+        "quality": result.quality,
         "reason": result.reason,
+        "marks": len(result.marks),
         **result.measures,
     }
 
@@ -96,6 +102,18 @@ class StoredDEJ:
     z_step: float
     source: Path | None
     summary: Mapping[str, Any]
+
+    @property
+    def layout(self) -> Layout:
+        """How the slices lie among those that were saved. Release 0.1.0 always used all."""
+        from gpuskin.io.stacks import Layout
+
+        count, summary = self.shape[0], self.summary
+        top, bottom = summary.get("top_slice", 0), summary.get("bottom_slice", count - 1)
+        step = -1 if bottom < top else 1
+        stated = summary.get("spacing_stated", summary["settings"].get("pixel_size") is None)
+        used, saved = range(top, bottom + step, step), summary.get("saved_slices", count)
+        return Layout(self.shape, used, saved, self.pixel_size, self.z_step, stated)
 
 
 def read_dej(folder: Path) -> StoredDEJ:

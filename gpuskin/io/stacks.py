@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,6 +28,17 @@ STEP_TOLERANCE = 0.02
 MAX_MISSING_SHARE = 0.25
 
 
+class Layout(NamedTuple):
+    """A stack without its pixels: what places a user's marks and labels in it. See `Stack`."""
+
+    shape: tuple[int, ...]
+    used: range
+    saved_slices: int
+    pixel_size: float
+    z_step: float
+    spacing_stated: bool
+
+
 @dataclass(frozen=True)
 class Stack:
     """A stack as it was saved, without any footer.
@@ -42,13 +54,20 @@ class Stack:
         Slices that the numbering skips. They are black in `pixels`.
     start : float or None
         The first slice's depth below the skin's surface, µm, if the file says.
+    used : range
+        Which of the `saved_slices` these are. `select` chooses them.
+    spacing_stated : bool
+        Whether the file itself states a pixel size.
     """
 
     path: Path
     pixels: np.ndarray
     spacing: Spacing
-    missing: tuple[int, ...] = ()
-    start: float | None = None
+    missing: tuple[int, ...]
+    start: float | None
+    used: range
+    saved_slices: int
+    spacing_stated: bool
 
     @property
     def pixel_size(self) -> float:
@@ -59,6 +78,24 @@ class Stack:
     def z_step(self) -> float:
         """The step between slices, µm. It is an `InputError` if the spacing is unknown."""
         return spacing_of(self.path, self.spacing)[1]
+
+    @property
+    def layout(self) -> Layout:
+        """How these slices lie among those that were saved."""
+        spacing = self.pixel_size, self.z_step, self.spacing_stated
+        return Layout(self.pixels.shape, self.used, self.saved_slices, *spacing)
+
+    def select(self, part: slice = slice(None), bottom_up: bool = False) -> "Stack":
+        """Return a `part` of the slices as they were saved, turned over if they are `bottom_up`."""
+        kept = range(len(self.pixels))[part][:: -1 if bottom_up else 1]
+        if not kept:
+            raise InputError(f"{self.path}: has {len(self.pixels)} slices, and --slices takes none")
+        start = None
+        if self.start is not None and self.spacing.z is not None and not bottom_up:
+            start = self.start + kept[0] * self.spacing.z
+        missing = tuple(kept.index(index) for index in self.missing if index in kept)
+        pixels, used = self.pixels[part][:: kept.step], self.used[part][:: kept.step]
+        return replace(self, pixels=pixels, missing=missing, start=start, used=used)
 
 
 def read_stack(
@@ -101,7 +138,8 @@ def read_stack(
     check_size(path, rasters[0].size, MAX_SLICE_PIXELS, "pixels a slice")
     check_size(path, (count,), MAX_SLICES, "slices")
     check_size(path, (count, *rasters[0].size), MAX_VOXELS, "voxels")
-    spacing = stack_spacing(rasters[0], order).given(pixel_size, z_step)
+    stated = stack_spacing(rasters[0], order)
+    spacing = stated.given(pixel_size, z_step)
     if needs_spacing:
         spacing_of(path, spacing)
     owners = [raster for raster in rasters for _ in range(raster.frames)]
@@ -115,7 +153,7 @@ def read_stack(
     pixels = _read_slices(rasters, order.indices, owner_of[0])
     told_range(path, pixels)
     start = owner_of[0].surface_depth if order.start is None else order.start
-    return Stack(path, pixels, spacing, missing, start)
+    return Stack(path, pixels, spacing, missing, start, range(count), count, stated.x is not None)
 
 
 def slice_files(folder: Path) -> list[Path]:

@@ -17,6 +17,9 @@ from gpuskin.rcm.profiles import CODES_PER_LOG, Profiles
 
 # Of the filters, in pixels of 1.25 µm: those that see cells, and those that see bundles of fibres.
 FINE_WAVELENGTHS, COARSE_WAVELENGTHS = (6, 10, 16), (16, 26)
+CELL_WAVELENGTHS, SPOT_WAVELENGTHS = (6, 10), (10, 16)
+# Fine and coarse scales help, but grain dilutes the one and papillae's edges excite the other.
+FIBRE_WEIGHTS = {6: 0.7, 10: 1.0, 16: 0.3}
 ANGLES = range(0, 180, 30)
 SUMMARIES = ("energy", "anisotropy", "coherence", "bright_blobs", "dark_blobs", "polarity")
 LAYER_FEATURES = (
@@ -111,27 +114,24 @@ def measure_cues(profiles: Profiles, extra: tuple[str, ...] = ()) -> tuple[Cues,
 
     anisotropy = {w: xp.square(of[f"gabor_{w}_anisotropy"]) for w in FINE_WAVELENGTHS}
     # Energy minus anisotropy is the mean logarithm over directions, which a fibre hardly raises.
-    cell_energy = sum(of[f"gabor_{w}_energy"] - anisotropy[w] for w in (6, 10)) / 2
-    # Fine and coarse scales help, but grain dilutes the one and papillae's edges excite the other.
-    fine_fibres = xp.sqrt(0.7 * anisotropy[6] + anisotropy[10] + 0.3 * anisotropy[16])
-    spots = (
-        sum(
-            xp.square(of[f"gabor_{w}_bright_blobs"]) - xp.square(of[f"gabor_{w}_dark_blobs"])
-            for w in (10, 16)
-        )
-        / 2
+    isotropic = [of[f"gabor_{w}_energy"] - anisotropy[w] for w in CELL_WAVELENGTHS]
+    blobs = [
+        xp.square(of[f"gabor_{w}_bright_blobs"]) - xp.square(of[f"gabor_{w}_dark_blobs"])
+        for w in SPOT_WAVELENGTHS
+    ]
+    spots = (blobs[0] + blobs[1]) / 2
+    cues = Cues(
+        names=names,
+        sequences=sequences,
+        usable=usable.reshape(spots.shape),
+        brightness=of["moment_mean"] / CODES_PER_LOG,
+        cell_energy=(isotropic[0] + isotropic[1]) / 2,
+        spots=spots,
+        pooled_spots=_pooled(spots.reshape(shape) * usable, SPOT_POOL_UM, profiles),
+        fine_fibres=xp.sqrt(sum(weight * anisotropy[w] for w, weight in FIBRE_WEIGHTS.items())),
+        orientation=_orientation(profiles, usable),
     )
-    pooled_spots = _pooled(spots.reshape(shape) * usable, SPOT_POOL_UM, profiles)
-    volumes = (
-        usable,
-        of["moment_mean"] / CODES_PER_LOG,
-        cell_energy,
-        spots,
-        pooled_spots,
-        fine_fibres,
-    )
-    volumes += (_orientation(profiles, usable),)
-    return Cues(*(volume.reshape(shape[0], -1) for volume in volumes), sequences, names), masks
+    return cues, masks
 
 
 def laser_power(brightness: np.ndarray, usable: np.ndarray) -> np.ndarray:
@@ -164,7 +164,7 @@ def _pooled(volumes: Array, across_um: float, profiles: Profiles) -> Array:
 
 @device_constant
 def _direction_sums(names: tuple[str, ...]) -> np.ndarray:
-    """Return the ``(scales × 3, features)`` sums of energy: plain, and as a vector at twice the angle."""
+    """Return weights ``(scales × 3, features)`` that sum energy plainly and as a vector."""
     sums = np.zeros((len(COARSE_WAVELENGTHS), 3, len(names)), np.float32)
     for scale, wavelength in enumerate(COARSE_WAVELENGTHS):
         for angle in ANGLES:

@@ -42,7 +42,9 @@ class DepthGrid:
         self.backend, self.tiles, self.tile = backend, shape[1:], tile
         self.z_step, self.bottom = z_step, (shape[0] - 1) * z_step
         self.slice_weight = min(z_step, OPTICAL_SECTION_UM)
-        self.candidates = np.arange(-REACH_UM, self.bottom + REACH_UM + step, step, np.float32)
+        self.candidates = np.arange(
+            -REACH_UM, self.bottom + REACH_UM + step, step, dtype=np.float32
+        )
         self.under = np.arange(shape[0], dtype=np.float32) * z_step - self.candidates[:, None]
         self.below = np.clip(self.under / OPTICAL_SECTION_UM + 0.5, 0, 1)
 
@@ -64,7 +66,8 @@ class DepthGrid:
         """Return how far `values` falls across each candidate, and how fully both sides were seen.
 
         Each side is a mean with half a Gaussian's weights, whose SD is `reach` µm. They meet
-        `offset` µm below the candidate. Both results are ``(candidates, tiles)``, and the second runs from 0 to 1.
+        `offset` µm below the candidate. Both results are ``(candidates, tiles)``, and the second
+        runs from 0 to 1.
         """
         under = self.under - offset
         below = np.clip(under / OPTICAL_SECTION_UM + 0.5, 0, 1)

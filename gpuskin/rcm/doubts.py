@@ -25,13 +25,13 @@ def doubts_about(
     doubts = []
     if (mean := confidence[known].mean()) < LEAST_CONFIDENCE:
         doubts.append(
-            f"the surface is uncertain, with a mean confidence of {mean:.2f}; look at the confidence "
-            "map, and mark the junction where it is low"
+            f"the surface is uncertain, with a mean confidence of {mean:.2f}; look at the "
+            "confidence map, and mark the junction where it is low"
         )
     if level.doubt > GREATEST_LEVEL_DOUBT_UM:
         doubts.append(
-            f"the whole surface may lie {2 * level.doubt:.0f} µm too high or too low, as no clear edge "
-            "fixes its level; marks would"
+            f"the whole surface may lie {2 * level.doubt:.0f} µm too high or too low, as no "
+            "clear edge fixes its level; a few marks would fix it"
         )
     if (share := (outside & ~masks.wrinkle & ~masks.shadow).mean()) > GREATEST_OUTSIDE:
         doubts.append(

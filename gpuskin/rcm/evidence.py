@@ -80,7 +80,7 @@ def cue_evidence(cues: Cues, grid: DepthGrid, settings: DEJSettings) -> Array:
 
 
 def _honeycomb_evidence(cues: Cues, fine_fibres: Array, grid: DepthGrid) -> Array:
-    """Favour a cut a basal layer below the last nuclei, where pigment ends and fine fibres begin."""
+    """Favour a cut a basal layer below the last nuclei, where pigment ends and fibres begin."""
     xp = grid.backend.xp
     nuclei, seen = grid.fall_in(
         xp.maximum(-cues.spots, 0), cues.usable, NUCLEI_WINDOW_UM, -USUAL_BASAL_UM

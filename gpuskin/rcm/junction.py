@@ -49,7 +49,7 @@ USUAL_SPREAD_UM, SPREAD_SCALES = 2.5, (0.8, 2.0)
 MODEL_SHARE = 0.6
 # How far from the method's level a lab's marks are expected: SDs in µm, for a junction that was
 # found without them and for one that was not.
-LAB_LEVEL_UM, UNKNOWN_LEVEL_UM = 3.0, 100.0
+LAB_LEVEL_UM, UNKNOWN_LEVEL_UM = 6.0, 100.0
 # Marks further than this from a fitted surface lie on another layer, and not on its other side.
 OTHER_LAYER_UM = 12.0
 # Marks bend the overall shape over the first distance, and the final surface over the second.

@@ -87,7 +87,7 @@ class LayerModel:
 
 def _knot_shares(grid: DepthGrid) -> np.ndarray:
     """Return the share of each knot of the profile in each candidate's each slice but the first."""
-    offsets = np.arange(-REACH_UM, REACH_UM + 1, CANDIDATE_STEP_UM, np.float32)
+    offsets = np.arange(-REACH_UM, REACH_UM + 1, CANDIDATE_STEP_UM, dtype=np.float32)
     distance = np.abs(np.clip(grid.under[:, 1:], -REACH_UM, REACH_UM).reshape(-1, 1) - offsets)
     shares = np.maximum(1 - distance / max(CANDIDATE_STEP_UM, grid.z_step / 2), 0)
     return shares / shares.sum(axis=1, keepdims=True)

@@ -192,7 +192,7 @@ class LiveDEJ:
         under = (len(self.frames) - 1) * self._z_step - depth[~(tiles.wrinkle | tiles.shadow)]
         if tiles.verdict.reason:
             return np.full_like(depth, np.nan), 0.0, 0.0, tiles.quality
-        # Until dermis shows, the edge may be the stratum corneum's, with the junction still to come.
+        # Until dermis shows, the edge may be the stratum corneum's, with the junction to come.
         enough = ENOUGH_DERMIS_UM if tiles.verdict.confirmed else self._settings.widest_band_um
         in_dermis, settled = (float(np.mean(under > margin)) for margin in (0, enough))
         return np.where(tiles.known, depth, np.nan), in_dermis, settled, tiles.quality

@@ -80,7 +80,7 @@ class Section:
         return np.divide(totals, counts, out=np.full_like(totals, np.nan), where=counts > 0)
 
     def mean(self, cue: Cue, window: Window, minus: Window | None = None) -> Estimate:
-        """Return the field's mean of `cue` in `window`, `minus` that in another of the same tiles."""
+        """Return the field's mean of `cue` in `window`, `minus` that in another window."""
         values = self.tile_means(cue, window)
         if minus is not None:
             values = values - self.tile_means(cue, minus)

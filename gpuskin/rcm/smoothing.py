@@ -109,7 +109,4 @@ def sample_columns(values: Array, position: Array) -> Array:
     before = position.astype(xp.int32) * tiles + xp.arange(tiles)
     after = xp.minimum(before + tiles, count * tiles - 1)
     flat = values.reshape(*leading, -1)
-    return (
-        xp.take(flat, before, axis=-1) * (1 - share)
-        + xp.take(flat, after, axis=-1) * share
-    )
+    return xp.take(flat, before, axis=-1) * (1 - share) + xp.take(flat, after, axis=-1) * share

@@ -11,6 +11,7 @@ from gpuskin.rcm.marks import in_first_frame
 
 Stratum = Literal["corneum", "epidermis", "junction", "dermis"]
 STRATA: tuple[Stratum, ...] = get_args(Stratum)
+DOT_SHARE = 0.012
 
 
 @dataclass(frozen=True)
@@ -19,12 +20,25 @@ class MarkedTruth:
 
     marks: np.ndarray
 
+    def __post_init__(self) -> None:
+        if not len(self.marks):
+            raise InputError("the truth holds no marks")
+
     def errors(self, dej: np.ndarray, shifts: np.ndarray, z_step: float) -> np.ndarray:
         """Return how much too deep ``dej (y, x)`` is at each mark, µm; NaN where it is unknown."""
         slices, *places = in_first_frame(self.marks, shifts).T
         y, x = np.rint(places).astype(int)
         inside = (y >= 0) & (y < dej.shape[0]) & (x >= 0) & (x < dej.shape[1])
         return np.where(inside, dej[y * inside, x * inside] - slices * z_step, np.nan)
+
+    def depth_map(self, shape: tuple[int, ...], shifts: np.ndarray, z_step: float) -> np.ndarray:
+        """Return a map of `shape` for display: a dot of each mark's depth in µm, NaN between."""
+        from skimage import draw
+
+        depths, radius = np.full(shape, np.nan, np.float32), DOT_SHARE * max(shape)
+        for index, y, x in in_first_frame(self.marks, shifts):
+            depths[draw.disk((y, x), radius, shape=shape)] = index * z_step
+        return depths
 
 
 @dataclass(frozen=True)
@@ -66,3 +80,7 @@ class SliceLabels:
         depths = dej[np.isfinite(dej)]
         median = np.median(depths) if depths.size else np.nan
         return np.array([median - np.mean(self.junction_range(z_step))])
+
+    def depth_map(self, shape: tuple[int, ...], shifts: np.ndarray, z_step: float) -> np.ndarray:
+        """Return a level plane of `shape` through the middle of the junction's slices, µm."""
+        return np.full(shape, np.mean(self.junction_range(z_step)), np.float32)

@@ -33,7 +33,7 @@ class _MeasuredStack:
     registration: Registration
     shape: tuple[int, ...]
     pixel_size: float
-    device: Device
+    device: str
 
     def locate(self, model: DEJModel | None, marks: np.ndarray | None = None) -> DEJResult:
         backend, names = backend_for(self.device), features_for(model)
@@ -122,7 +122,7 @@ def _whole_surface(truth: AnyTruth, stack: _MeasuredStack) -> np.ndarray:
     (error,) = truth.errors(found.dej, found.shifts, found.z_step)
     if abs(error) < OTHER_LAYER_UM:
         return found.dej - error
-    return np.full(stack.shape, np.mean(truth.junction_range(found.z_step)))
+    return truth.depth_map(stack.shape, found.shifts, found.z_step)
 
 
 def _class_statistics(profiles: Profiles, tile_depths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -35,6 +35,10 @@ class Truth:
         """Return how much too deep `dej` is at each labelled pixel, µm; NaN where it is unknown."""
         return (dej - self.dej)[np.isfinite(self.dej)]
 
+    def depth_map(self, shape: tuple[int, ...], shifts: np.ndarray, z_step: float) -> np.ndarray:
+        """Return `dej`."""
+        return self.dej
+
     def labels(self, slices: int, z_step: float) -> np.ndarray:
         """Return the `Layer` of each voxel, ``(z, y, x)``."""
         if self.painted is not None:

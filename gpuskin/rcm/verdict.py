@@ -89,7 +89,7 @@ def judge_order(order: SliceOrder, slices: int) -> Verdict:
     faults = {"does not follow from": order.jumps, "repeats": order.repeats}
     return Verdict(
         doubts=tuple(
-            f"slice {', '.join(map(str, found))} {fault} the one before, so depths below it may be off"
+            f"slice {', '.join(map(str, found))} {fault} the one before, so depths may be off"
             for fault, found in faults.items()
             if found
         )
@@ -164,7 +164,7 @@ def judge_surface(
         for windows in ((UPPER_CELLS, CELLS), (PAPILLARY_DERMIS, DEEPER_DERMIS))
         if math.isfinite((fall := change(smooth, "cell_energy", *windows)).mean)
     ]
-    sharpness = step.mean - max(np.mean(haze), 0) if haze else math.nan
+    sharpness = step.mean - max(sum(haze) / len(haze), 0) if haze else math.nan
     # Upside down, a basal layer also ends in a step, but has more texture under it than over it.
     if change(smooth, "cell_energy", UPPER_CELLS, DEEPER_DERMIS).mean < 0:
         return Verdict(missing)

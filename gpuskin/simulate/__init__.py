@@ -6,6 +6,7 @@ from gpuskin.simulate.settings import (
     SKIN_TYPES,
     Microscope,
     Skin,
+    microscope_for,
 )
 from gpuskin.simulate.stack import SimulatedStack, simulate_stack
 
@@ -16,5 +17,6 @@ __all__ = [
     "Microscope",
     "SimulatedStack",
     "Skin",
+    "microscope_for",
     "simulate_stack",
 ]

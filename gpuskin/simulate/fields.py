@@ -27,7 +27,7 @@ def smooth_noise(
 
 def mottle(
     rng: np.random.Generator,
-    shape: tuple[int, int, int],
+    shape: tuple[int, ...],
     z_step: float,
     contrasts: dict[float, float],
 ) -> np.ndarray:

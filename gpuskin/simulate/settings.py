@@ -135,3 +135,8 @@ REALISTIC_MICROSCOPE = Microscope(
     size=400, slices=88, pixel_size=0.92, start=-3.0, grain=0.27, grain_spread=0.1, auto_power=0.8
 )
 SKIN_TYPES = {"fair": Skin(melanin=0.05), "dark": Skin(melanin=0.9), "realistic": REALISTIC_SKIN}
+
+
+def microscope_for(skin: Skin | str) -> Microscope:
+    """Return the microscope that images `skin` unless another is given."""
+    return REALISTIC_MICROSCOPE if skin == "realistic" else Microscope()

@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from gpuskin.errors import UsageError, require_positive
 from gpuskin.simulate.fields import smooth_noise
-from gpuskin.simulate.settings import REALISTIC_MICROSCOPE, SKIN_TYPES, Microscope, Skin
+from gpuskin.simulate.settings import SKIN_TYPES, Microscope, Skin, microscope_for
 from gpuskin.simulate.tissue import grow_tissue
 
 MEAN_GREY = 82.0
@@ -61,7 +61,7 @@ def simulate_stack(
     -------
     SimulatedStack
     """
-    scope = microscope or (REALISTIC_MICROSCOPE if skin == "realistic" else Microscope())
+    scope = microscope or microscope_for(skin)
     if isinstance(skin, str):
         if skin not in SKIN_TYPES:
             raise UsageError(f"skin must be one of {', '.join(SKIN_TYPES)}, not {skin!r}")

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
 
 from gpuskin.commands.base import StudyCommand
-from gpuskin.commands.rcm.options import JunctionOptions, note_stack
-from gpuskin.errors import blaming
-from gpuskin.io.results import DEJ_FILES, write_dej
+from gpuskin.commands.rcm.options import JunctionOptions, SavedStackOptions, note_stack
+from gpuskin.errors import UsageError, blaming
+from gpuskin.io.results import DEJ_FILES, MARKS, write_dej
 from gpuskin.report.page import image_uri, render
 from gpuskin.study import Item, Job, Outcome, Run, Summary
+from gpuskin.study.items import SUMMARY
 
 if TYPE_CHECKING:
     import numpy as np
@@ -19,7 +23,10 @@ if TYPE_CHECKING:
     from gpuskin.io.stacks import Stack
     from gpuskin.rcm import DEJModel, DEJResult
 
+# The digest of marks that stayed in a folder when its result was overwritten by another input's.
+FOREIGN_MARKS = "foreign_marks"
 COLUMNS = (
+    "quality",
     "skin",
     "coverage",
     "dej_mean_um",
@@ -30,16 +37,18 @@ COLUMNS = (
     "epidermal_thickness_um",
     "pixel_size_um",
     "z_step_um",
+    "marks",
     "reason",
 )
 
 
 @dataclass(frozen=True, kw_only=True)
-class DEJ(JunctionOptions, StudyCommand):
+class DEJ(JunctionOptions, SavedStackOptions, StudyCommand):
     """Locate the dermal-epidermal junction."""
 
     name = "rcm dej"
     shown = (
+        "quality",
         "skin",
         "coverage",
         "dej_mean_um",
@@ -50,6 +59,11 @@ class DEJ(JunctionOptions, StudyCommand):
         "reason",
         "device",
     )
+
+    marks: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Points on the junction of one stack: slice, y, x."),
+    ] = None
 
     def run(self) -> Summary:
         from gpuskin.study.finding import STACKS
@@ -63,24 +77,60 @@ class DEJ(JunctionOptions, StudyCommand):
             model=None if model is None else model.to_dict(),
         )
         with self.study(job) as study:
-            study.process()
+            if self.marks and len(study.items) > 1:
+                raise UsageError(
+                    f"--marks is for one stack; in a study, put each stack's {MARKS} into its "
+                    "output folder"
+                )
+            study.process(lambda item: {"marks": self.marks or self._marks_beside_result(item)})
             return study.finish()
+
+    def _marks_beside_result(self, item: Item) -> Path | None:
+        """Return the marks in an item's output folder, unless they were made for another input."""
+        from gpuskin.study.outputs import Outputs
+        from gpuskin.study.records import content_of
+
+        path = self.out / item.place / MARKS
+        if not path.is_file():
+            return None
+        outputs = Outputs(self.request(), path.parent, [item.path])
+        outcome = outputs.record.outcome
+        if outcome is None:  # Any result here is of an input that is not on record.
+            return None if (path.parent / SUMMARY).exists() else path
+        foreign = outcome.extras.get(FOREIGN_MARKS) == content_of(path)
+        return path if outputs.same_input and not foreign else None
 
     def _locate(self, model: DEJModel | None, run: Run, item: Item, stack: Stack) -> Outcome:
         from gpuskin import rcm
+        from gpuskin.io.marks import read_marks
+        from gpuskin.io.sheets import read_table
+        from gpuskin.rcm.marks import as_marks
+        from gpuskin.study.records import content_of
 
-        spacing = stack.pixel_size, stack.z_step
         note_stack(run, stack)
+        marks, extras = None, {}
+        if path := item.companions.get("marks"):
+            with run.reading():
+                marks = read_marks(read_table(path), stack.layout)
+            with blaming(path):
+                marks = as_marks(marks, stack.pixels.shape)
+        beside = self.out / item.place / MARKS
+        if beside.is_file() and self._marks_beside_result(item) is None:
+            run.warn(f"{beside}: is not on record for this input, so it is not used; --marks would")
+            extras[FOREIGN_MARKS] = content_of(beside)
         with run.stage("dej"), blaming(item.path):
-            result = rcm.locate_dej(stack.pixels, *spacing, self.device, self.skin, model)
+            result = rcm.locate_dej(
+                stack, device=self.device, skin=self.skin, model=model, marks=marks
+            )
         summary = finish_dej(run, str(item.path), stack.pixels, result)
-        return Outcome({name: summary.get(name) for name in COLUMNS})
+        return Outcome({name: summary.get(name) for name in COLUMNS}, extras)
 
 
 def finish_dej(run: Run, title: str, stack: np.ndarray, result: DEJResult) -> Summary:
     """Write all the outputs of ``rcm dej``, and return the summary."""
     if result.reason:
         run.warn(f"no junction: {result.reason}")
+    run.warn(*result.warnings)
     with run.stage("write", "tifffile"):
         figures = write_dej(run.path, result)
     return run.finish(figures, partial(page, title, stack, result))

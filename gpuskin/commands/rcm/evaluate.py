@@ -21,7 +21,7 @@ from gpuskin.study import Run, Summary
 if TYPE_CHECKING:
     import numpy as np
 
-    from gpuskin.rcm import Truth
+    from gpuskin.rcm.evaluation import AnyTruth
 
 ERROR_MAP = "error.tif"
 EXPERT_COLOURS = ("#35e07a", "#4dd2ff")
@@ -32,7 +32,14 @@ class Evaluate(TruthOptions, Command):
     """Score a result against an expert's junction."""
 
     name = "rcm evaluate"
-    shown = ("mean_error_um", "sd_error_um", "bias_um", "answered", "misclassified")
+    shown = (
+        "mean_error_um",
+        "sd_error_um",
+        "bias_um",
+        "answered",
+        "misclassified",
+        "slices_misclassified",
+    )
 
     found: Annotated[
         Path, typer.Argument(metavar="RESULT", help="The folder that `rcm dej` wrote.")
@@ -58,20 +65,23 @@ class Evaluate(TruthOptions, Command):
             with run.reading():
                 saved = read_dej(folder)
                 shifts = saved.shifts if self.unregistered else None
-                form = saved.shape, saved.pixel_size, saved.z_step, shifts
-                experts = [self.read_truth(path, *form) for path in self.truth]
+                experts = [self.read_truth(path, saved.layout, shifts) for path in self.truth]
             with run.stage("evaluate", "numpy, scipy"):
-                found = rcm.Truth(saved.maps["dej"], saved.maps["epidermis"], saved.maps["dermis"])
-                depths = saved.shape[0], saved.z_step
-                figures: Summary = {"device": "cpu", **rcm.evaluate_dej(found, experts[0], *depths)}
+                figures: Summary = {"device": "cpu", **_scores(saved, experts[0])}
                 if len(experts) == 2:
-                    figures["second_expert"] = rcm.evaluate_dej(found, experts[1], *depths)
-                    figures["agreement"] = rcm.agreement(experts[0], experts[1], *depths)
+                    first, second = experts
+                    figures["second_expert"] = _scores(saved, second)
+                    if isinstance(first, rcm.Truth) and isinstance(second, rcm.Truth):
+                        depths = saved.shape[0], saved.z_step
+                        figures["agreement"] = rcm.agreement(first, second, *depths)
+            maps = [
+                expert.depth_map(saved.shape[1:], saved.shifts, saved.z_step) for expert in experts
+            ]
             if figures["mean_error_um"] is None:
                 run.warn(f"{folder}: has no depth where the truth has one, so there is no error")
-            write_map(run.path(ERROR_MAP), found.dej - experts[0].dej, saved.pixel_size)
+            write_map(run.path(ERROR_MAP), saved.maps["dej"] - maps[0], saved.pixel_size)
             stack = self._backdrop(run, saved) if self.report else None
-            return run.finish(figures, partial(page, str(folder), saved, stack, experts))
+            return run.finish(figures, partial(page, str(folder), saved, stack, maps))
 
     def _backdrop(self, run: Run, saved: StoredDEJ) -> np.ndarray | None:
         """Return the stack to draw the cuts on, unless it is no longer where it was."""
@@ -82,24 +92,33 @@ class Evaluate(TruthOptions, Command):
         try:
             with run.reading():
                 pixels = read_stack(source, fill_gaps=True).pixels
-            if pixels.shape != saved.shape:
+            if pixels.shape != (saved.layout.saved_slices, *saved.shape[1:]):
                 raise InputError(f"{source}: is not the stack that this result came from")
         except InputError as error:
             if self.stack:
                 raise
             run.warn(f"the cuts have no image, unless --stack gives it: {error}")
             return None
-        return pixels
+        return pixels[list(saved.layout.used)]
+
+
+def _scores(saved: StoredDEJ, truth: AnyTruth) -> Summary:
+    from gpuskin import rcm
+
+    if not isinstance(truth, rcm.Truth):
+        return rcm.evaluate_sparse(saved.maps["dej"], truth, saved.shifts, saved.z_step)
+    found = rcm.Truth(saved.maps["dej"], saved.maps["epidermis"], saved.maps["dermis"])
+    return rcm.evaluate_dej(found, truth, saved.shape[0], saved.z_step)
 
 
 def page(
     title: str,
     saved: StoredDEJ,
     stack: np.ndarray | None,
-    experts: Sequence[Truth],
+    experts: Sequence[np.ndarray],
     summary: Summary,
 ) -> str:
-    """Return the page that sets a junction beside the experts'."""
+    """Return the page that sets a junction beside the experts' depth maps."""
     import numpy as np
 
     from gpuskin.report import stack_figures as draw
@@ -107,10 +126,10 @@ def page(
     stack = np.zeros(saved.shape, np.uint8) if stack is None else stack
     preview = draw.Preview.of(stack, saved.shifts, saved.pixel_size, saved.z_step)
     dej = saved.maps["dej"]
-    error = dej - experts[0].dej
+    error = dej - experts[0]
     lines = {"gpuskin": (dej, "#ff5544", "--")}
     for number, (expert, colour) in enumerate(zip(experts, EXPERT_COLOURS, strict=False), 1):
-        lines[f"truth {number}" if len(experts) > 1 else "truth"] = (expert.dej, colour, "-")
+        lines[f"truth {number}" if len(experts) > 1 else "truth"] = (expert, colour, "-")
     content: dict[str, Any] = {"error_map": None}
     if np.isfinite(error).any():
         limit = max(float(np.nanpercentile(np.abs(error), 99)), 1.0)

@@ -17,7 +17,7 @@ import typer
 
 from gpuskin.commands.base import Command
 from gpuskin.commands.rcm.dej import finish_dej
-from gpuskin.commands.rcm.options import JunctionOptions
+from gpuskin.commands.rcm.options import JunctionOptions, StackOptions
 from gpuskin.errors import InputError, OutputError, UsageError, blaming
 from gpuskin.io.results import DEJ_FILES
 from gpuskin.report.page import image_uri, render
@@ -37,7 +37,7 @@ UNKNOWN_COLOUR = (213, 216, 220)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Live(JunctionOptions, Command):
+class Live(JunctionOptions, StackOptions, Command):
     """Estimate the junction during acquisition: a JSON line for each slice."""
 
     name = "rcm live"
@@ -183,6 +183,7 @@ class _Acquisition:
                 "dej_mean_um": None if mean is None else round(mean, 2),
                 "latency_ms": round(1000 * (time.time() - arrival.whole_at), 1),
                 "deep_enough": estimate.deep_enough,
+                "quality": estimate.quality,
             }
             typer.echo(json.dumps(line))
 

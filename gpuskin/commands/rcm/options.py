@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
@@ -11,14 +12,15 @@ from typer.core import TyperCommand
 
 from gpuskin.choices import Skin
 from gpuskin.commands.base import PixelSize, length_option, switch
-from gpuskin.errors import blaming
+from gpuskin.errors import InputError, blaming
 from gpuskin.study import Item, Run
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from gpuskin.io.stacks import Stack
-    from gpuskin.rcm import DEJModel, Truth
+    from gpuskin.io.stacks import Layout, Stack
+    from gpuskin.rcm import DEJModel
+    from gpuskin.rcm.evaluation import AnyTruth
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,15 +48,46 @@ class StackOptions:
         )
 
 
+def _slice_range(text: str | None) -> str | None:
+    if text is not None and not re.fullmatch(r"(-?\d+)?:(-?\d+)?", text):
+        raise typer.BadParameter("must be A:B, such as 5:60, 5: or :-3")
+    return text
+
+
+@dataclass(frozen=True, kw_only=True)
+class SavedStackOptions(StackOptions):
+    """Which slices of a whole stack are used."""
+
+    slices: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A:B", callback=_slice_range, help="Use slices A to B-1 only, counted from 0."
+        ),
+    ] = None
+    bottom_up: Annotated[bool, switch("--bottom-up", "The deepest slice comes first.")] = False
+
+    def read(self, item: Item, needs_spacing: bool = True) -> Stack:
+        """Read an item's stack, and keep the slices that were asked for."""
+        part = slice(*(int(end) if end else None for end in (self.slices or ":").split(":")))
+        return super().read(item, needs_spacing).select(part, self.bottom_up)
+
+
 def note_stack(run: Run, stack: Stack) -> None:
     """Put what a stack lacks, and where it starts, into the summary."""
     if stack.missing:
         run.warn(f"no file for slice {', '.join(map(str, stack.missing))}")
-    run.summary |= {"missing_slices": stack.missing, "first_slice_depth_um": stack.start}
+    run.summary |= {
+        "missing_slices": stack.missing,
+        "first_slice_depth_um": stack.start,
+        "saved_slices": stack.saved_slices,
+        "top_slice": stack.used[0],
+        "bottom_slice": stack.used[-1],
+        "spacing_stated": stack.spacing_stated,
+    }
 
 
 @dataclass(frozen=True, kw_only=True)
-class JunctionOptions(StackOptions):
+class JunctionOptions:
     """How the junction is located."""
 
     skin: Annotated[Skin, typer.Option(help="auto looks for a bright basal layer.")] = "auto"
@@ -89,7 +122,8 @@ class _TakesManyTruths(TyperCommand):
 def truth_option(text: str) -> Any:
     """Return the option ``--truth``."""
     return typer.Option(
-        metavar="FILE...", help=f"A depth map in µm or a label volume, as TIFF. {text}"
+        metavar="FILE...",
+        help=f"A TIFF of depths in µm or of labels, or a table of marks or slices' layers. {text}",
     )
 
 
@@ -107,26 +141,34 @@ class TruthOptions:
         bool, switch("--unregistered", "The labels were painted on the raw slices.")
     ] = False
 
-    def read_truth(
-        self,
-        path: Path,
-        shape: tuple[int, ...],
-        pixel_size: float,
-        z_step: float,
-        shifts: np.ndarray | None,
-    ) -> Truth:
-        """Read the truth for a stack of `shape`. `shifts` registers labels on raw slices."""
+    def read_truth(self, path: Path, layout: Layout, shifts: np.ndarray | None) -> AnyTruth:
+        """Read the truth for a stack. `shifts` registers labels that lie on the raw slices."""
         import numpy as np
 
         from gpuskin import ops, rcm
+        from gpuskin.io import marks, sheets
         from gpuskin.io.truth import read_truth
+        from gpuskin.rcm.marks import as_marks
 
-        values = read_truth(path)
-        if values.shape == (len(range(0, shape[0], self.every)), *shape[1:]):
-            volume = np.zeros(shape, values.dtype)
+        if path.suffix.lower() in sheets.TABLE_SUFFIXES:
+            table = sheets.read_table(path)
+            if not marks.has_slice_labels(table):
+                points = marks.read_marks(table, layout)
+                with blaming(path):
+                    return rcm.MarkedTruth(as_marks(points, layout.shape))
+            labels = marks.read_slice_labels(table).items()
+            if beyond := [index for index, _ in labels if not 0 <= index < layout.saved_slices]:
+                raise InputError(f"{path}: the stack has no slice {beyond[0]}; count slices from 0")
+            strata: Any = {layout.used.index(i): layer for i, layer in labels if i in layout.used}
+            with blaming(path):
+                return rcm.SliceLabels(strata)
+        values, shape = read_truth(path), layout.shape
+        count = layout.saved_slices if shifts is not None else shape[0]
+        if values.shape == (len(range(0, count, self.every)), *shape[1:]):
+            volume = np.zeros((count, *shape[1:]), values.dtype)
             volume[:: self.every] = values
             values = volume
-        if shifts is not None and values.shape == shape:
-            values = ops.apply_shifts(values, np.rint(shifts))
+            if shifts is not None:
+                values = ops.apply_shifts(volume[list(layout.used)], np.rint(shifts))
         with blaming(path):
-            return rcm.as_truth(values, shape, pixel_size, z_step)
+            return rcm.as_truth(values, shape, layout.pixel_size, layout.z_step)

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from gpuskin.commands.base import StudyCommand
-from gpuskin.commands.rcm.options import StackOptions, note_stack
+from gpuskin.commands.rcm.options import SavedStackOptions, note_stack
 from gpuskin.errors import blaming
 from gpuskin.io.output import write_volume
 from gpuskin.io.results import SHIFTS, write_shifts
@@ -25,7 +25,7 @@ COLUMNS = ("max_shift_px", "median_score")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Register(StackOptions, StudyCommand):
+class Register(SavedStackOptions, StudyCommand):
     """Undo the skin's movement between slices."""
 
     name = "rcm register"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
@@ -27,18 +27,24 @@ class Simulate(Command):
     name = "rcm simulate"
     shown = ("skin", "dej_mean_um", "relief_um")
 
-    skin: Annotated[SimulatedSkin, typer.Option(help="Pigmentation.")] = "fair"
+    skin: Annotated[
+        SimulatedSkin,
+        typer.Option(help="dark and fair are clean; realistic is speckled, with a hair."),
+    ] = "fair"
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same stack.")] = 0
-    size: Annotated[int, typer.Option(min=64, help="Width and height, px.")] = 600
-    slices: Annotated[int, typer.Option(min=2, help="Number of slices.")] = 60
-    pixel_size: Annotated[float, length_option("Pixel size in µm.")] = 0.5
-    z_step: Annotated[float, length_option("Step between slices in µm.")] = 1.5
+    size: Annotated[int | None, typer.Option(min=64, help="Width and height, px.")] = None
+    slices: Annotated[int | None, typer.Option(min=2, help="Number of slices.")] = None
+    pixel_size: Annotated[float | None, length_option("Pixel size in µm.")] = None
+    z_step: Annotated[float | None, length_option("Step between slices in µm.")] = None
 
     def run(self) -> Summary:
         from gpuskin import rcm
-        from gpuskin.simulate import Microscope, simulate_stack
+        from gpuskin.simulate import microscope_for, simulate_stack
 
-        microscope = Microscope(self.size, self.slices, self.pixel_size, self.z_step)
+        given = {name: getattr(self, name) for name in ("size", "slices", "pixel_size", "z_step")}
+        microscope = replace(
+            microscope_for(self.skin), **{name: value for name, value in given.items() if value}
+        )
         with self.result(STACK, TRUE_DEJ, TRUE_SHIFTS) as run:
             with run.stage("simulate", "numpy, scipy"):
                 scan = simulate_stack(self.skin, microscope, self.seed)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpuskin.commands.base import Command
-from gpuskin.commands.rcm.options import StackOptions, TruthOptions, truth_option
+from gpuskin.commands.rcm.options import SavedStackOptions, TruthOptions, truth_option
 from gpuskin.errors import UsageError, blaming
 from gpuskin.report.page import figure_uri, new_figure, render
 from gpuskin.study import Item, Run, Summary, log
@@ -25,7 +25,7 @@ SCORES = ("untrained_error_um", "untrained_answered", "trained_error_um", "train
 
 
 @dataclass(frozen=True, kw_only=True)
-class Train(StackOptions, TruthOptions, Command):
+class Train(SavedStackOptions, TruthOptions, Command):
     """Fit a model to labelled stacks, and score it on each one left out."""
 
     name = "rcm train"
@@ -80,7 +80,7 @@ class Train(StackOptions, TruthOptions, Command):
             spacing = stack.pixel_size, stack.z_step
             with blaming(path):
                 shifts = ops.stack_shifts(stack.pixels) if self.unregistered else None
-            truth = self.read_truth(truth_path, stack.pixels.shape, *spacing, shifts)
+            truth = self.read_truth(truth_path, stack.layout, shifts)
         with blaming(path):
             return rcm.prepare_example(stack.pixels, truth, *spacing, self.device)
 
