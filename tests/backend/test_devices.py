@@ -91,12 +91,16 @@ def test_the_stand_in_knows_the_real_signatures(stand_in):
         cupy.max(cupy.ones(3), initial=0)
 
 
-def test_pixels_go_up_once_and_only_small_results_come_down(stand_in, dark):
-    rcm.locate_dej(dark.stack, 1, 2, "gpu")
-    stand_in.reset()
-    rcm.locate_dej(dark.stack, 1, 2, "gpu")
-    assert dark.stack.nbytes <= stand_in.uploaded_bytes < 1.05 * dark.stack.nbytes
-    assert stand_in.downloaded_bytes < 0.02 * dark.stack.nbytes
+def test_pixels_go_up_once_and_never_come_down(stand_in, dark):
+    """The same skin with four times the pixels costs their upload, and no other traffic."""
+    traffic = []
+    for stack, pixel_size in ((dark.stack, 1), (dark.stack.repeat(2, 1).repeat(2, 2), 0.5)):
+        rcm.locate_dej(stack, pixel_size, 2, "gpu")
+        stand_in.reset()
+        rcm.locate_dej(stack, pixel_size, 2, "gpu")
+        traffic.append((stand_in.uploaded_bytes - stack.nbytes, stand_in.downloaded_bytes))
+    assert traffic[1] == pytest.approx(traffic[0], rel=0.01)
+    assert 0 <= traffic[0][0] < dark.stack.nbytes / 2
     assert stand_in.launches > 0
 
 

@@ -13,7 +13,15 @@ from gpuskin.commands.rcm.live import page as live_page
 from tests.support.cli import gpuskin, summary_of
 
 SPACING = ("--pixel-size", "1", "--z-step", "2")
-KEYS = ["slice", "depth_um", "dermis_fraction", "dej_mean_um", "latency_ms", "deep_enough"]
+KEYS = [
+    "slice",
+    "depth_um",
+    "dermis_fraction",
+    "dej_mean_um",
+    "latency_ms",
+    "deep_enough",
+    "quality",
+]
 
 
 def save(folder, stack, first=0):

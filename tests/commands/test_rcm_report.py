@@ -20,7 +20,8 @@ def test_the_report_works_offline(open_page, dark, tmp_path):
     name = "<img src=x onerror=alert(1)> & é"
     page = open_page(report_of(dark.stack, tmp_path, name))
     assert name in page.inner_text("h1")
-    assert f"{summary_of(tmp_path)['mosaic_depth_um']:.1f} µm" in page.inner_text(".card.lead")
+    assert f"{summary_of(tmp_path)['mosaic_depth_um']:.1f} µm" in page.inner_text(".cards")
+    assert page.inner_text(".card.lead").startswith("good")
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 100)")
 
     for index, redder in ((0, True), (35, False)):
@@ -42,5 +43,5 @@ def test_the_report_works_offline(open_page, dark, tmp_path):
 def test_a_stack_with_no_junction_shows_the_reason(open_page, tmp_path):
     noise = np.random.default_rng(0).integers(0, 256, (8, 100, 100), np.uint8)
     page = open_page(report_of(noise, tmp_path))
-    assert "not skin" in page.inner_text(".alert")
+    assert "do not follow one another" in page.inner_text(".alert")
     assert page.locator("#surface").count() == 0
