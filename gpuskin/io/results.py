@@ -24,11 +24,13 @@ DEJ_MAPS = {
     "epidermis": "epidermis.tif",
     "dermis": "dermis.tif",
     "confidence": "confidence.tif",
+    "surface": "surface.tif",
+    "corneum": "corneum.tif",
 }
-LABELS, SHIFTS = "labels.ome.tif", "shifts.csv"
+LABELS, SHIFTS, PAPILLAE = "labels.ome.tif", "shifts.csv", "papillae.csv"
 # A user's own file in a result folder. No command writes it.
 MARKS = "marks.csv"
-DEJ_FILES = (*DEJ_MAPS.values(), LABELS, SHIFTS)
+DEJ_FILES = (*DEJ_MAPS.values(), LABELS, SHIFTS, PAPILLAE)
 
 
 def new_summary(
@@ -63,6 +65,7 @@ def write_dej(path_of: Callable[[str], Path], result: Any) -> dict[str, Any]:
     labels = result.labels
     write_volume(path_of(LABELS), labels, result.pixel_size, result.z_step, compress=True)
     write_shifts(path_of(SHIFTS), result.shifts, result.scores)
+    write_csv(path_of(PAPILLAE), result.papillae.dtype.names, result.papillae.tolist())
     return {
         "shape": labels.shape,
         "pixel_size_um": result.pixel_size,
@@ -71,6 +74,7 @@ def write_dej(path_of: Callable[[str], Path], result: Any) -> dict[str, Any]:
         "quality": result.quality,
         "reason": result.reason,
         "marks": len(result.marks),
+        "surface_at_um": result.surface_at,
         **result.measures,
     }
 

@@ -3,8 +3,9 @@
 from gpuskin.rcm.dej import PreparedStack, locate_dej, prepare_stack
 from gpuskin.rcm.evaluation import agreement, evaluate_dej, evaluate_sparse
 from gpuskin.rcm.live import LiveDEJ, LiveEstimate
+from gpuskin.rcm.measures import surface_measures
 from gpuskin.rcm.model import DEJModel
-from gpuskin.rcm.result import DEJResult, Layer, surface_measures
+from gpuskin.rcm.result import DEJResult, Layer
 from gpuskin.rcm.settings import DEJSettings
 from gpuskin.rcm.sparse_truth import MarkedTruth, SliceLabels
 from gpuskin.rcm.training import Training, prepare_example, train_model

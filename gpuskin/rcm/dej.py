@@ -13,6 +13,7 @@ from gpuskin.rcm.model import DEJModel, features_for
 from gpuskin.rcm.profiles import Profiles, profile_stack
 from gpuskin.rcm.result import DEJResult
 from gpuskin.rcm.settings import DEJSettings
+from gpuskin.rcm.upper import upper_layers
 
 
 class PreparedStack:
@@ -30,7 +31,9 @@ class PreparedStack:
         skin: Skin = "auto",
         model: DEJModel | None = None,
         settings: DEJSettings | None = None,
+        surface_at: float | None = None,
     ) -> None:
+        self._surface_at = surface_at
         self._backend = backend_of(profiles.in_view)
         self._registration, self._shape, self._pixel_size = registration, shape, pixel_size
         with self._backend.active():
@@ -45,10 +48,9 @@ class PreparedStack:
             on_tiles = TileMarks.of(in_first_frame(points, shifts), self._pixel_size, grid)
         with self._backend.active():
             tiles = self._fitter.fit(on_tiles)
-            spacing = self._pixel_size, grid.z_step
-            return DEJResult.from_tiles(
-                tiles, self._registration, self._shape, *spacing, self._backend.device, points
-            )
+            upper = upper_layers(tiles, self._surface_at)
+            frame = self._registration, self._shape, self._pixel_size, grid.z_step
+            return DEJResult.from_tiles(tiles, upper, *frame, self._backend.device, points)
 
 
 def prepare_stack(
@@ -59,6 +61,7 @@ def prepare_stack(
     skin: Skin = "auto",
     model: DEJModel | None = None,
     *,
+    surface_at: float | None = None,
     settings: DEJSettings | None = None,
 ) -> PreparedStack:
     """Do all the work of `locate_dej` that does not depend on marks. It takes the same arguments.
@@ -85,7 +88,7 @@ def prepare_stack(
             pixels, pixel_size, z_step, backend, features_for(model)
         )
     return PreparedStack(
-        profiles, registration, pixels.shape[1:], pixel_size, skin, model, settings
+        profiles, registration, pixels.shape[1:], pixel_size, skin, model, settings, surface_at
     )
 
 
@@ -98,6 +101,7 @@ def locate_dej(
     model: DEJModel | None = None,
     *,
     marks: ArrayLike | None = None,
+    surface_at: float | None = None,
     settings: DEJSettings | None = None,
 ) -> DEJResult:
     """Find the dermal-epidermal junction in a reflectance confocal stack.
@@ -119,6 +123,9 @@ def locate_dej(
     marks : array_like, (n, 3), optional
         Points on the junction: slice, y and x in the raw slices' pixels, from 0. They set the
         surface's level and mend their neighbourhood, and with them there is always a surface.
+    surface_at : float, optional
+        The depth of the skin's surface in a stack that does not show it, µm: 0 if the first slice
+        lies on the skin, and -20 if it lies 20 µm inside.
     settings : DEJSettings, optional
 
     Returns
@@ -140,5 +147,7 @@ def locate_dej(
     >>> result.skin, result.quality, bool(abs(result.dej - scan.dej)[50:150, 50:150].mean() < 3)
     ('dark', 'good', True)
     """
-    prepared = prepare_stack(stack, pixel_size, z_step, device, skin, model, settings=settings)
+    prepared = prepare_stack(
+        stack, pixel_size, z_step, device, skin, model, surface_at=surface_at, settings=settings
+    )
     return prepared.locate(marks)

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from gpuskin.rcm.result import DEJResult, Layer, Measures
+from gpuskin.rcm.measures import Measures
+from gpuskin.rcm.result import DEJResult, Layer
 from gpuskin.rcm.sparse_truth import MarkedTruth, SliceLabels
 from gpuskin.rcm.truth import Truth
 

@@ -8,11 +8,12 @@ import numpy as np
 from scipy import ndimage
 
 from gpuskin.ops import Registration
-from gpuskin.rcm.junction import TileSurface
+from gpuskin.rcm.junction import END_MARGIN_UM, TileSurface
+from gpuskin.rcm.maps import fill_nearest
+from gpuskin.rcm.measures import Measurement, Measures, Outside, measure_skin
 from gpuskin.rcm.profiles import TILE_UM
+from gpuskin.rcm.upper import UpperLayers
 from gpuskin.rcm.verdict import Quality
-
-Measures = dict[str, float | None]
 
 
 class Layer(IntEnum):
@@ -35,8 +36,9 @@ class DEJResult:
         slice, NaN where unknown.
     confidence : ndarray of float32, (y, x)
         The method's belief, 0 to 1, that the junction is within 4 µm of `dej`; 0 where unknown.
-    surface : ndarray of float32, (y, x)
-        The skin's surface, µm below the first slice; NaN where it is not in the stack.
+    surface, corneum : ndarray of float32, (y, x)
+        The skin's surface, and the lower edge of the stratum corneum: µm below the first slice,
+        NaN where the stack does not show them.
     wrinkle, shadow : ndarray of bool, (y, x)
         Where a wrinkle, or a hair, bubble or follicle, hides the junction.
     shifts, scores : ndarray, (z, 2) and (z,)
@@ -46,8 +48,8 @@ class DEJResult:
     quality : {"good", "check", "none"}
         ``good`` if no check raised a doubt, which is no substitute for validation; ``check`` if
         one did; ``none`` if there is no junction.
-    warnings : tuple of str
-        What to look at, if the quality is ``check``.
+    doubts : tuple of str
+        What to look at, if the quality is ``check``. They come first in `warnings`.
     reason : str or None
         Why there is no junction anywhere.
     marks : ndarray, (n, 3)
@@ -55,6 +57,10 @@ class DEJResult:
     pixel_size, z_step : float
         µm.
     device : {"cpu", "gpu"}
+    surface_at : float or None
+        The depth at which `surface` lies, if that was stated and not seen.
+    outside : (float, float)
+        The shares of the junction that lie above the first slice and below the last.
     """
 
     dej: np.ndarray
@@ -62,23 +68,27 @@ class DEJResult:
     dermis: np.ndarray
     confidence: np.ndarray
     surface: np.ndarray
+    corneum: np.ndarray
     wrinkle: np.ndarray
     shadow: np.ndarray
     shifts: np.ndarray
     scores: np.ndarray
     skin: str
     quality: Quality
-    warnings: tuple[str, ...]
+    doubts: tuple[str, ...]
     reason: str | None
     marks: np.ndarray
     pixel_size: float
     z_step: float
     device: str
+    surface_at: float | None = None
+    outside: Outside = Outside()  # noqa: RUF009
 
     @classmethod
     def from_tiles(
         cls,
         tiles: TileSurface,
+        upper: UpperLayers,
         registration: Registration,
         shape: tuple[int, ...],
         pixel_size: float,
@@ -95,31 +105,44 @@ class DEJResult:
             )
             return down @ values.astype(np.float32) @ across.T
 
+        def enlarge_layer(depth: np.ndarray) -> np.ndarray:
+            seen = np.isfinite(depth)
+            if not seen.any():
+                return np.full(shape, np.nan, np.float32)
+            layer = enlarge(fill_nearest(depth, seen))
+            if not seen.all():
+                layer[enlarge(seen) <= 0.5] = np.nan
+            return layer
+
         known = enlarge(tiles.known) > 0.5
         bottom = (len(registration.shifts) - 1) * z_step
         dej = np.where(known, np.clip(enlarge(tiles.depth, 3), 0, bottom), np.nan)
         # The transition zone reaches one SD of the belief to each side.
         zone = enlarge(np.hypot(tiles.spread, z_step / 4))
-        seen = enlarge(np.isfinite(tiles.surface))
-        surface = enlarge(np.nan_to_num(tiles.surface)) / np.where(seen > 0.5, seen, np.nan)
+        open_to_view = tiles.depth[~(tiles.wrinkle | tiles.shadow | tiles.known)]
+        ends = (open_to_view < END_MARGIN_UM).sum(), (open_to_view > bottom - END_MARGIN_UM).sum()
+        total = max(sum(ends) + tiles.known.sum(), 1)
         return cls(
             dej=dej,
             epidermis=np.maximum(dej - zone, 0),
             dermis=dej + zone,
             confidence=np.clip(enlarge(tiles.confidence), 0, 1) * known,
-            surface=surface,
+            surface=enlarge_layer(upper.surface),
+            corneum=enlarge_layer(upper.corneum),
             wrinkle=enlarge(tiles.wrinkle) > 0.5,
             shadow=enlarge(tiles.shadow) > 0.5,
             shifts=registration.shifts,
             scores=registration.scores,
             skin=tiles.skin,
             quality=tiles.quality,
-            warnings=tiles.verdict.doubts,
+            doubts=tiles.verdict.doubts,
             reason=tiles.verdict.reason,
             marks=marks,
             pixel_size=pixel_size,
             z_step=z_step,
             device=device,
+            surface_at=upper.stated,
+            outside=Outside(*(float(count / total) for count in ends)),
         )
 
     @property
@@ -135,8 +158,23 @@ class DEJResult:
 
     @property
     def measures(self) -> Measures:
-        """The `surface_measures` of this junction."""
-        return surface_measures(self.dej, self.pixel_size, self.surface)
+        """The `surface_measures` of this skin. `warnings` says why any is None."""
+        return dict(self._measurement.values)
+
+    @property
+    def papillae(self) -> np.ndarray:
+        """A structured array with a row for each papilla, and the columns of ``papillae.csv``."""
+        return self._measurement.papillae
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """The `doubts`, and then why any measure is None."""
+        return self.doubts + self._measurement.gaps
+
+    @functools.cached_property
+    def _measurement(self) -> Measurement:
+        surface = self.surface if self.surface_at is None else self.surface_at
+        return measure_skin(self.dej, self.pixel_size, surface, self.corneum, self.outside)
 
 
 def label_volume(
@@ -151,53 +189,6 @@ def label_volume(
         plane += 1
         plane *= depth >= top
     return labels
-
-
-def surface_measures(
-    dej: np.ndarray, pixel_size: float, surface: np.ndarray | None = None
-) -> Measures:
-    """Measure a junction, over the pixels that have a depth.
-
-    Parameters
-    ----------
-    dej, surface : ndarray, (y, x)
-        The junction and the skin's surface, µm; NaN where unknown.
-    pixel_size : float
-        µm.
-
-    Returns
-    -------
-    dict
-        ``coverage``; ``dej_mean_um`` and ``dej_sd_um``; ``mosaic_depth_um``, the median, where a
-        slice is half epidermis and half dermis; ``relief_um``, from the 5th to the 95th
-        percentile; ``undulation``, surface area over projected area; and
-        ``epidermal_thickness_um``, the mean depth below the skin's surface, if that is known over
-        at least half the junction. A measure that cannot be taken is None.
-    """
-    coverage = float(np.isfinite(dej).mean())
-    # The surface has no detail below a tile, so a few samples a tile give the same figures.
-    stride = max(min(int(TILE_UM / 5 / pixel_size), min(dej.shape) // 8), 1)
-    sparse = dej[::stride, ::stride].astype(np.float64)
-    depths = dej[np.isfinite(dej)]
-    slopes = np.hypot(*np.gradient(sparse, stride * pixel_size))
-    thickness = sparse - (np.nan if surface is None else surface[::stride, ::stride])
-    if np.isfinite(thickness).sum() < np.isfinite(sparse).sum() / 2:
-        thickness = np.empty(0)
-
-    def mean(values: np.ndarray) -> float | None:
-        values = values[np.isfinite(values)]
-        return float(values.mean(dtype=np.float64)) if values.size else None
-
-    levels = np.nanpercentile(sparse, (5, 50, 95)).tolist() if mean(sparse) is not None else None
-    return {
-        "coverage": coverage,
-        "dej_mean_um": mean(depths),
-        "dej_sd_um": float(depths.std()) if depths.size else None,
-        "mosaic_depth_um": levels[1] if levels else None,
-        "relief_um": levels[2] - levels[0] if levels else None,
-        "undulation": mean(np.hypot(1, slopes)),
-        "epidermal_thickness_um": mean(thickness),
-    }
 
 
 @functools.lru_cache(maxsize=16)

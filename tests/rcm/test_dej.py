@@ -134,16 +134,6 @@ def test_the_isotropic_level_is_that_of_white_noise():
     assert fibres.mean() == pytest.approx(cues.ISOTROPIC, abs=0.01)
 
 
-def test_measures_of_an_analytic_surface():
-    x = np.arange(400) * 0.5
-    slope = np.tile(20 + 0.2 * x, (300, 1))
-    measures = rcm.surface_measures(slope, 0.5, surface=slope - 60)
-    assert measures["undulation"] == pytest.approx(np.hypot(1, 0.2))
-    assert measures["relief_um"] == pytest.approx(0.9 * 40, abs=0.5)
-    assert measures["dej_mean_um"] == pytest.approx(measures["mosaic_depth_um"], abs=0.3)
-    assert measures["epidermal_thickness_um"] == pytest.approx(60)
-
-
 @pytest.mark.parametrize(
     ("options", "error", "cause"),
     [

@@ -35,6 +35,13 @@ COLUMNS = (
     "relief_um",
     "undulation",
     "epidermal_thickness_um",
+    "thickness_min_um",
+    "thickness_max_um",
+    "corneum_um",
+    "papillae_per_mm2",
+    "papilla_height_um",
+    "papilla_diameter_um",
+    "tilt_deg",
     "pixel_size_um",
     "z_step_um",
     "marks",
@@ -63,6 +70,14 @@ class DEJ(JunctionOptions, SavedStackOptions, StudyCommand):
     marks: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Points on the junction of one stack: slice, y, x."),
+    ] = None
+    surface_at: Annotated[
+        float | None,
+        typer.Option(
+            metavar="UM",
+            help="Depth of the skin's surface where a stack does not show it: 0 if the first slice "
+            "lies on the skin, -20 if it lies 20 µm inside.",
+        ),
     ] = None
 
     def run(self) -> Summary:
@@ -120,7 +135,12 @@ class DEJ(JunctionOptions, SavedStackOptions, StudyCommand):
             extras[FOREIGN_MARKS] = content_of(beside)
         with run.stage("dej"), blaming(item.path):
             result = rcm.locate_dej(
-                stack, device=self.device, skin=self.skin, model=model, marks=marks
+                stack,
+                device=self.device,
+                skin=self.skin,
+                model=model,
+                marks=marks,
+                surface_at=self.surface_at,
             )
         summary = finish_dej(run, str(item.path), stack.pixels, result)
         return Outcome({name: summary.get(name) for name in COLUMNS}, extras)
