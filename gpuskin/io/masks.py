@@ -84,8 +84,12 @@ def lesion_in(path: Path, image: np.ndarray, lossy: bool) -> np.ndarray:
     high, low = (first, second) if first[channel] > second[channel] else (second, first)
     middle = (high[channel] + low[channel]) / 2
     mask = image[..., channel] > (middle if image.dtype.kind == "f" else math.floor(middle))
-    tinted = [np.ptp(one) > COLOUR_TOLERANCE * np.abs(high - low).max() for one in (high, low)]
-    if all(tinted):
+    tolerance, white = COLOUR_TOLERANCE * np.abs(high - low).max(), max(*high, *low)
+    tinted = [np.ptp(one) > tolerance for one in (high, low)]
+    black_or_white = [
+        one.max() <= tolerance or one.min() >= white - tolerance for one in (high, low)
+    ]
+    if any(tinted) and not any(black_or_white):
         warn(f"{path}: has two colours; the one that holds less of the border is taken as lesion")
         return mask if _border_share(mask) < 0.5 else ~mask
     mask = ~mask if tinted[1] else mask

@@ -137,12 +137,15 @@ def match(names: Sequence[str], others: Sequence[str]) -> list[Match]:
     for position, text in enumerate(others):
         copies[_Name.of(text)].append(position)
     ours, theirs = [_Name.of(text) for text in names], list(copies)
+    known = {folder for name in ours for folder in name.folders}
     fits: dict[int, dict[int, tuple[int, ...]]] = defaultdict(dict)
     for name, other in (
         *_candidates(ours, theirs),
         *((i, j) for j, i in _candidates(theirs, ours)),
     ):
-        if closeness := ours[name].closeness(theirs[other]):
+        # p2/x is not the x that lies beside the inputs' folder p2.
+        elsewhere = known.intersection(theirs[other].folders[-1:]).difference(ours[name].folders)
+        if not elsewhere and (closeness := ours[name].closeness(theirs[other])):
             fits[other][name] = closeness
     matches = [Match() for _ in names]
     best: dict[int, tuple[int, ...]] = {}
@@ -196,6 +199,10 @@ def images_below(folder: Path) -> list[Path]:
     return images
 
 
+def _unnumbered(owner: str) -> str:
+    return re.sub("[0-9]+", "", owner)
+
+
 def outer_folders(root: Path, named: Iterable[str], tree: Path | None = None) -> str:
     """Return the folders down to `root` that a tree or a table mirrors, such as ``p1/``.
 
@@ -203,11 +210,14 @@ def outer_folders(root: Path, named: Iterable[str], tree: Path | None = None) ->
     `named` are the folders in the `tree`, or in the table's cells.
     """
     mirrored = {_owner(part) for part in set(named)} - {""}
+    series = {_unnumbered(owner) for owner in mirrored} - {""}
     outer, inside = "", tree and tree.resolve()
     for level in (root, *root.parents)[:-1] if mirrored else ():
         if inside and inside.is_relative_to(level.resolve()):
             break
-        if any(_owner(sibling.name) in mirrored for sibling in level.parent.glob("*/")):
+        siblings = (_owner(sibling.name) for sibling in level.parent.glob("*/"))
+        # p1 is one of a kind with the tree's p2, even if no p2 lies beside it.
+        if _unnumbered(_owner(level.name)) in series or not mirrored.isdisjoint(siblings):
             outer = f"{root.relative_to(level.parent).as_posix()}/"
     return outer
 

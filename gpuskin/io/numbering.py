@@ -20,11 +20,20 @@ LARGEST_COUNT = 1e9
 # More numbered images of another name than this are part of the series, or a second one.
 MAX_NUMBERED_STRAYS = 2
 HALF_A_DAY = 12 * 3600
+# Zero is set near the surface, so a stack reaches above it by no more than this share of its depth.
+MAX_SHARE_ABOVE_ZERO = 1 / 4
 _NUMBERS = (r"([0-9]+(?:[.,][0-9]+)?)", r"([0-9]+)")
-# 10-14-20, 10h14m20, or 101420 with or without its date; then perhaps milliseconds.
+# 10-14-20, 10h14m20 or 101420.
 _CLOCK = re.compile(
-    r"(?<!\d)(?:\d{8})?(?!000)([01]\d|2[0-3]|\d(?=\D))(?:([-_.: ]?)|h)([0-5]\d)(?(2)\2|m)([0-5]\d)"
-    r"(?:[-_.,]?(\d{3}|\d{6}))?(?!\d|\2\d\d(?!\d))"
+    r"""
+    (?<!\d) (?:\d{8}|\d{6})?                # Perhaps the date, run together with it.
+    (?!000) (?P<hours>[01]\d|2[0-3]|\d(?=\D))  # 000012 is a count.
+    (?:(?P<mark>[-_.:\ ]?)|h) (?P<minutes>[0-5]\d)
+    (?(mark)(?P=mark)|m) (?P<seconds>[0-5]\d)
+    (?:[-_.,]?(?P<fraction>\d{3}|\d{6}))?
+    (?!\d|(?P=mark)\d\d(?!\d))              # Or it was a date, and the time follows.
+    """,
+    re.VERBOSE,
 )
 
 
@@ -37,18 +46,26 @@ class Field(NamedTuple):
 
 
 def _downwards(positions: Sequence[float]) -> list[float]:
-    """Return positions that grow with depth. If none is positive, the stage counted down."""
-    return [abs(value) for value in positions] if max(positions) <= 0 else list(positions)
+    """Return positions that grow with depth. If nearly all are negative, the stage counted down."""
+    counted_down = max(positions) <= -min(positions) * MAX_SHARE_ABOVE_ZERO
+    return [-value for value in positions] if counted_down else list(positions)
 
 
-def _time_field(stems: list[str]) -> Field | None:
-    clocks = [clock for stem in stems if (clock := _CLOCK.search(stem))]
-    if len(clocks) < len(stems) or len({clock[0] for clock in clocks}) < len(stems):
-        return None
-    seconds = [
-        (3600 * int(c[1]) + 60 * int(c[3]) + float(f"{c[4]}.{c[5] or 0}")) % HALF_A_DAY
-        for c in clocks
-    ]
+def _clocks(stems: list[str]) -> list[re.Match[str]]:
+    """Return the time in each name, if no two are equal. A date may look like one too."""
+    for clocks in zip(*map(_CLOCK.finditer, stems), strict=False):
+        if len({clock[0] for clock in clocks}) == len(stems):
+            return list(clocks)
+    return []
+
+
+def _seconds(clock: re.Match[str]) -> float:
+    minutes = 60 * int(clock["hours"]) + int(clock["minutes"])
+    return 60 * minutes + float(f"{clock['seconds']}.{clock['fraction'] or 0}")
+
+
+def _time_field(clocks: list[re.Match[str]]) -> Field:
+    seconds = [_seconds(clock) % HALF_A_DAY for clock in clocks]
     # The clock may pass noon or midnight, so the scan began after the longest pause on its dial.
     dial = sorted(seconds)
     _, start = max(pairwise([dial[-1] - HALF_A_DAY, *dial]), key=lambda pair: pair[1] - pair[0])
@@ -58,10 +75,10 @@ def _time_field(stems: list[str]) -> Field | None:
 def name_fields(files: Sequence[Path]) -> list[Field]:
     """Return each way to read a number that differs between the names, the likeliest first."""
     # zm4p5 is one way to write z-4.5.
-    stems = [re.sub(r"−|(?<=z)m(?=\d)", "-", file.stem.casefold()) for file in files]
+    stems = [re.sub(r"[−–]|(?<=z)m(?=\d)", "-", file.stem.casefold()) for file in files]
     stems = [re.sub(r"(?<=z)(-?\d+)p(?=\d)", r"\1.", stem) for stem in stems]
-    if time := _time_field(stems):
-        stems = [_CLOCK.sub("", stem, count=1) for stem in stems]
+    if clocks := _clocks(stems):
+        stems = [one.string[: one.start()] + one.string[one.end() :] for one in clocks]
     fields: list[Field] = []
     for pattern in _NUMBERS:
         parts = [re.split(pattern, stem) for stem in stems]
@@ -75,12 +92,15 @@ def name_fields(files: Sequence[Path]) -> list[Field]:
             values = _downwards(values)
             if len(set(values)) > 1 and all(values != field.values for field in fields):
                 fields.append(Field(labels[0].rstrip("+-_ "), values, min(values) > LARGEST_COUNT))
-    return [*fields, time] if time else fields
+    return [*fields, _time_field(clocks)] if clocks else fields
 
 
 def without_strays(files: Sequence[Path]) -> list[Path]:
     """Leave out the images that are not of the series, such as an overview, and say so."""
-    forms = {file: (re.sub(r"[-+.,\d]+", "0", file.stem), file.suffix.lower()) for file in files}
+    forms = {
+        file: (re.sub(r"[-+.,\d]+", "0", file.stem.casefold()), file.suffix.lower())
+        for file in files
+    }
     numbered = [file for file in files if re.search("[0-9]", file.stem)]
     if not numbered:
         return list(files)
@@ -90,9 +110,10 @@ def without_strays(files: Sequence[Path]) -> list[Path]:
     kept = [file for file in kept if forms[file][0] == pattern or forms[file][1] == suffix]
     kept = kept if len(numbered) - len(kept) <= MAX_NUMBERED_STRAYS else numbered
     strays = sorted(set(files) - set(kept))
-    # Copies are named slice, slice (2), slice (3).
+    # Copies are named slice, slice (2), slice (3); or slice, slice1, slice2.
     first, *later = sorted(files, key=lambda file: len(file.stem))
-    copy = re.compile(rf"{re.escape(first.stem)}[-_ (]\D*\d*\)?")
+    joint = "[-_ (]" if first.stem[-1].isdecimal() else ""
+    copy = re.compile(rf"{re.escape(first.stem)}{joint}\D*\d*\)?")
     if later and all(copy.fullmatch(one.stem) and one.suffix == first.suffix for one in later):
         raise InputError(f"{first}: may be the first of its series; number it, or move it away")
     if strays:

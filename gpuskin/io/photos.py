@@ -127,8 +127,8 @@ def read_mask(path: Path | str, photo: Photo | None = None) -> np.ndarray:
     """Read a mask as upright ``bool (y, x)``.
 
     The lesion is the brighter of two greys as displayed, or the higher value under ImageJ's
-    inverting lookup table. Of two colours it is the one that is not grey, or else the one that
-    holds less of the border.
+    inverting lookup table. Of two colours it is the one that is neither black nor white, or else
+    the one that holds less of the border.
 
     Parameters
     ----------

@@ -24,12 +24,17 @@ MAX_MARKED_SHARE = 0.05
 # Neighbouring entries of a lookup table such as ImageJ's Fire differ by no more, in grey levels.
 DISPLAY_TABLE_STEP = 12
 MAX_FOOTER_ROWS = 100
-# In grey levels: text stands out by the first, and its background is flat to within the second.
-TEXT_CONTRAST, FLATNESS = 100, 4
+# In grey levels: how far text stands out, its background varies, and JPEG rings beside an edge.
+TEXT_CONTRAST, FLATNESS, RINGING = 100, 4, 16
+# Shares of a row that are background: in a blank row, in a footer on average, and in the scene.
+BLANK_ROW, FOOTER_ROW, SCENE_ROW = 0.98, 0.6, 0.25
+MIN_TEXT_SHARE = 0.002
 # What scanners and scripts write where they measured nothing, beside NaN and huge floats.
 NO_DATA = (0, -1, -999, -9999, 9999, -32768, 32767, 65535)
-# Such a value marks holes if it lies this share of the others' range outside it.
-NO_DATA_MARGIN = 1 / 20
+# Such a value marks holes if it lies this share of the others' range outside it. A map's lowest or
+# highest value does too, whatever it is, if it lies the second share outside.
+NO_DATA_MARGIN, EXTREME_MARGIN = 1 / 20, 4
+HUGE = 1e30
 # For each EXIF orientation: whether to transpose, and then the step along y and along x.
 ORIENTATIONS = {
     2: (False, 1, -1),
@@ -184,44 +189,59 @@ def to_srgb(raster: Raster, colours: np.ndarray) -> np.ndarray:
     return colours if channels == 3 else colours.repeat(3, axis=2)
 
 
+def _pads_a_square(bottom: np.ndarray, rows: int) -> bool:
+    """Tell whether the last `rows` of `bottom`, without which it is square, are a footer."""
+    strip, above = bottom[-rows:], bottom[:-rows][-MAX_FOOTER_ROWS:]
+    background = np.median(strip)
+    flat, flat_above = (np.mean(abs(part - background) <= FLATNESS) for part in (strip, above))
+    # A black slice is flat too, but then only text stands out.
+    text = np.mean(abs(strip - background) > min(TEXT_CONTRAST, 2 * np.ptp(above))) > MIN_TEXT_SHARE
+    # A stitched mosaic's ragged edge is mostly flat too, but never all the way across.
+    begins = np.mean(abs(strip[0] - background) <= RINGING) > BLANK_ROW
+    return bool(flat > 0.5 and begins and (text or flat_above <= 0.5))
+
+
+def _rows_of_text(bottom: np.ndarray, tolerance: int) -> int:
+    """Count the rows of a footer that begins abruptly with a blank row, and then holds text."""
+    usual = np.median(bottom, axis=1, keepdims=True)
+    blank = (abs(bottom - usual) <= tolerance).mean(axis=1) > BLANK_ROW
+    top = int(blank.argmax())
+    shares = (abs(bottom - usual[top]) <= tolerance).mean(axis=1)
+    abrupt = top > 0 and shares[top - 1] < SCENE_ROW and shares[top:].mean() > FOOTER_ROW
+    return len(bottom) - top if abrupt and not blank[top:].all() else 0
+
+
 def footer_rows(image: np.ndarray) -> int:
     """Count the rows of burnt-in text, on a flat background, under a grey ``(y, x)`` image."""
     height, width = image.shape
     bottom = to_uint8(np.nan_to_num(image[-2 * MAX_FOOTER_ROWS :])).astype(np.int16)
     # Most frames are square, so a few rows more are a footer even if they are blank.
-    if 0 < (rows := height - width) <= MAX_FOOTER_ROWS:
-        strip, above = bottom[-rows:], bottom[:-rows][-MAX_FOOTER_ROWS:]
-        background = np.median(strip)
-        flat, flat_above = (np.mean(abs(part - background) <= FLATNESS) for part in (strip, above))
-        # A black slice is flat too, but then only text stands out.
-        text = np.mean(abs(strip - background) > min(TEXT_CONTRAST, 2 * np.ptp(above))) > 0.002
-        # A stitched mosaic's ragged edge is mostly flat too, but never all the way across.
-        begins = np.mean(abs(strip[0] - background) <= TEXT_CONTRAST / 4) > 0.98
-        if flat > 0.5 and begins and (text or flat_above <= 0.5):
-            return rows
-    # Otherwise it begins abruptly with a blank row, and goes on to hold text.
+    if 0 < (rows := height - width) <= MAX_FOOTER_ROWS and _pads_a_square(bottom, rows):
+        return rows
     bottom = bottom[-MAX_FOOTER_ROWS - 1 :]
-    usual = np.median(bottom, axis=1, keepdims=True)
-    blank = (bottom == usual).mean(axis=1) > 0.98
-    top = int(blank.argmax())
-    shares = (bottom == usual[top]).mean(axis=1)
-    abrupt = top > 0 and shares[top - 1] < 0.25 and shares[top:].mean() > 0.6
-    return len(bottom) - top if abrupt and not blank[top:].all() else 0
+    # A dark slice differs from a footer by a few levels, and JPEG blurs a bright one's by more.
+    return max(_rows_of_text(bottom, tolerance) for tolerance in (0, FLATNESS, RINGING))
 
 
 def with_holes(values: np.ndarray) -> np.ndarray:
     """Return a map of depths as ``float32``, with NaN where nothing was measured.
 
-    A value of `NO_DATA` marks holes where it lies apart from nearly all the others. So a map of
-    heights may well pass through 0, or have its skin there.
+    A value of `NO_DATA`, or the lowest or highest, marks holes where it lies apart from nearly all
+    the others. So a map of heights may well pass through 0, or have its skin there.
     """
-    depth = np.where(np.abs(values.astype(np.float64)) < 1e30, values, np.nan).astype(np.float32)
+    depth = np.where(np.abs(values.astype(np.float64)) < HUGE, values, np.nan).astype(np.float32)
     others = depth[np.isfinite(depth) & ~np.isin(depth, NO_DATA)]
-    if others.size:
-        low, high = np.percentile(others, (0.1, 99.9))
-        for value in NO_DATA:
-            marked = depth == value
-            apart = max(low - value, value - high) > NO_DATA_MARGIN * (high - low)
-            if apart and (value != 0 or marked.sum() < others.size):
-                depth[marked] = np.nan
+    if not others.size:
+        return depth
+    margins: dict[float, float] = dict.fromkeys(NO_DATA, NO_DATA_MARGIN)
+    between = others[(others > others.min()) & (others < others.max())]
+    if between.size > others.size / 2:
+        margins |= dict.fromkeys((others.min(), others.max()), EXTREME_MARGIN)
+        others = between
+    low, high = np.percentile(others, (0.1, 99.9))
+    for value, margin in margins.items():
+        marked = depth == value
+        apart = max(low - value, value - high) > margin * (high - low)
+        if apart and (value != 0 or marked.sum() < others.size):
+            depth[marked] = np.nan
     return depth

@@ -135,6 +135,8 @@ def read_stack(
     _check_members(path, rasters)
     order = stated_order(path, rasters) or _order_by_names(rasters)
     count = max(order.indices) + 1
+    if count - len(order.indices) > max(count * MAX_MISSING_SHARE, 2) and not fill_gaps:
+        raise InputError(f"{path}: its slices are not numbered evenly; number them from the top")
     check_size(path, rasters[0].size, MAX_SLICE_PIXELS, "pixels a slice")
     check_size(path, (count,), MAX_SLICES, "slices")
     check_size(path, (count, *rasters[0].size), MAX_VOXELS, "voxels")
@@ -145,8 +147,6 @@ def read_stack(
     owners = [raster for raster in rasters for _ in range(raster.frames)]
     owner_of = dict(zip(order.indices, owners, strict=True))
     missing = tuple(index for index in range(count) if index not in owner_of)
-    if len(missing) > max(count * MAX_MISSING_SHARE, 2) and not fill_gaps:
-        raise InputError(f"{path}: its slices are not numbered evenly; number them from the top")
     if missing and not fill_gaps:
         after = min(index for index in owner_of if index > missing[0])
         raise gap_error(owner_of[missing[0] - 1].path, owner_of[after].path, missing[0])
@@ -166,16 +166,22 @@ def _check_members(path: Path, rasters: Sequence[Raster]) -> None:
     first = rasters[0]
     if first.tiled:
         raise InputError(f"{first.path}: is a mosaic, not a stack; see `gpuskin mosaic texture`")
-    if len(rasters) < first.parts:
+    if len(rasters) < (parts := max(raster.parts for raster in rasters)):
         raise InputError(
-            f"{path}: is {len(rasters)} of the {first.parts} files of a stack; give a folder that"
-            " holds them all"
+            f"{path}: is {len(rasters)} of the {parts} files of a stack; give a folder that holds"
+            " them all"
         )
     if len(rasters) == first.frames == 1:
         raise InputError(f"{path}: is a single image; give the folder that holds all the slices")
     for raster in rasters if len(rasters) > 1 else ():
         if raster.frames > 1 and (raster.parts == 1 or raster.series != first.series):
             raise InputError(f"{raster.path}: holds several images, not one; give it by itself")
+        size, usual = raster.spacing.x, first.spacing.x
+        if size and usual and not math.isclose(size, usual, rel_tol=STEP_TOLERANCE):
+            raise InputError(
+                f"{raster.path}: has another pixel size than {first.path.name}; keep one stack in"
+                " a folder"
+            )
 
 
 def _order_by_names(rasters: Sequence[Raster]) -> Order:

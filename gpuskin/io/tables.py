@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from itertools import islice
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -19,11 +19,15 @@ TOTALS = ("total", "sum", "mean", "average")
 CHUNK_ROWS = 2048
 # Fewer rows than this may count up by chance.
 MIN_COUNTED_ROWS = 8
+# Row numbers fill at least this share of their range.
+MIN_COUNTED_SHARE = 3 / 4
 _IMAGE_HEADER = re.compile(
     r"(image|img|photo|picture|file|isic)s?[ _.-]?(id|name|path|file)?|input"
 )
+_FOLDER_HEADER = re.compile(r"(patient|subject|folder)[ _.-]?(id|name)?")
+_SLASH = re.compile(r"[/\\]")
 # What pandas, R and people call a column of row numbers.
-_ROW_HEADER = re.compile(r"unnamed: [\d.]+|level_0|\.\.\.\d+|index|row|no\.?|nr\.?|#")
+_ROW_HEADER = re.compile(r"unnamed: [\d.]+|level_0|\.\.\.\d+|index|idx|row|no\.?|nr\.?|#")
 
 
 @dataclass(frozen=True)
@@ -56,11 +60,19 @@ class Labels:
     unlabelled: list[str]
 
 
+def _identifiers(table: Table, column: int) -> list[int]:
+    """Return a column's whole numbers, if it holds nothing else and no two are equal."""
+    cells = [key(row[column]) for row in table.rows if row[column]]
+    distinct = all(map(str.isdecimal, cells)) and len(set(cells)) == len(cells)
+    return list(map(int, cells)) if distinct else []
+
+
 def _counts_rows(table: Table, column: int) -> bool:
-    cells = [row[column] for row in table.rows if row[column]]
-    counting = len(cells) >= MIN_COUNTED_ROWS and all(map(str.isdecimal, map(key, cells)))
-    counting = counting and all(int(key(b)) - int(key(a)) == 1 for a, b in pairwise(cells))
-    return counting or bool(_ROW_HEADER.fullmatch(key(table.header[column])))
+    """Tell whether a column numbers the rows, which may since have been sorted or filtered."""
+    if _ROW_HEADER.fullmatch(key(table.header[column])):
+        return True
+    numbers = _identifiers(table, column)
+    return len(numbers) >= MIN_COUNTED_ROWS and len(numbers) > MIN_COUNTED_SHARE * np.ptp(numbers)
 
 
 def _is_text(table: Table, column: int) -> bool:
@@ -70,19 +82,26 @@ def _is_text(table: Table, column: int) -> bool:
     return first[:1].isalpha() and number(first) is None and all(t[0].isalpha() for t in texts)
 
 
+def _image_column(table: Table) -> int:
+    """Return the column that names the images: by its header, or else the first that can."""
+    named = table.find("image", *filter(_IMAGE_HEADER.fullmatch, map(key, table.header)))
+    if named is not None or not table.rows:
+        return named or 0
+    leading = [column for column, text in enumerate(table.rows[0].texts) if text][:2]
+    if words := [column for column in leading if number(table.rows[0][column]) is None]:
+        return words[0]
+    numbered = [column for column in leading if _identifiers(table, column)]
+    header = key(table.header[leading[0]])
+    # Row numbers in front of names that are numbers too would pass for the names.
+    doubtful = len(numbered) > 1 and (not header or _ROW_HEADER.fullmatch(header))
+    return leading[0] if leading[0] in numbered and not doubtful else table.column("image")
+
+
 def _feature_columns(
     table: Table, only: Sequence[str] | None, without: Sequence[str | None]
 ) -> tuple[int, dict[int, str]]:
     """Return the column that names the images, and the features' columns with their names."""
-    keys = [key(text) for text in table.header]
-    image = table.find("image", *filter(_IMAGE_HEADER.fullmatch, keys))
-    if image is None:
-        # The names are the first text, unless they are numbers.
-        first = table.rows[0].texts if table.rows else []
-        texts = [i for i, text in enumerate(first[:2]) if number(text) is None]
-        image = next(iter(texts or (i for i, text in enumerate(first) if text)), 0)
-        if not texts and any((number(row[image]) or 0) % 1 for row in table.rows):
-            image = table.column("image")
+    keys, image = [key(text) for text in table.header], _image_column(table)
     skipped = {"", keys[image], *(key(name) for name in without if name)}
     wanted = None if only is None else {key(name): name for name in only}
     columns = {}
@@ -167,11 +186,24 @@ def _labelled_sheet(path: Path, target: str | None) -> tuple[Table, int]:
     return table, table.column(target)
 
 
+def _stated_folders(table: Table, images: Sequence[str]) -> list[str]:
+    """Return each row's folder, such as ``p1/``, if a column of patients names the images' own."""
+    folders = {loose_key(part) for image in images for part in image.split("/")[:-1]}
+    for column, name in enumerate(table.header):
+        if _FOLDER_HEADER.fullmatch(key(name)):
+            patients = {loose_key(row[column]) for row in table.rows}
+            if len(patients & folders) > min(len(patients), len(folders)) / 2:
+                return [f"{row[column]}/" for row in table.rows]
+    return [""] * len(table.rows)
+
+
 def _match_images(table: Table, images: Sequence[str], target: int) -> list[Match]:
     """Match `images` in the column that names them: by its header, or else by what it holds."""
+    folders = _stated_folders(table, images)
 
     def matches(column: int) -> list[Match]:
-        return match(images, [row[column] for row in table.rows])
+        cells = zip(folders, (row[column] for row in table.rows), strict=True)
+        return match(images, [cell if _SLASH.search(cell) else to + cell for to, cell in cells])
 
     def count(found: list[Match]) -> int:
         return sum(bool(one.found or one.contested) for one in found)
@@ -281,7 +313,7 @@ def read_sheet(path: Path, names: Sequence[str], root: Path | None = None) -> li
     first = table.column("input") if first is None else first
     cells = [row[first] for row in table.rows]
     if root:
-        outer = outer_folders(root, (part for cell in cells for part in re.split(r"[/\\]", cell)))
+        outer = outer_folders(root, (part for cell in cells for part in _SLASH.split(cell)))
         names = [outer + name for name in names]
     lineages = [[*map(str, PurePosixPath(name).parents[-2::-1]), name] for name in names]
     known = list(dict.fromkeys(name for lineage in lineages for name in lineage))

@@ -21,6 +21,8 @@ USUAL_FLOOR, HIGHEST_FLOOR = 1 / 8, 1 / 4
 LONGEST_TAIL = 2
 # An estimated black is rounded to this share of the range, so that it seldom moves in live mode.
 BLACK_PRECISION = 1 / 64
+# ImageJ stores signed 16-bit data as unsigned, plus this.
+IMAGEJ_OFFSET = 2.0**15
 
 
 class GreyRange(NamedTuple):
@@ -51,7 +53,7 @@ def as_images(images: Array, dimensions: int | None = None) -> Array:
 
 
 def _sample(images: Sequence[Array]) -> np.ndarray:
-    """Return a grid of pixels of some `images`, less those at 0, which also marks what is empty."""
+    """Return a grid of pixels of some `images`, without those at 0, which marks what is empty."""
     step = math.ceil(math.sqrt(images[0].size / SAMPLES_PER_IMAGE))
     chosen = range(0, len(images), math.ceil(len(images) / SAMPLED_IMAGES))
     xp = backend_of(images[0]).xp
@@ -77,6 +79,7 @@ def _levels(span: float) -> float:
 
 
 def _range_of(low: float, high: float, floats: bool) -> GreyRange:
+    """Return the likeliest range of a detector whose values run from `low` to `high`."""
     if floats and max(high, -low) < GREY_LEVELS * OVERSHOOT:
         if high == low == 0 or (OVERSHOOT < high < UNIT_OVERSHOOT and low > -HIGHEST_FLOOR):
             return UNIT
@@ -87,8 +90,8 @@ def _range_of(low: float, high: float, floats: bool) -> GreyRange:
     levels = _levels(high - low)
     if low >= -OVERSHOOT * levels and (_levels(high) == levels or low == high):
         return GreyRange(0, _levels(high) - 1)
-    # Signed data is centred on 0, and ImageJ stores it plus 32768.
-    for black in (2.0**15, -levels / 2):
+    # Signed data is centred on 0.
+    for black in (IMAGEJ_OFFSET, -levels / 2):
         if (
             -OVERSHOOT <= (low - black) / levels <= HIGHEST_FLOOR
             and _levels(high - black) == levels
@@ -125,6 +128,9 @@ def grey_range(images: Array | Sequence[Array]) -> GreyRange:
         return EIGHT_BITS
     if (sample := _sample(stack)).size:
         _require_finite(sample)
+        # A scale bar or padding has one extreme value, and may cover more than a few odd pixels.
+        between = sample[(sample > sample.min()) & (sample < sample.max())]
+        sample = between if between.size > sample.size / 2 else sample
     return _range_of(*_extent(sample), floats=stack[0].dtype.kind in "bf")
 
 
@@ -143,7 +149,9 @@ def photo_range(image: Array, bits: int | None = None) -> GreyRange:
     if bits and bits < 16 and high < 2**bits:
         return GreyRange(0, 2**bits - 1)
     levels = _levels(high)
-    return GreyRange(0, (levels if levels <= 2**12 else 2**16 if levels <= 2**16 else 2**32) - 1)
+    if levels > 2**12:
+        levels = 2**16 if levels <= 2**16 else 2**32
+    return GreyRange(0, levels - 1)
 
 
 @follows_array

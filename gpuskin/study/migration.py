@@ -8,8 +8,9 @@ import csv
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePath, PurePosixPath
+from typing import Any
 
-from gpuskin.study.items import INDEX, REPORT, RESULTS, SUMMARY, Item
+from gpuskin.study.items import INDEX, REPORT, RESULTS, SUMMARY, Item, Outcome
 from gpuskin.study.outputs import Outputs
 from gpuskin.study.processing import Task
 from gpuskin.study.records import (
@@ -37,6 +38,17 @@ def _rows(table: Path) -> Iterator[list[str]]:
             yield from filter(None, csv.reader(file))
 
 
+def _outcome(old: dict[str, Any], out: Path) -> Outcome | None:
+    """Return an old record's outcome. Its features lack names, so it needs their table whole."""
+    outcome = stored_outcome(old)
+    if not (values := outcome.extras.get("features")):
+        return outcome
+    names = next(_rows(out / "features.csv"), [])[1:]
+    if len(names) != len(values):
+        return None
+    return replace(outcome, extras={"features": dict(zip(names, values, strict=True))})
+
+
 def migrate_item(task: Task, item: Item, place_known: bool = False) -> Member | None:
     """Convert an item's record, if it is of format 1. Without `place_known`, it fits any input."""
     old_path = _old_record(task, item.name)
@@ -49,15 +61,11 @@ def migrate_item(task: Task, item: Item, place_known: bool = False) -> Member | 
         if written.describes(out / name, trust_time=True):
             written = Written.of(out / name)
         files[(out / name).relative_to(outputs.folder).as_posix()] = written
-    outcome = stored_outcome(old)
-    if values := outcome.extras.get("features"):  # They are now stored with their names.
-        names = next(_rows(out / "features.csv"), [])[1:]
-        outcome = replace(outcome, extras={"features": dict(zip(names, values, strict=False))})
     record = Record(
         places=sorted(outputs.places) if place_known else None,
         contents=outputs.contents() if place_known else (),
         outputs=files,
-        outcome=outcome,
+        outcome=_outcome(old, out),
     )
     save_record(outputs.record_path, record)
     if outputs.record_path != old_path:

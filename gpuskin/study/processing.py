@@ -87,6 +87,8 @@ class Task:
                 f"{', '.join(edited)} was edited, so this result is kept, with its figures from"
                 " before the edit; --overwrite redoes it"
             )
+            if outputs.record.contents and outputs.contents() != outputs.record.contents[:1]:
+                warning = f"the input has changed since its result was made, but {warning}"
             log.warning("%s: %s", item.path, warning)
             outcome = replace(result.outcome, warnings=[*result.outcome.warnings, warning])
             return replace(result, outcome=outcome, skipped=True)

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any
 
+from gpuskin.errors import InputError
 from gpuskin.io.output import plain, write_text
 from gpuskin.study.items import Outcome
 
@@ -41,7 +42,9 @@ def _files(path: Path) -> dict[str, Path]:
 
 def content_of(path: Path) -> str:
     """Return a digest of an input's bytes, which stays the same wherever it is moved or copied."""
-    return digest({name: _sha256(file) for name, file in _files(path).items()})
+    if not (files := _files(path)):  # Or all folders of subfolders would be one input.
+        raise InputError(f"{path}: holds no images")
+    return digest({name: _sha256(file) for name, file in files.items()})
 
 
 def stamp_of(paths: Iterable[Path]) -> str:

@@ -87,6 +87,14 @@ def test_the_parts_of_a_concatenation_are_one_stack(tmp_path):
     assert stack.start == 0
 
 
+def test_a_concatenation_of_no_stated_total_must_have_its_first_part(tmp_path):
+    for part in (2, 3):
+        place = {"InConcatenationNumber": part, "ConcatenationFrameOffsetNumber": 8 * part - 8}
+        save_dicom(tmp_path / f"{part}.dcm", STACK, ConcatenationUID="1.2.9", **place)
+    with pytest.raises(InputError, match="2 of the 3 files"):
+        read_stack(tmp_path)
+
+
 def save_slices(folder, describe, name="{}.dcm"):
     """Save a file a slice, named in an order that is not the stack's."""
     return [

@@ -87,8 +87,9 @@ def test_depth_maps_and_true_masks_have_their_own_endings(companions):
     assert companions(["x_lesion.png"], files, role=TRUE_MASKS)("x_lesion.png") == "x_mask.png"
 
 
-def test_one_patients_folder_gets_only_that_patients_masks(companions):
-    companions(["p2/y.jpg"], ["p2/x_mask.png", "p2/z_mask.png"])
+@pytest.mark.parametrize(("other", "siblings"), [("bob", ["bob/y.jpg"]), ("p2", [])])
+def test_one_patients_folder_gets_only_that_patients_masks(companions, other, siblings):
+    companions(siblings, [f"{other}/x_mask.png", f"{other}/z_mask.png"])
     with pytest.raises(InputError, match=r"no mask in .* it would be p1/x_segmentation\.png"):
         companions(["x.jpg"], [], root="photos/p1")("x.jpg")
     assert companions(["z.jpg"], ["p1/z_mask.png"], root="photos/p1")("z.jpg") == "p1/z_mask.png"
@@ -104,6 +105,8 @@ def test_one_patients_folder_gets_only_that_patients_masks(companions):
         (["x.jpg", "x_lesion.jpg"], ["x_lesion.png"], "has no mask"),
         (["a/x.jpg"], ["b/x_mask.png"], "has no mask"),
         (["x.jpg", "a/x.jpg"], ["a/x_mask.png"], "has no mask"),
+        (["x.jpg", "a/y.jpg"], ["a/x_mask.png"], "has no mask"),
+        (["a/x.jpg", "a/later/y.jpg"], ["a/later/x_mask.png"], "has no mask"),
     ],
 )
 def test_a_doubtful_mask_is_refused(companions, names, files, cause):

@@ -111,6 +111,7 @@ MASKS = {
     "red-on-white.png": coloured([255, 255, 255], [255, 0, 0]),
     "yellow-on-white.jpg": coloured([255, 255, 255], [255, 255, 0], quality=95, subsampling=0),
     "magenta-on-cyan.png": coloured([0, 215, 255], [255, 0, 204]),
+    "grey-on-blue.png": coloured([0, 0, 255], [128, 128, 128]),
     "viridis.png": coloured([68, 1, 84], [253, 231, 36]),
     "black-first.png": paletted(MASK, [0, 0, 0, 128, 0, 0]),
 }
@@ -279,3 +280,11 @@ def test_a_depth_map_is_upright_and_its_holes_are_nan(tmp_path):
     saved[0, :9], saved[1, :9], saved[2, :9], heights[:3, :9] = 0, -9999, -3e38, np.nan
     tifffile.imwrite(tmp_path / "a.tif", saved[::-1, ::-1], extratags=[(274, "H", 1, 3, True)])
     np.testing.assert_array_equal(read_depth_map(tmp_path / "a.tif"), heights)
+
+
+@pytest.mark.parametrize(("value", "is_hole"), [(-99999, True), (4095, True), (1400, False)])
+def test_any_value_far_from_all_others_is_a_hole(tmp_path, value, is_hole):
+    heights = np.linspace(900, 1200, 4800, dtype=np.float32).reshape(60, 80)
+    heights[20:30] = value
+    tifffile.imwrite(tmp_path / "a.tif", heights)
+    assert np.isnan(read_depth_map(tmp_path / "a.tif")).sum() == 800 * is_hole

@@ -11,6 +11,7 @@ from gpuskin.errors import InputError
 from gpuskin.io.mosaic_images import read_mosaic
 from gpuskin.io.notes import noting
 from gpuskin.io.numbering import number_slices
+from gpuskin.io.output import write_map
 from gpuskin.io.spacing import Spacing, spacing_of
 from gpuskin.io.stacks import read_stack
 from gpuskin.ops import to_uint8
@@ -115,6 +116,23 @@ def test_a_footer_under_a_wide_slice_is_cropped_and_a_black_margin_is_not(tmp_pa
     np.testing.assert_array_equal(read_stack(save_folder(tmp_path, stack=wide)).pixels, wide)
 
 
+def test_jpeg_hides_no_footer_under_a_wide_slice(tmp_path):
+    wide = np.tile(STACK[1:, 3:] // 4 + 60, 3)
+    assert read_stack(save_folder(tmp_path, "{}.jpg", with_footer, wide)).pixels.shape == wide.shape
+
+
+def test_letter_case_makes_no_slice_a_stray(tmp_path):
+    (save_folder(tmp_path, "z{}.png") / "z0.png").rename(tmp_path / "Z0.png")
+    np.testing.assert_array_equal(read_stack(tmp_path).pixels, STACK)
+
+
+def test_slices_of_two_pixel_sizes_are_refused(tmp_path):
+    for index, pixels in enumerate(STACK):
+        write_map(tmp_path / f"{index}.tif", pixels, pixel_size=1 + index // 6)
+    with pytest.raises(InputError, match="another pixel size"):
+        read_stack(tmp_path)
+
+
 def test_a_hot_pixel_hides_no_footer(tmp_path):
     frames = np.stack([np.asarray(with_footer(pixels).convert("L")) for pixels in STACK])
     frames = frames * np.uint16(16)
@@ -138,6 +156,10 @@ def clock(form, start, steps=(2,)):
         clock("IMG_20240501_{:02}{:02}{:02}", 36_860, (1, 2)),
         clock("20240501{:02}{:02}{:02}", 36_860),
         clock("{}h{:02}m{:02}s", 36_860),
+        clock("12.10.24 {:02}.{:02}.{:02}", 46_770),
+        clock("241012{:02}{:02}{:02}", 46_770),
+        [f"z{7 - 3 * i}um" for i in range(20)],
+        [f"z{3 * i - 7}".replace("-", "–") for i in range(20)],
         [f"10-14-{20 + i // 3}.{i % 3 * 333:03}" for i in range(20)],
         [str(1_714_558_460_000 + 900 * i + i % 3 * 400) for i in range(20)],
         [f"z{3 * i - 7}um" for i in range(20)],
@@ -162,6 +184,8 @@ def test_names_give_the_order(tmp_path, names):
     ("names", "cause"),
     [
         (["slice", "slice (2)", "slice (3)"], "may be the first"),
+        (["slice", "slice1", "slice2"], "may be the first"),
+        (["IMG_9998", "IMG_9999", "IMG_0000"], "not numbered evenly"),
         (["p4", "p4_2", "p4_3"], "may be the first"),
         (["14-56", "14-58", "15-00", "15-02"], "two orders"),
         (["10-14-20", *(f"10-14-{i}" for i in range(24, 46, 2))], "missing between"),
@@ -362,7 +386,7 @@ def test_a_stack_with_no_spacing_is_refused_before_it_is_decoded(tmp_path, monke
         read_stack(path, needs_spacing=True)
 
 
-@pytest.mark.parametrize("cuts", [[7], [2, 4, 6, 8, 10], [1, 6], [5, 11]])
+@pytest.mark.parametrize("cuts", [[7], [6], [2, 4, 6, 8, 10], [1, 6], [5, 11]])
 def test_blocks_that_were_appended_are_one_stack(tmp_path, cuts):
     tifffile.imwrite(path := tmp_path / "a.tif", STACK[0, ::4, ::4], subfiletype=1)
     for block in np.split(STACK, cuts):
@@ -373,7 +397,7 @@ def test_blocks_that_were_appended_are_one_stack(tmp_path, cuts):
 
 def test_two_stacks_in_one_file_are_refused(tmp_path):
     for _ in range(2):
-        tifffile.imwrite(path := tmp_path / "a.tif", STACK, append=True)
+        tifffile.imwrite(path := tmp_path / "a.tif", np.tile(STACK, (2, 1, 1)), append=True)
     with noting(), pytest.raises(InputError, match="has 2 stacks"):
         read_stack(path)
 

@@ -166,6 +166,7 @@ def test_a_doubtful_loss_is_refused(saved, text, complaint):
         (FEATURES + "c,1,inf\n", "line 4 has 'inf' for hue"),
         (FEATURES + ",1,1\n", "line 4 names no image"),
         ("size,hue\n1.5,2\n", "no column image"),
+        (",name,size\n0,7,1.5\n1,4,2.5\n", "no column image"),
         ("image,size\na,3 mm\n", "line 2 has '3 mm' for size"),
         ("image,size\n", "holds no features"),
     ],
@@ -275,3 +276,17 @@ def test_points_as_fiji_saves_them(saved):
     table = sheets.read_table(saved(" ,Area,X,Y,Slice\n1,0,12.5,40,3\n2,0,7,,4\n"))
     points = table.numbers([table.find("z", "slice"), table.column("y")])
     np.testing.assert_array_equal(points, [[3, 40], [4, np.nan]])
+
+
+def test_row_numbers_are_no_feature_even_if_sorted_and_filtered(saved):
+    rows = (f"{number},i{number},{number * number}\n" for number in (9, 1, 4, 2, 8, 5, 10, 7, 3))
+    with noting():
+        assert read_features(saved("X,image,area\n" + "".join(rows))).names == ["area"]
+
+
+def test_a_column_of_patients_states_the_images_folders(saved):
+    path = saved("Patient,image,dx\np2,x,a\np1,x,b\np2,y,c\n")
+    labels = read_labels(path, ["p1/x", "p2/x", "p1/y"], "dx")
+    assert (labels.classes, labels.unlabelled) == (["b", "a"], ["p1/y"])
+    path = saved("patient,image,dx\n1,x,a\n2,y,b\n")
+    assert read_labels(path, ["arm/x", "leg/y"], "dx").classes == ["a", "b"]

@@ -31,6 +31,13 @@ def test_a_few_odd_pixels_and_an_empty_slice_cost_no_grey_levels(form):
     assert ops.grey_range(list(stack)) == ops.grey_range(stack)
 
 
+@pytest.mark.parametrize("value", [65535, -9999])
+def test_a_scale_bar_or_padding_costs_no_grey_levels(value):
+    stack = DEEP.astype(np.int32)
+    stack[:, -8:] = value
+    assert ops.grey_range(stack) == (0, 4095)
+
+
 @pytest.mark.parametrize("offset", [-32768, -2048, 500, 1000, 10_000])
 def test_any_offset_is_taken_off(offset):
     found = ops.to_uint8(DEEP.astype(np.int32) + offset)

@@ -66,3 +66,10 @@ def test_an_edited_table_another_command_and_other_inputs_are_refused():
     shutil.copytree("photos", "others")
     shutil.copy("photos/y.jpg", "others/a/x.jpg")
     assert "another input" in run("masks", "lesion", "segment", "others").err
+
+
+def test_features_whose_names_are_lost_are_not_carried_under_other_names():
+    table = Path("features/features.csv")
+    table.write_text(table.read_text().replace("image,", "image,age,"))
+    assert run("features", "lesion", "features", "photos/a/x.jpg", "--overwrite").status == 0
+    assert [row["image"] for row in rows_of(Path("features"), "features.csv")] == ["a/x"]

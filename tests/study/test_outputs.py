@@ -73,6 +73,13 @@ def test_it_refuses_before_the_work_unless_told_to_overwrite(change, options, ca
     assert snapshot()["sub/b.txt"] == "newer"
 
 
+def test_two_folders_that_hold_only_subfolders_are_two_inputs():
+    make_tree(Path(), ["first/p/x.jpg", "second/p/x.jpg"])
+    make("old", source="first")
+    with pytest.raises(OutputError, match="another input"):
+        make("new", source="second")
+
+
 def test_a_refusal_leaves_no_trace_in_a_users_folder():
     make_tree(Path("out"), ["summary.json"])
     with pytest.raises(OutputError):
@@ -201,7 +208,9 @@ def test_in_a_study_an_edited_result_is_kept_and_counts_as_done():
     make_tree(Path(), {"p1/x.jpg": "changed too"})
     assert redone(study(ending="?")) == ["p2/x.jpg"]
     assert Path("out/p1/x_copy.txt").read_text() == "corrected"
-    assert "x_copy.txt was edited" in rows_of(Path("out"))[0]["warnings"]
+    warning = rows_of(Path("out"))[0]["warnings"]
+    assert "x_copy.txt was edited" in warning
+    assert "the input has changed" in warning
     assert redone(study(ending="?", overwrite=True)) == ["p1/x.jpg"]
 
 

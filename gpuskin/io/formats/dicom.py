@@ -160,6 +160,8 @@ def open_dicom(path: Path) -> Raster:
     # SliceThickness is the optical section's, and no guide to the step.
     z = _shared(dataset, "SpacingBetweenSlices")
     concatenation = dataset.get("ConcatenationUID")
+    # The total is optional, and a concatenation has at least two parts.
+    parts = dataset.get("InConcatenationTotalNumber") or dataset.get("InConcatenationNumber")
     paletted = dataset.get("PhotometricInterpretation") == "PALETTE COLOR"
     return Raster(
         path,
@@ -174,7 +176,6 @@ def open_dicom(path: Path) -> Raster:
         places=_places(dataset, frames),
         surface_depth=_length(dataset.get("ImageAcquisitionDepth"), UM_PER_MM),
         series=hash((str(dataset.get("SeriesInstanceUID")), str(concatenation), channel)),
-        # The total is optional, and a concatenation has at least two parts.
-        parts=int(dataset.get("InConcatenationTotalNumber") or 2) if concatenation else 1,
+        parts=max(int(parts or 0), 2) if concatenation else 1,
         tiled=tiled,
     )

@@ -16,7 +16,7 @@ from gpuskin.io.spacing import Spacing, microns
 MICRONS_PER_RESOLUTION_UNIT = {2: 25_400.0, 3: 1e4, 4: 1e3, 5: 1.0}
 # A plain resolution tag coarser than this was meant for a screen, printer or scanner.
 COARSEST_TAGGED_PIXEL_UM = 2.5
-# Equal blocks of pages are channels or stacks of their own if there are two, or longer than this.
+# Equal blocks of pages are channels or stacks of their own if they are longer than this.
 LONGEST_BLOCK = 16
 # By default the file's bytes would be held twice over beside the image.
 READ_BUFFER_BYTES = 4 << 20
@@ -58,7 +58,7 @@ def _main_series(path: Path, tiff: TiffFile) -> tuple[list[TiffPageSeries], list
             raise InputError(f"{path}: its pages differ in size or type; save each by itself")
     length, *other_lengths = set(map(_frames, main))
     alike = len(main) > 1 and not other_lengths and main[0].kind != "generic"
-    if alike and length > (LONGEST_BLOCK if len(main) > 2 else 1):
+    if alike and length > LONGEST_BLOCK:
         raise InputError(f"{path}: has {len(main)} stacks; save one channel of one stack")
     return main, others
 
