@@ -9,7 +9,11 @@ from typing import Any
 __version__ = "0.2.0"
 
 _PACKAGES = ("lesion", "mosaic", "ops", "rcm", "simulate")
-_FUNCTIONS = {"load_model": "gpuskin.api", "read_stack": "gpuskin.io.stacks"}
+_FUNCTIONS = {
+    "load_model": "gpuskin.api",
+    "load_network": "gpuskin.api",
+    "read_stack": "gpuskin.io.stacks",
+}
 __all__ = [*_PACKAGES, *_FUNCTIONS]
 
 

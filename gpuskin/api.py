@@ -10,6 +10,7 @@ from gpuskin.io.models import read_model
 
 if TYPE_CHECKING:
     from gpuskin.learn.model import Model
+    from gpuskin.lesion.embedding import Transformer
     from gpuskin.rcm import DEJModel
 
 
@@ -35,3 +36,19 @@ def load_model(path: str | Path) -> DEJModel | Model:
         from gpuskin.learn.model import Model
 
         return Model.from_dict(stored)
+
+
+def load_network(source: str | Path | None = None) -> Transformer:
+    """Read a pretrained network for `lesion.embedding_features`. It needs the ``embeddings`` extra.
+
+    Parameters
+    ----------
+    source : str or Path, optional
+        A DINOv2 model's folder, or its name on Hugging Face. The default is facebook/dinov2-small.
+    """
+    from gpuskin.io.pretrained import read_network, source_of
+    from gpuskin.lesion.embedding import Transformer
+
+    config, weights, found = read_network(source_of(source))
+    with blaming(found.name):
+        return Transformer.from_config(config, weights, str(found.digest))

@@ -36,9 +36,9 @@ def read_examples(folder):
     return [pair for pair in thread_map(read, paths) if pair[1].any()]
 
 
-def finished_model(weights, held_out, source):
-    """Round `weights` as they will be stored, and fit the quality score for them."""
-    model = SegmenterModel.from_json(SegmenterModel(weights, (), source).to_json())
+def finished_model(networks, held_out, source):
+    """Round the `networks` as they will be stored, and fit the quality score for them."""
+    model = SegmenterModel.from_json(SegmenterModel(networks, (), source).to_json())
     return replace(model, quality=fit_quality(held_out, model))
 
 
@@ -52,25 +52,24 @@ def main(arguments=None):
     parser.add_argument("folder", type=Path, help="holds images/ and masks/")
     parser.add_argument("-o", "--out", type=Path, default=Path("segmenter.json"))
     parser.add_argument("--steps", type=int, default=STEPS)
-    parser.add_argument("--start", type=Path, help="a segmenter to go on fitting")
+    parser.add_argument("--start", type=Path, help="a segmenter to go on from, and average with")
     parser.add_argument("--source", help="how to credit the images; default: the folder's name")
     parser.add_argument("--polar", action="store_true", help="rank the polar method's weights")
     options = parser.parse_args(arguments)
     examples = read_examples(options.folder)
     held_out = examples[::HELD_OUT]
     if options.polar:
-        for weights, jaccard in list(search(held_out[::3]).items())[:10]:
+        for weights, jaccard in list(search(held_out).items())[:10]:
             print(f"{weights}: {jaccard:.3f}")
         return
     fitted = [example for index, example in enumerate(examples) if index % HELD_OUT]
     if len(fitted) < BATCH:
         parser.error(f"{options.folder}: has too few images to fill a batch of {BATCH}")
     start = options.start and SegmenterModel.from_json(json.loads(options.start.read_bytes()))
+    kept = start.networks[-1:] if start else ()
     with serial_blas():
-        weights = fit_network(
-            fitted, options.steps, start and start.weights, progress=show_progress
-        )
-    model = finished_model(weights, held_out, options.source or options.folder.name)
+        weights = fit_network(fitted, options.steps, *kept, progress=show_progress)
+    model = finished_model((*kept, weights), held_out, options.source or options.folder.name)
     write_json(options.out, model.to_json())
 
 

@@ -93,7 +93,7 @@ def _batches(random, examples):
                 yield np.stack([augment(random, views[i]) for i in order[start : start + BATCH]])
 
 
-def fit_network(examples, steps, start=None, seed=0, progress=lambda step, loss, weights: None):
+def fit_network(examples, steps, start=None, *, seed=0, progress=lambda step, loss, weights: None):
     """Return weights fitted on `examples`, which are pairs of a `Prepared` and its true mask.
 
     The descent begins at the weights `start`, or else at random ones.

@@ -13,13 +13,14 @@ from gpuskin.io.files import check_size, reading
 from gpuskin.io.output import write_json
 
 Kind = Literal["dej", "lesion"]
-MODEL_FORMAT = 1
+# What each kind is written as. Every earlier version is read too.
+MODEL_FORMATS: dict[Kind, int] = {"dej": 1, "lesion": 2}
 MAX_MODEL_BYTES = 200_000_000
 
 
 def write_model(path: Path, kind: Kind, content: dict[str, Any]) -> None:
     """Write `content` as a model of `kind`."""
-    header = {"kind": kind, "format_version": MODEL_FORMAT, "version": __version__}
+    header = {"kind": kind, "format_version": MODEL_FORMATS[kind], "version": __version__}
     write_json(path, header | content)
 
 
@@ -34,7 +35,7 @@ def read_model(path: str | Path, kind: Kind | None = None) -> dict[str, Any]:
     if content["kind"] not in (wanted := [kind] if kind else get_args(Kind)):
         needed = " or ".join(wanted)
         raise InputError(f"{path}: is a {content['kind']} model, but a {needed} model is needed")
-    if content["format_version"] != MODEL_FORMAT:
-        found = content["format_version"]
-        raise InputError(f"{path}: has format version {found}, not {MODEL_FORMAT}; update gpuskin")
+    found, latest = content["format_version"], MODEL_FORMATS[content["kind"]]
+    if found not in range(1, latest + 1):
+        raise InputError(f"{path}: has format version {found}, not {latest}; update gpuskin")
     return content

@@ -52,12 +52,15 @@ class Labels:
     groups : list of str or None
     unlabelled : list of str
         The other images.
+    columns : dict of str to list of str or None
+        Their cells in any further columns that were asked for.
     """
 
     rows: list[int]
     classes: list[str]
     groups: list[str] | None
     unlabelled: list[str]
+    columns: dict[str, list[str | None]]
 
 
 def _identifiers(table: Table, column: int) -> list[int]:
@@ -261,7 +264,11 @@ def _value(table: Table, name: str, rows: list[Row], column: int) -> str | None:
 
 
 def read_labels(
-    path: Path, images: Sequence[str], target: str | None, group: str | None = None
+    path: Path,
+    images: Sequence[str],
+    target: str | None,
+    group: str | None = None,
+    columns: Sequence[str] = (),
 ) -> Labels:
     """Find each of `images` in a table, by the rules of `naming.match`, and read its label.
 
@@ -273,6 +280,8 @@ def read_labels(
         The column of labels. None is the one of two columns that does not name the images.
     group : str, optional
         The column that names each image's patient or lesion.
+    columns : sequence of str
+        Further columns to read.
     """
     table, column = _labelled_sheet(path, target)
     found = _rows_of(table, images, _match_images(table, images, column))
@@ -298,7 +307,11 @@ def read_labels(
             groups.append(loose_key(name))
     unlabelled = [image for index, image in enumerate(images) if index not in labels]
     classes = [usual[key(text).rstrip(".")] for text in labels.values()]
-    return Labels(list(labels), classes, groups, unlabelled)
+    further = {
+        name: [_value(table, images[index], found[index], place) for index in labels]
+        for name, place in zip(columns, map(table.column, columns), strict=True)
+    }
+    return Labels(list(labels), classes, groups, unlabelled, further)
 
 
 def read_sheet(path: Path, names: Sequence[str], root: Path | None = None) -> list[dict[str, str]]:

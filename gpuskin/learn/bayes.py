@@ -1,6 +1,7 @@
 """McDonagh's classifier: a normal distribution for each class, on a subset grown by search."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import softmax
@@ -9,7 +10,11 @@ from gpuskin.learn.examples import Examples, held_out
 from gpuskin.learn.selection import Step
 
 INNER_FOLDS = 3
-MAX_FEATURES, PATIENCE = 15, 3
+# The search ends after this many features that bring no gain.
+PATIENCE = 3
+# Costs that agree to this many digits are a tie. Log posteriors are cut off here, before float32
+# turns subnormal and slow.
+TIE_DIGITS, MIN_LOG_POSTERIOR = 7, -60
 # Each class's covariance starts from this many rows' worth of the pooled one, and this variance.
 POOLED_ROWS, MIN_VARIANCE = 20, 0.02
 
@@ -49,10 +54,10 @@ class _Fold:
 
     def costs(self, loss: np.ndarray) -> np.ndarray:
         """Return the total cost of the fold's decisions with each feature added."""
-        belief = self._with(slice(None))
-        belief -= belief.max(axis=0)
-        np.exp(np.maximum(belief, -60, out=belief), out=belief)
-        risks = np.tensordot(loss.T.astype(np.float32), belief, 1)
+        posterior = self._with(slice(None))
+        posterior -= posterior.max(axis=0)
+        np.exp(np.maximum(posterior, MIN_LOG_POSTERIOR, out=posterior), out=posterior)
+        risks = np.tensordot(loss.T.astype(np.float32), posterior, 1)
         least = risks == risks.min(axis=0)
         return np.einsum("kn,knf->f", loss[self.labels].T.astype(np.float32), least)
 
@@ -69,7 +74,9 @@ class _Fold:
         self.variance = self.variance - self.factors[-1] ** 2
 
 
-def _select(examples: Examples, loss: np.ndarray, seed: int) -> tuple[list[int], list[Step]]:
+def _select(
+    examples: Examples, loss: np.ndarray, most: int, seed: int
+) -> tuple[list[int], list[Step]]:
     """Add the feature that lowers the held-out cost most, and keep the best subset met."""
     tests = held_out(examples, INNER_FOLDS, seed)
     folds = [_Fold(examples[~test], examples[test]) for test in tests if not test.all()]
@@ -77,9 +84,9 @@ def _select(examples: Examples, loss: np.ndarray, seed: int) -> tuple[list[int],
     apart = examples.class_means.var(axis=0)
     path: list[Step] = []
     best = 0
-    while len(path) < min(MAX_FEATURES, len(apart), best + 1 + PATIENCE):
+    while len(path) < min(most, len(apart), best + 1 + PATIENCE):
         costs = sum((fold.costs(loss) for fold in folds), np.zeros(len(apart)))
-        costs = (costs / len(examples.labels) / loss.max()).round(7) * loss.max()
+        costs = (costs / len(examples.labels) / loss.max()).round(TIE_DIGITS) * loss.max()
         costs[[step.feature for step in path]] = np.inf
         entrant = int(np.lexsort((-apart, costs))[0])
         path.append(Step(entrant, True, float(costs[entrant])))
@@ -99,15 +106,24 @@ class BayesClassifier:
 
     @classmethod
     def fit(
-        cls, examples: Examples, loss: np.ndarray, seed: int
+        cls, examples: Examples, loss: np.ndarray, most: int, seed: int
     ) -> tuple["BayesClassifier", list[int], list[Step]]:
         """Return the classifier, the columns that it takes, and how `loss` chose them."""
-        chosen, path = _select(examples, loss, seed)
+        chosen, path = _select(examples, loss, most, seed)
         means = examples.class_means[:, chosen]
         centred = examples.values[:, chosen] - means[examples.labels]
         covariances = (_row_weights(examples)[:, None] * centred.T) @ centred
         covariances += MIN_VARIANCE * np.eye(len(chosen))
         return cls(_priors(examples), means, covariances), chosen, path
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the stored form."""
+        return {"priors": self.priors, "means": self.means, "covariances": self.covariances}
+
+    @classmethod
+    def from_dict(cls, content: dict[str, Any]) -> "BayesClassifier":
+        """Undo `to_dict`."""
+        return cls(*(np.array(content[key], float) for key in ("priors", "means", "covariances")))
 
     def probabilities(self, values: np.ndarray) -> np.ndarray:
         """Return ``(n, classes)`` for the chosen, scaled features."""

@@ -45,7 +45,11 @@ class Examples:
 
 
 def assign_folds(examples: Examples, folds: int, seed: int) -> np.ndarray:
-    """Give each row a fold, so that groups stay whole and every class is spread evenly."""
+    """Give each row a fold, so that groups stay whole and every class is spread evenly.
+
+    scikit-learn's ``StratifiedGroupKFold`` does the same by a like rule. It is not used because it
+    refuses more folds than the largest class has rows, and would change the folds of a seed.
+    """
     _, group = np.unique(examples.groups, return_inverse=True)
     members = np.zeros((group.max() + 1, examples.class_count))
     np.add.at(members, (group, examples.labels), 1)

@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
@@ -9,17 +10,16 @@ from scipy.special import logsumexp, softmax
 
 from gpuskin.learn.calibration import Calibration
 from gpuskin.learn.examples import Examples, held_out
+from gpuskin.learn.rows import Rows
 
-RIDGE, LINEAR_SHARE = 0.1, 0.5
+# Of the linear kernel, beside the exponential one. Stored models depend on it.
+LINEAR_SHARE = 0.5
 # Features are weighed by their effect to a power. The broad one suits many weak features. The
 # sharp one suits a few strong ones, and is taken only if it lowers the log loss to this share.
 BROAD, SHARP, CLEARLY_BETTER = 0.5, 1.25, 0.85
+# Added to each effect, whose mean is 1, so that no feature is dropped.
 EFFECT_FLOOR = 0.2
 INNER_FOLDS = 3
-# The work grows with the cube of the rows.
-MAX_ROWS_A_CLASS = 2500
-# Rows are stored as one byte a feature, in steps of this many SDs.
-STEP = 1 / 48
 BATCH = 2000
 
 
@@ -41,11 +41,11 @@ def _feature_weights(pair: Examples, sharpness: float) -> np.ndarray:
     return weights / np.sqrt(2 * weights @ weights)
 
 
-def _coefficients(pair: Examples, weights: np.ndarray) -> np.ndarray:
+def _coefficients(pair: Examples, weights: np.ndarray, ridge: float) -> np.ndarray:
     """Regress ±1 on the rows. Each class weighs the same, however few rows it has."""
     rows = (pair.values * weights).astype(np.float32)
     matrix = _similarity(rows, rows)
-    matrix[np.diag_indices(len(rows))] += RIDGE * 2 * pair.counts[pair.labels] / len(rows)
+    matrix[np.diag_indices(len(rows))] += ridge * 2 * pair.counts[pair.labels] / len(rows)
     factor = cho_factor(matrix.T, overwrite_a=True, check_finite=False)
     return cho_solve(factor, (2 * pair.labels - 1).astype(np.float32)).astype(float)
 
@@ -59,14 +59,14 @@ def _scores(
 
 
 def _calibrated(
-    pair: Examples, sharpness: float, folds: list[np.ndarray]
+    pair: Examples, sharpness: float, ridge: float, folds: list[np.ndarray]
 ) -> tuple[Calibration, float]:
     """Return the calibration found on held-out rows, and its log loss."""
     scores = np.zeros((len(pair.labels), 2))
     for test in folds:
         if (train := pair[~test]).counts.all():
             weights = _feature_weights(train, sharpness)
-            coefficients = _coefficients(train, weights)
+            coefficients = _coefficients(train, weights, ridge)
             scores[test] = _scores(pair.values[test], train.values, weights, coefficients)
     calibration = Calibration.fit(scores, pair.labels)
     return calibration, -(calibration.log_probabilities(scores) * pair.indicators).sum()
@@ -81,15 +81,15 @@ class Contest:
     calibration: Calibration
 
     @classmethod
-    def fit(cls, pair: Examples, seed: int) -> "Contest":
+    def fit(cls, pair: Examples, ridge: float, seed: int) -> "Contest":
         """Fit on examples labelled 0 and 1."""
         folds = list(held_out(pair, INNER_FOLDS, seed))
         calibration, loss = {}, {}
         for sharpness in (BROAD, SHARP):
-            calibration[sharpness], loss[sharpness] = _calibrated(pair, sharpness, folds)
+            calibration[sharpness], loss[sharpness] = _calibrated(pair, sharpness, ridge, folds)
         sharpness = SHARP if loss[SHARP] < CLEARLY_BETTER * loss[BROAD] else BROAD
         weights = _feature_weights(pair, sharpness)
-        return cls(weights, _coefficients(pair, weights), calibration[sharpness])
+        return cls(weights, _coefficients(pair, weights, ridge), calibration[sharpness])
 
 
 @dataclass(frozen=True)
@@ -98,45 +98,58 @@ class KernelClassifier:
 
     Attributes
     ----------
-    rows : tuple of str
-        Scaled features in hexadecimal, a signed byte each.
-    labels : ndarray of int, (rows,)
+    rows : Rows
     shortfall : ndarray, (classes,)
         How many rows of each class there were for each that was kept.
     contests : tuple of Contest
     """
 
-    rows: tuple[str, ...]
-    labels: np.ndarray
+    rows: Rows
     shortfall: np.ndarray
     contests: tuple[Contest, ...]
 
     @classmethod
-    def fit(cls, examples: Examples, seed: int) -> "KernelClassifier":
-        """Fit on scaled features."""
-        # Shuffled, so that a stored row cannot be traced by its place in the table.
-        order = np.random.default_rng(seed).permutation(len(examples.labels))
-        classes = range(examples.class_count)
-        by_class = [order[examples.labels[order] == label][:MAX_ROWS_A_CLASS] for label in classes]
-        kept = examples[np.concatenate(by_class)]
-        codes = np.rint(kept.values / STEP).astype(np.int8)
+    def fit(cls, kept: Examples, counts: np.ndarray, ridge: float, seed: int) -> "KernelClassifier":
+        """Fit on scaled rows that were `kept` from classes of `counts` rows."""
         contests = []
-        for first, second in itertools.combinations(classes, 2):
-            both = np.isin(kept.labels, (first, second))
-            sides = (kept.labels[both] == second).astype(int)
-            pair = Examples(codes[both] * STEP, sides, kept.groups[both], 2)
-            contests.append(Contest.fit(pair, seed))
-        rows = tuple(row.tobytes().hex() for row in codes)
-        return cls(rows, kept.labels, examples.counts / kept.counts, tuple(contests))
+        for first, second in itertools.combinations(range(kept.class_count), 2):
+            both = kept[np.isin(kept.labels, (first, second))]
+            pair = Examples(both.values, (both.labels == second).astype(int), both.groups, 2)
+            contests.append(Contest.fit(pair, ridge, seed))
+        return cls(Rows(kept.values, kept.labels), counts / kept.counts, tuple(contests))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the stored form, but for the rows, which the model adds for every method."""
+        contests = [
+            {
+                "weights": contest.weights,
+                "coefficients": contest.coefficients,
+                "calibration": contest.calibration.to_dict(),
+            }
+            for contest in self.contests
+        ]
+        return {"shortfall": self.shortfall, "contests": contests}
+
+    @classmethod
+    def from_dict(cls, content: dict[str, Any]) -> "KernelClassifier":
+        """Undo `to_dict`, with the rows."""
+        contests = tuple(
+            Contest(
+                np.array(stored["weights"], float),
+                np.array(stored["coefficients"], float),
+                Calibration.from_dict(stored["calibration"]),
+            )
+            for stored in content["contests"]
+        )
+        return cls(Rows.from_dict(content), np.array(content["shortfall"], float), contests)
 
     def probabilities(self, values: np.ndarray) -> np.ndarray:
         """Return ``(n, classes)`` for scaled features."""
-        codes = np.frombuffer(bytes.fromhex("".join(self.rows)), np.int8)
-        rows, count = codes.reshape(len(self.rows), -1) * STEP, len(self.shortfall)
+        count = len(self.shortfall)
         odds = np.zeros((len(values), count, count))
         pairs = itertools.combinations(range(count), 2)
         for (first, second), contest in zip(pairs, self.contests, strict=True):
-            both = rows[np.isin(self.labels, (first, second))]
+            both = self.rows.values[np.isin(self.rows.labels, (first, second))]
             scores = _scores(values, both, contest.weights, contest.coefficients)
             odds[:, first, second] = np.diff(contest.calibration.log_probabilities(scores))[:, 0]
             odds[:, second, first] = -odds[:, first, second]

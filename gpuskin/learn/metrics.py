@@ -1,10 +1,18 @@
-"""Scores of predictions, and their intervals."""
+"""Scores of predictions, and their intervals.
+
+The bootstrap asks for each score hundreds of times, with other weights. ``sklearn.metrics`` would
+check and sort the rows anew each time, so the confusion matrix and the ROC curve are counted here.
+The tests hold them to scikit-learn's.
+"""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 RESAMPLES = 400
+# A calibration curve has at most this many bins, each of at least this many rows.
+MAX_BINS, MIN_BIN_ROWS = 8, 10
 
 
 def confusion_matrix(
@@ -16,7 +24,8 @@ def confusion_matrix(
 
 def balanced_accuracy(confusion: np.ndarray) -> float:
     """Return the mean of the classes' recalls, which McDonagh calls the overall accuracy."""
-    return float(np.mean(np.diag(confusion) / np.sum(confusion, axis=1)))
+    rows = np.sum(confusion, axis=1)
+    return float(np.mean(np.diag(confusion)[rows > 0] / rows[rows > 0]))
 
 
 def total_cost(confusion: np.ndarray, loss: np.ndarray) -> float:
@@ -59,18 +68,35 @@ def interval(
     random = np.random.default_rng(0)
     found: list[np.ndarray] = []
     _, group = np.unique(groups, return_inverse=True)
-    count = group.max() + 1
+    count, present = group.max() + 1, np.unique(labels)
     while len(found) < RESAMPLES:
         weights = np.bincount(random.integers(count, size=count), minlength=count)[group]
-        if np.bincount(labels, weights).all():
+        if np.bincount(labels, weights)[present].all():
             found.append(np.asarray(statistic(weights)))
     return np.percentile(found, [2.5, 97.5], axis=0)
 
 
-def calibration_curve(
-    probability: np.ndarray, positive: np.ndarray, bins: int = 8
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the mean probability and the share of positives, in bins of equal numbers of rows."""
-    parts = np.array_split(np.argsort(probability), np.clip(len(positive) // 10, 1, bins))
-    means = np.array([(probability[part].mean(), positive[part].mean()) for part in parts])
-    return means[:, 0], means[:, 1]
+def wilson_interval(successes: int, trials: int) -> np.ndarray:
+    """Return the 95% interval of a share. Unlike the bootstrap's, it has a width at 0 and at 1."""
+    from scipy.stats import binomtest
+
+    return np.array(binomtest(successes, trials).proportion_ci(method="wilson"))
+
+
+class CalibrationCurve(NamedTuple):
+    """By bin: the mean probability, the share of positives, and its interval ``(2, bins)``."""
+
+    predicted: np.ndarray
+    observed: np.ndarray
+    interval: np.ndarray
+
+
+def calibration_curve(probability: np.ndarray, positive: np.ndarray) -> CalibrationCurve:
+    """Compare ``(n,)`` probabilities with what happened, in bins of equal numbers of rows."""
+    bins = np.clip(len(positive) // MIN_BIN_ROWS, 1, MAX_BINS)
+    parts = np.array_split(np.argsort(probability), bins)
+    return CalibrationCurve(
+        np.array([probability[part].mean() for part in parts]),
+        np.array([positive[part].mean() for part in parts]),
+        np.transpose([wilson_interval(int(positive[part].sum()), len(part)) for part in parts]),
+    )

@@ -4,6 +4,7 @@ import numpy as np
 
 # A feature that varies less than this is constant.
 MIN_VARIANCE = 1e-10
+# As a share of each variance. It keeps a near copy of a picked feature from looking new.
 RIDGE = 0.01
 
 
@@ -35,6 +36,9 @@ def select_relevant(covariance: np.ndarray, gap: np.ndarray, count: int) -> list
         picked.append(best)
         free[best] = False
         # Keep only what the picked feature does not predict of the others.
-        slopes = covariance[best] / covariance[best, best]
-        gap, covariance = gap - slopes * gap[best], covariance - np.outer(slopes, covariance[best])
+        coefficients = covariance[best] / covariance[best, best]
+        gap, covariance = (
+            gap - coefficients * gap[best],
+            covariance - np.outer(coefficients, covariance[best]),
+        )
     return picked

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
+# Beyond the first and the last, every value gets the same score.
 LEVELS = np.linspace(0.01, 0.99, 17)
 
 

@@ -1,6 +1,7 @@
 """Dolonius's classifier: linear regression, with forward and backward selection."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -8,8 +9,11 @@ from gpuskin.learn.calibration import Calibration
 from gpuskin.learn.examples import Examples, assign_folds
 from gpuskin.learn.selection import Step
 
+# Dolonius holds out 30%. Ten such splits hold each row out three times.
 SPLITS, TEST_TENTHS = 10, 3
-MAX_FEATURES = 30
+# The usual rule of thumb for a regression.
+ROWS_A_FEATURE = 10
+MAX_GAIN_NEEDED = 0.5
 # Only keeps a duplicated or constant feature from making the equations singular.
 RIDGE = 1e-3
 
@@ -57,15 +61,17 @@ class _Splits:
         """Try every feature at once, through what is left of it after the chosen ones."""
         used, fit = [self.constant, *chosen], self.regress(chosen, slice(None))
         products = self.products(used)
-        unexplained = products - products[..., used] @ fit
-        variance = self.squares - (fit * (products + unexplained)).sum(axis=2)
+        residual = products - products[..., used] @ fit
+        variance = self.squares - (fit * (products + residual)).sum(axis=2)
         covariance = (
             self.products(self.targets)
-            - fit[..., self.targets].swapaxes(-1, -2) @ unexplained
+            - fit[..., self.targets].swapaxes(-1, -2) @ residual
             - products[..., self.targets].swapaxes(-1, -2) @ fit
         )
-        slope = covariance[0] / (variance[0, :, None] + RIDGE)
-        gain = (slope * (2 * covariance[1] - slope * variance[1, :, None])).sum(axis=(0, 1))
+        coefficient = covariance[0] / (variance[0, :, None] + RIDGE)
+        gain = (coefficient * (2 * covariance[1] - coefficient * variance[1, :, None])).sum(
+            axis=(0, 1)
+        )
         gain[chosen] = -np.inf
         return int(gain[: self.constant].argmax())
 
@@ -98,18 +104,30 @@ class LinearClassifier:
     calibration: Calibration
 
     @classmethod
-    def fit(cls, examples: Examples, seed: int) -> tuple["LinearClassifier", list[int], list[Step]]:
+    def fit(
+        cls, examples: Examples, most: int, seed: int
+    ) -> tuple["LinearClassifier", list[int], list[Step]]:
         """Return the classifier, the columns that it takes, and how they were chosen."""
         test = _test_rows(examples, seed)
         splits = _Splits(examples, test)
         count, features = examples.values.shape
-        most = min(MAX_FEATURES, features, max(count // 10, 1))
-        # The more candidates and the fewer rows, the more the best of them gains by chance.
-        chosen, path = _select(splits, most, min(np.log(features + 1) / count, 0.5))
+        most = min(most, features, max(count // ROWS_A_FEATURE, 1))
+        # The more candidates and the fewer rows, the more the best of them gains by luck.
+        chosen, path = _select(splits, most, min(np.log(features + 1) / count, MAX_GAIN_NEEDED))
         design = splits.columns[:, [splits.constant, *chosen]]
         unseen = (design @ splits.regress(chosen, splits.targets))[test]
         calibration = Calibration.fit(unseen, examples.labels[np.nonzero(test)[1]])
         return cls(np.linalg.lstsq(design, examples.indicators)[0], calibration), chosen, path
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the stored form."""
+        return {"coefficients": self.coefficients, "calibration": self.calibration.to_dict()}
+
+    @classmethod
+    def from_dict(cls, content: dict[str, Any]) -> "LinearClassifier":
+        """Undo `to_dict`."""
+        coefficients = np.array(content["coefficients"], float)
+        return cls(coefficients, Calibration.from_dict(content["calibration"]))
 
     def probabilities(self, values: np.ndarray) -> np.ndarray:
         """Return ``(n, classes)`` for the chosen, scaled features."""

@@ -1,46 +1,52 @@
 """Cross-validation, in which nothing about a fold is known to the model that predicts it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from gpuskin.backend import thread_map
-from gpuskin.errors import InputError
+from gpuskin.errors import InputError, listed
 from gpuskin.learn import metrics
+from gpuskin.learn.decision import OperatingPoint
 from gpuskin.learn.examples import Examples, assign_folds
-from gpuskin.learn.model import Model, Recipe, fit, listed
+from gpuskin.learn.model import Model, Recipe, fit
 
 FOLDS = 5
 MIN_GROUPS_A_CLASS = 3
 MAX_CLASSES = 20
+# Rows with no more distinct values than this can be the same without being copies.
+COARSE_VALUES = 20
 
 
 @dataclass(frozen=True)
-class Validation:
-    """Each row's prediction by a model that never saw its group.
+class Predictions:
+    """A model's answers for labelled rows that it was not fitted on.
 
     Attributes
     ----------
-    labels, groups, folds, decisions : ndarray of int, (n,)
+    labels, groups, decisions : ndarray of int, (n,)
     probabilities : ndarray, (n, classes)
-    models : tuple of Model
-        One for each fold.
     """
 
     labels: np.ndarray
     groups: np.ndarray
-    folds: np.ndarray
     decisions: np.ndarray
     probabilities: np.ndarray
-    models: tuple[Model, ...]
+
+    def __getitem__(self, rows: np.ndarray) -> "Predictions":
+        columns = self.labels, self.groups, self.decisions, self.probabilities
+        return Predictions(*(column[rows] for column in columns))
 
     @cached_property
-    def rankings(self) -> list[metrics.Ranking]:
-        """Each class against the rest."""
-        columns = enumerate(self.probabilities.T)
-        return [metrics.Ranking(column, self.labels == label) for label, column in columns]
+    def rankings(self) -> dict[int, metrics.Ranking]:
+        """Each class against the rest, for the classes that some rows have and others have not."""
+        present = np.unique(self.labels).tolist()
+        return {
+            label: metrics.Ranking(self.probabilities[:, label], self.labels == label)
+            for label in (present if len(present) > 1 else ())
+        }
 
     def confusion(self, weights: np.ndarray | None = None) -> np.ndarray:
         """Return the decisions (columns) for each true class (rows)."""
@@ -48,12 +54,27 @@ class Validation:
         return metrics.confusion_matrix(self.labels, self.decisions, classes, weights)
 
     def auc(self, weights: np.ndarray | None = None) -> float:
-        """Return the mean over the classes of the AUC against the rest."""
-        return float(np.mean([ranking.auc(weights) for ranking in self.rankings]))
+        """Return the mean of the `rankings`' AUCs; NaN if all the rows are of one class."""
+        return float(np.mean([one.auc(weights) for one in self.rankings.values()] or np.nan))
 
     def balanced_accuracy(self, weights: np.ndarray | None = None) -> float:
         """Return the mean of the classes' recalls."""
         return metrics.balanced_accuracy(self.confusion(weights))
+
+
+@dataclass(frozen=True)
+class Validation(Predictions):
+    """Each row's prediction by a model that never saw its group.
+
+    Attributes
+    ----------
+    folds : ndarray of int, (n,)
+    models : tuple of Model
+        One for each fold.
+    """
+
+    folds: np.ndarray
+    models: tuple[Model, ...]
 
 
 def make_examples(
@@ -80,9 +101,9 @@ def make_examples(
         )
     rows = np.arange(len(values))
     group = rows if groups is None else np.unique(np.asarray(groups, str), return_inverse=True)[1]
-    _, first, copy = np.unique(values, axis=0, return_index=True, return_inverse=True)
-    # A few coarse features can be the same by chance.
-    if np.unique(values[0]).size > 20:
+    comparable = np.nan_to_num(values, nan=np.inf)  # NaN would differ from itself.
+    _, first, copy = np.unique(comparable, axis=0, return_index=True, return_inverse=True)
+    if max(np.unique(row).size for row in comparable[:COARSE_VALUES]) > COARSE_VALUES:
         links = coo_array((np.ones(len(rows)), (group, group[first[copy]])), (len(rows),) * 2)
         group = csgraph.connected_components(links, directed=False)[1][group]
     sizes = {name: len(set(group[numbers == label])) for label, name in enumerate(classes)}
@@ -118,4 +139,13 @@ def cross_validate(
         return model
 
     models = tuple(thread_map(predict, tests))
-    return Validation(examples.labels, examples.groups, fold, decisions, probabilities, models)
+    return Validation(examples.labels, examples.groups, decisions, probabilities, fold, models)
+
+
+def at_sensitivity(
+    found: Validation, model: Model, sensitivity: float, positive: int
+) -> tuple[Validation, Model]:
+    """Give `model` the threshold at which `found` has that sensitivity, and decide anew by it."""
+    point = OperatingPoint.reaching(sensitivity, positive, found.probabilities, found.labels)
+    model = replace(model, operating_point=point)
+    return replace(found, decisions=model.decide(found.probabilities)), model

@@ -2,17 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import get_args
 
 import numpy as np
 
 from gpuskin import ops
 from gpuskin.backend import Array, backend_for, to_host
+from gpuskin.choices import Points
 from gpuskin.errors import UsageError
 from gpuskin.lesion.features.scale import rescale
 from gpuskin.lesion.preprocess import as_rgb
 
-POINTS = ("rows", "columns", "pixels")
+POINTS: tuple[Points, ...] = get_args(Points)
 MATRIX_SIDES = range(8, 513)
+# The minimum cluster sizes that the paper tries.
 SWEEP = tuple(range(8, 21))
 # The most pixels along a side that a channel's SD is taken from.
 SD_SAMPLES = 512
@@ -34,7 +37,7 @@ class Reading:
 
     crop: float = 0.5
     matrix: int = 64
-    points: str = "rows"
+    points: Points = "rows"
 
     def __post_init__(self) -> None:
         if not 0 < self.crop <= 1:

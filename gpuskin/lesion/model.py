@@ -13,58 +13,74 @@ import numpy as np
 from gpuskin.errors import InputError
 from gpuskin.lesion.network import LAYERS
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 SHIPPED_FILE = "segmenter.json"
+MAX_STEPS = 127  # Of a signed byte.
+Weights = Mapping[str, np.ndarray]
+
+
+def _stored(weights: Weights) -> dict[str, Any]:
+    """Return each matrix as base64 ``int8``, in steps of its layer's own."""
+    layers = {}
+    for layer in LAYERS:
+        weight = weights[layer.name]
+        step = float(np.abs(weight).max()) / MAX_STEPS
+        bias = weights[f"{layer.name}.bias"].astype(np.float32)
+        layers[layer.name] = {
+            "step": float(f"{step:.5g}"),
+            "weight": base64.b64encode(np.rint(weight / step).astype(np.int8).data).decode(),
+            "bias": [round(value, 4) for value in bias.tolist()],
+        }
+    return layers
+
+
+def _restored(layers: Mapping[str, Any]) -> Weights:
+    weights = {}
+    for layer in LAYERS:
+        stored = layers[layer.name]
+        steps = np.frombuffer(base64.b64decode(stored["weight"]), np.int8)
+        weights[layer.name] = steps.reshape(layer.weight_shape) * np.float32(stored["step"])
+        weights[f"{layer.name}.bias"] = np.array(stored["bias"], np.float32)
+    return weights
 
 
 @dataclass(frozen=True, eq=False)
 class SegmenterModel:
-    """What `training` fits.
+    """What ``python -m training`` fits.
 
     Attributes
     ----------
-    weights : mapping of str to ndarray of float32
-        The network's.
+    networks : tuple of mapping of str to ndarray of float32
+        The weights of one or two networks, whose probabilities are averaged.
     quality : tuple of float
         The log odds of the Jaccard index are these times `quality_terms`, summed.
     fitted_on : str
     """
 
-    weights: Mapping[str, np.ndarray]
+    networks: tuple[Weights, ...]
     quality: tuple[float, ...]
     fitted_on: str
 
     def to_json(self) -> dict[str, Any]:
-        """Return the stored form: each matrix as base64 ``int8``, in steps of its layer's own."""
-        layers = {}
-        for layer in LAYERS:
-            weight = self.weights[layer.name]
-            step = float(np.abs(weight).max()) / 127
-            bias = self.weights[f"{layer.name}.bias"].astype(np.float32)
-            layers[layer.name] = {
-                "step": float(f"{step:.5g}"),
-                "weight": base64.b64encode(np.rint(weight / step).astype(np.int8).data).decode(),
-                "bias": [round(value, 4) for value in bias.tolist()],
-            }
+        """Return the stored form."""
         return {
             "format_version": MODEL_FORMAT,
             "fitted_on": self.fitted_on,
             "quality": [round(value, 4) for value in self.quality],
-            "layers": layers,
+            "networks": [_stored(weights) for weights in self.networks],
         }
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> "SegmenterModel":
-        """Undo `to_json`."""
-        if content.get("format_version") != MODEL_FORMAT:
-            raise InputError(f"the segmenter is not of format {MODEL_FORMAT}; fit it again")
-        weights = {}
-        for layer in LAYERS:
-            stored = content["layers"][layer.name]
-            steps = np.frombuffer(base64.b64decode(stored["weight"]), np.int8)
-            weights[layer.name] = steps.reshape(layer.weight_shape) * np.float32(stored["step"])
-            weights[f"{layer.name}.bias"] = np.array(stored["bias"], np.float32)
-        return cls(weights, tuple(content["quality"]), content["fitted_on"])
+        """Undo `to_json`, of this release or an earlier one."""
+        version = content.get("format_version")
+        if version == 1:  # It had one network, and no term for the contrast.
+            networks, quality = [content["layers"]], [*content["quality"], 0]
+        elif version == MODEL_FORMAT:
+            networks, quality = content["networks"], content["quality"]
+        else:
+            raise InputError(f"the segmenter has format version {version}; update gpuskin")
+        return cls(tuple(map(_restored, networks)), tuple(quality), content["fitted_on"])
 
 
 @functools.cache

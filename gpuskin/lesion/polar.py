@@ -7,18 +7,14 @@ import numpy as np
 
 from gpuskin import ops
 from gpuskin.backend import Array, backend_of, to_host
+from gpuskin.lesion.parameters import BoundaryTerms, PolarParameters
 from gpuskin.lesion.preprocess import Prepared
-from gpuskin.lesion.regions import bounding_box, centrality, main_region
+from gpuskin.lesion.regions import centrality, main_region, positions, without_bridges
 from gpuskin.lesion.textons import texture_gradient
 from gpuskin.lesion.views import stretch
 
-CLUSTERS, SUPER_REGIONS = 30, 6
 # On 30 points a single run depends on its seed, and a reduced copy would get another mask.
 RESTARTS = 10
-# L*a*b* units for the distance from the field's centre to its corner.
-RADIUS_WEIGHT = 15.0
-# A boundary's merit is the product of its `boundary_terms`, raised to these powers.
-EXPONENTS = (1.0, 0.5, 0.75, 2.0)
 
 
 @dataclass(frozen=True)
@@ -29,8 +25,8 @@ class SuperRegions:
     ----------
     labels : array of int, (y, x)
         Outside the field it is the number of regions.
-    areas, radii : ndarray, (regions,)
-        Each one's share of the field, and its mean distance from the centre.
+    areas, radii, blues : ndarray, (regions,)
+        Each one's share of the field, its mean distance from the centre, and its mean blue.
     distances : ndarray, (regions, regions)
         The earth mover's distance between their colours, in L*a*b* units.
     borders, edges : ndarray, (regions, regions)
@@ -40,31 +36,10 @@ class SuperRegions:
     labels: Array
     areas: np.ndarray
     radii: np.ndarray
+    blues: np.ndarray
     distances: np.ndarray
     borders: np.ndarray
     edges: np.ndarray
-
-
-def positions(field: Array) -> Array:
-    """Return ``float32 (y, x, 2)`` offsets from the field's centre, of length 1 at its corner."""
-    top, left, bottom, right = bounding_box(field)
-    centre = np.array([top + bottom, left + right]) / 2
-    offsets = np.moveaxis(np.indices(field.shape) + 0.5, 0, 2) - centre
-    offsets /= np.hypot(bottom - top, right - left) / 2
-    return backend_of(field).put(offsets.astype(np.float32))
-
-
-def earth_movers_distance(
-    colours: np.ndarray, weights: np.ndarray, other_colours: np.ndarray, other_weights: np.ndarray
-) -> float:
-    """Return the least mean distance that turns one weighted set of ``(n, 3)`` into the other."""
-    from scipy.optimize import linprog
-
-    costs = np.linalg.norm(colours[:, None] - other_colours, axis=2)
-    sources, targets = costs.shape
-    sums = np.vstack([np.repeat(np.eye(sources), targets, 1), np.tile(np.eye(targets), sources)])
-    shares = np.concatenate([weights / weights.sum(), other_weights / other_weights.sum()])
-    return float(linprog(costs.ravel(), A_eq=sums[:-1], b_eq=shares[:-1]).fun)
 
 
 def _border_sums(labels: Array, values: Array, count: int) -> np.ndarray:
@@ -78,60 +53,63 @@ def _border_sums(labels: Array, values: Array, count: int) -> np.ndarray:
     return table + table.T
 
 
-def _second_round(centres: np.ndarray) -> np.ndarray:
+def _second_round(centres: np.ndarray, count: int) -> np.ndarray:
     """Return each cluster's super-region, from the tightest of several runs of k-means++."""
-    runs = (ops.kmeans(centres, min(SUPER_REGIONS, len(centres)), seed) for seed in range(RESTARTS))
+    runs = (ops.kmeans(centres, min(count, len(centres)), seed) for seed in range(RESTARTS))
     return min(runs, key=lambda run: np.square(centres - run[1][run[0]]).sum())[0]
 
 
-def super_regions(prepared: Prepared, radius_weight: float = RADIUS_WEIGHT) -> SuperRegions:
+def super_regions(prepared: Prepared, parameters: PolarParameters) -> SuperRegions:
     """Cluster the field's pixels twice, and measure the colour and texture between the results."""
+    from scipy.stats import wasserstein_distance_nd
+
     field, lab = prepared.field, prepared.lab()
     backend = backend_of(field)
     xp = backend.xp
     radius = xp.linalg.norm(positions(field), axis=2, keepdims=True)
     clusters, centres = ops.kmeans(
-        xp.concatenate([lab, radius_weight * radius], 2)[field], CLUSTERS
+        xp.concatenate([lab, parameters.radius_weight * radius], 2)[field], parameters.clusters
     )
     shares = to_host(xp.bincount(clusters)) / len(clusters)
     centres = to_host(centres)[: len(shares)].astype(float)  # Empty clusters come last.
-    region_of = _second_round(centres)
+    region_of = _second_round(centres, parameters.super_regions)
     count = int(region_of.max()) + 1
     labels = xp.full(field.shape, count, xp.int64)
     labels[field] = backend.put(region_of)[clusters]
 
-    signatures = [(centres[region_of == r, :3], shares[region_of == r]) for r in range(count)]
+    colours, cluster_radii = centres[:, :3], centres[:, 3]
     distances = np.zeros((count, count))
     for a, b in itertools.combinations(range(count), 2):
-        distances[a, b] = distances[b, a] = earth_movers_distance(*signatures[a], *signatures[b])
+        one, other = region_of == a, region_of == b
+        distances[a, b] = distances[b, a] = wasserstein_distance_nd(
+            colours[one], colours[other], shares[one], shares[other]
+        )
 
     height, width = field.shape
     half = stretch(lab[..., 0], (0, 0, height, width), (height // 2, width // 2))
     gradient = stretch(texture_gradient(half), (0, 0, height // 2, width // 2), field.shape)
     areas = np.bincount(region_of, shares)
-    radii = np.bincount(region_of, shares * centres[:, 3]) / areas
+    radii = np.bincount(region_of, shares * cluster_radii) / areas
+    blue_sums = xp.bincount(labels[field], weights=prepared.image[..., 2][field].astype(xp.float32))
+    blues = to_host(blue_sums) / (areas * len(clusters))
     borders, edges = (
         _border_sums(labels, one, count) for one in (xp.ones_like(gradient), gradient)
     )
-    return SuperRegions(labels, areas, radii, distances, borders, edges)
+    return SuperRegions(labels, areas, radii, blues, distances, borders, edges)
 
 
-def boundary_terms(regions: SuperRegions, inside: np.ndarray) -> tuple[float, ...]:
-    """Measure the boundary around the super-regions that ``bool (regions,)`` `inside` marks.
-
-    Returns
-    -------
-    colour, texture, balance, centring : float
-        The mean earth mover's distance between its sides, the mean texture gradient along it, the
-        product of the sides' areas, and how much nearer to the centre the inside lies.
-    """
+def boundary_terms(regions: SuperRegions, inside: np.ndarray) -> BoundaryTerms:
+    """Measure the boundary around the super-regions that ``bool (regions,)`` `inside` marks."""
     lesion, skin = regions.areas * inside, regions.areas * ~inside
-    balance = lesion.sum() * skin.sum()
-    return (
-        lesion @ regions.distances @ skin / balance,
-        inside @ regions.edges @ ~inside / max(inside @ regions.borders @ ~inside, 1),
-        balance,
-        max((skin / skin.sum() - lesion / lesion.sum()) @ regions.radii, 0),
+    balance, length = lesion.sum() * skin.sum(), max(inside @ regions.borders @ ~inside, 1)
+    skin_minus_lesion = skin / skin.sum() - lesion / lesion.sum()
+    return BoundaryTerms(
+        colour=lesion @ regions.distances @ skin / balance,
+        texture=inside @ regions.edges @ ~inside / length,
+        balance=balance,
+        centring=max(skin_minus_lesion @ regions.radii, 0),
+        pigment=max(skin_minus_lesion @ regions.blues, 0),
+        length=length / lesion.sum() ** 0.5,
     )
 
 
@@ -143,15 +121,15 @@ def splits(regions: SuperRegions) -> np.ndarray:
 def region_inside(regions: SuperRegions, inside: np.ndarray, field: Array) -> Array:
     """Return ``bool (y, x)``: the main part of the super-regions that `inside` marks."""
     lesion = backend_of(field).put(np.append(inside, False))[regions.labels]
-    return main_region(lesion, centrality(field))
+    return main_region(without_bridges(lesion), centrality(field) ** 2)
 
 
-def polar_region(prepared: Prepared) -> Array:
+def polar_region(prepared: Prepared, parameters: PolarParameters) -> Array:
     """Return the lesion as ``bool (y, x)``: the union of super-regions with the best boundary."""
-    regions = super_regions(prepared)
+    regions = super_regions(prepared, parameters)
     inside = max(
         splits(regions),
-        key=lambda split: np.power(boundary_terms(regions, split), EXPONENTS).prod(),
+        key=lambda split: np.power(boundary_terms(regions, split), parameters.powers).prod(),
         default=np.zeros(1, bool),
     )
     return region_inside(regions, inside, prepared.field)

@@ -23,6 +23,10 @@ HAIR_WIDTH = 5
 HAIR_LEVELS, HAIR_SHARE = 10, 0.12
 # Smaller dark marks are the lesion's own dots and globules.
 HAIR_AREA = 24
+# The closing lifts noise too, so a hair is also this many times as deep as the grain.
+HAIR_OVER_GRAIN = 2
+# A hair's blurred flanks are too faint to pass by themselves, and need only this many levels.
+FLANK_LEVELS = 3
 
 
 @dataclass(frozen=True)
@@ -124,13 +128,11 @@ def remove_hair(image: Array) -> tuple[Array, Array]:
     closed = run_skimage("morphology.closing", image, np.ones((width, width, 1), bool))
     # Red light passes through the pigment network best, and through hair hardly at all.
     depth = closed[..., 0] - image[..., 0]
-    # The closing lifts noise too, so a grainy picture needs a higher bar.
-    least = max(HAIR_LEVELS, 2 * float(xp.median(depth[::3, ::3])))
+    least = max(HAIR_LEVELS, HAIR_OVER_GRAIN * float(xp.median(depth[::3, ::3])))
     dark = (depth > least) & (depth > xp.float32(HAIR_SHARE) * closed[..., 0])
     marks, _ = ndimage.label(dark, [[1, 1, 1]] * 3)
     long = dark & (xp.bincount(marks.ravel()) >= HAIR_AREA * zoom**2)[marks]
-    # A hair's blurred flanks are too faint to pass the test by themselves.
-    hair = ndimage.maximum_filter(long, size=3) & (depth > HAIR_LEVELS // 3)
+    hair = ndimage.maximum_filter(long, size=3) & (depth > FLANK_LEVELS)
     return xp.where(hair[..., None], closed, image), hair
 
 

@@ -4,49 +4,58 @@ import numpy as np
 from scipy.special import expit, logit
 
 from gpuskin.backend import Array, backend_of, to_host
-from gpuskin.lesion.learned import Belief
+from gpuskin.lesion.learned import Prediction
 from gpuskin.lesion.model import SegmenterModel
 from gpuskin.lesion.preprocess import Prepared
 from gpuskin.lesion.regions import bounding_box
 from gpuskin.lesion.views import VIEW, stretch
 
-MIN_CHANCE = 0.1
+# The ISIC challenges count a mask as a failure under this Jaccard index.
+FAILED_BELOW = 0.65
+# Masks whose expected index is under this are worth a look. Far more fail than are expected to.
+CHECK_BELOW = 0.75
+# They keep the logarithms in `quality_terms` finite.
+FLOOR, CONTRAST_OFFSET = 0.01, 0.1
+MIN_PROBABILITY = 0.1
 # A lesion's marked parts differ from smooth shading by more than this share of their brightness.
-MIN_CONTRAST = 0.04
+MIN_CONTRAST, MARKED_PERCENTILE = 0.04, 90
 # Added to the grey levels, and the least that count, so that noise in the dark is no contrast.
 NOISE_LEVEL, MIN_LEVELS = 50, 4
 
 
-def shows_lesion(prepared: Prepared, belief: Belief, region: Array) -> bool:
+def shows_lesion(prepared: Prepared, prediction: Prediction, region: Array) -> bool:
     """Tell whether the network's own `region` is more than noise or uneven lighting."""
-    if not region.any() or belief.chance.max() < MIN_CHANCE:
+    if not region.any() or prediction.probability.max() < MIN_PROBABILITY:
         return False
     xp = backend_of(region).xp
     planes = [*prepared.image.transpose(2, 0, 1), region, prepared.field]
     view = to_host(stretch(xp.stack(planes).astype(xp.float32), bounding_box(prepared.field)))
-    lit = view[4] > 0.5
-    colours, inside = np.log(view[:3, lit].T + NOISE_LEVEL), view[3, lit] > 0
+    *rgb, cover, field = view
+    lit = field > 0.5
+    colours, inside = np.log(np.array(rgb)[:, lit].T + NOISE_LEVEL), cover[lit] > 0
     y, x = np.array(np.nonzero(lit)) / VIEW
     surfaces = np.column_stack([np.ones_like(y), y, x, y * y, y * x, x * x])
-    unexplained = np.abs(colours - surfaces @ np.linalg.lstsq(surfaces, colours)[0])[inside]
+    residuals = np.abs(colours - surfaces @ np.linalg.lstsq(surfaces, colours)[0])[inside]
     least = max(MIN_CONTRAST, MIN_LEVELS / np.exp(colours.mean()))
-    return bool(inside.any() and np.percentile(unexplained, 90, axis=0).max() > least)
+    return bool(inside.any() and np.percentile(residuals, MARKED_PERCENTILE, axis=0).max() > least)
 
 
-def quality_terms(belief: Belief, region: Array) -> np.ndarray:
+def quality_terms(prediction: Prediction, contrast: float, region: Array) -> np.ndarray:
     """Return what predicts the Jaccard index of a `region` that is not empty.
 
-    After a constant, they are the log odds of its soft Jaccard index with the network's chances,
-    and the logarithms of the views' disagreement and of its own share of the picture.
+    After a constant, they are the log odds of its soft Jaccard index with the probabilities, and
+    the logarithms of the views' disagreement, its share of the picture, and the `contrast`.
     """
-    xp = backend_of(region).xp
-    sums = [(belief.chance * region).sum(), belief.chance.sum(), belief.spread.sum()]
-    both, believed, spread, area = to_host(xp.stack([*sums, region.sum(dtype=xp.float32)]))
-    soft_jaccard = np.clip(both / (believed + area - both), 0.01, 0.99)
-    disagreement = np.log(spread / (believed + 1) + 0.01)
-    return np.array([1, logit(soft_jaccard), disagreement, np.log(area / region.size)])
+    xp, probability = backend_of(region).xp, prediction.probability
+    planes = probability * region, probability, prediction.sd, region
+    sums = to_host(xp.stack([plane.sum(dtype=xp.float32) for plane in planes]))
+    both, expected_area, sd, area = sums
+    soft_jaccard = np.clip(both / (expected_area + area - both), FLOOR, 1 - FLOOR)
+    disagreement = np.log(sd / (expected_area + 1) + FLOOR)
+    size, contrast = np.log(area / region.size), np.log(abs(contrast) + CONTRAST_OFFSET)
+    return np.array([1, logit(soft_jaccard), disagreement, size, contrast])
 
 
-def predicted_jaccard(belief: Belief, region: Array, model: SegmenterModel) -> float:
-    """Return the Jaccard index that `region` is expected to have with an expert's mask."""
-    return float(expit(quality_terms(belief, region) @ model.quality)) if region.any() else 0.0
+def predicted_jaccard(terms: np.ndarray, model: SegmenterModel) -> float:
+    """Return the Jaccard index that a region with these `quality_terms` has with an expert's."""
+    return float(expit(terms @ model.quality))

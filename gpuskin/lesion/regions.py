@@ -4,14 +4,20 @@ import math
 
 import numpy as np
 
-from gpuskin.backend import Array, backend_of, to_host
+from gpuskin.backend import Array, backend_of, run_skimage, to_host
 from gpuskin.lesion.preprocess import grid_origin
 from gpuskin.ops.resample import resample
 
 Box = tuple[float, float, float, float]
 """Top, left, bottom and right, in pixels from the image's corner."""
 
-OUTLINE_SIGMA = 1.5
+# In working pixels: the blur that smooths an outline, and the width under which a bridge between
+# the lesion and a shadow is cut.
+OUTLINE_SIGMA, BRIDGE = 1.5, 5
+# The blur moves an outline by no more than this.
+OUTLINE_MARGIN = 2
+# `centrality` falls by e to this power, times the squared distance in widths of the field.
+CENTRALITY_DECAY = 9
 ENLARGED_ROWS = 256
 
 
@@ -22,13 +28,27 @@ def bounding_box(mask: Array) -> tuple[int, int, int, int]:
     return int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1
 
 
+def positions(field: Array) -> Array:
+    """Return ``float32 (y, x, 2)`` offsets from the field's centre, of length 1 at its corner."""
+    top, left, bottom, right = bounding_box(field)
+    centre = np.array([top + bottom, left + right]) / 2
+    offsets = np.moveaxis(np.indices(field.shape) + 0.5, 0, 2) - centre
+    offsets /= np.hypot(bottom - top, right - left) / 2
+    return backend_of(field).put(offsets.astype(np.float32))
+
+
 def centrality(field: Array) -> Array:
     """Return ``float32 (y, x)`` weights, 1 at the field's centre and 0.1 at its side."""
     xp = backend_of(field).xp
     top, left, bottom, right = bounding_box(field)
     y = (xp.arange(field.shape[0], dtype=xp.float32) + 0.5 - top) / (bottom - top) - 0.5
     x = (xp.arange(field.shape[1], dtype=xp.float32) + 0.5 - left) / (right - left) - 0.5
-    return xp.exp(-9 * y[:, None] ** 2) * xp.exp(-9 * x**2)
+    return xp.exp(-CENTRALITY_DECAY * y[:, None] ** 2) * xp.exp(-CENTRALITY_DECAY * x**2)
+
+
+def without_bridges(mask: Array) -> Array:
+    """Return ``bool (y, x)`` without its parts that are narrower than `BRIDGE`."""
+    return run_skimage("morphology.opening", mask, np.ones((BRIDGE, BRIDGE), bool))
 
 
 def main_region(mask: Array, weights: Array) -> Array:
@@ -55,7 +75,8 @@ def smooth_mask(region: Array, shape: tuple[int, int]) -> np.ndarray:
     scale = math.sqrt(region.size / mask.size)
     origin = grid_origin(region.shape, shape, scale)
     # Only the lesion's box is drawn, in strips that stay in the cache.
-    corners = (np.reshape(bounding_box(region), (2, 2)) + np.array([[-2], [2]]) - origin) / scale
+    margin = OUTLINE_MARGIN * np.array([[-1], [1]])
+    corners = (np.reshape(bounding_box(region), (2, 2)) + margin - origin) / scale
     (top, left), (bottom, right) = corners.round().clip(0, shape).astype(int).tolist()
     for row in range(top, bottom if right > left else top, ENLARGED_ROWS):
         strip = mask[row : min(row + ENLARGED_ROWS, bottom), left:right]

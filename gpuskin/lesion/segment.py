@@ -1,21 +1,25 @@
 """The entry point of lesion segmentation."""
 
 from dataclasses import dataclass
+from typing import get_args
 
 import numpy as np
 
 from gpuskin.backend import Array, backend_for
+from gpuskin.choices import SegmentMethod
 from gpuskin.errors import UsageError
-from gpuskin.lesion.learned import believe, likeliest_region
+from gpuskin.lesion.learned import predict
 from gpuskin.lesion.model import SegmenterModel, shipped_model
+from gpuskin.lesion.outline import outline_of
+from gpuskin.lesion.parameters import SegmentParameters
 from gpuskin.lesion.polar import polar_region
-from gpuskin.lesion.preprocess import prepare
-from gpuskin.lesion.quality import predicted_jaccard, shows_lesion
+from gpuskin.lesion.pose import standard_pose
+from gpuskin.lesion.preprocess import as_rgb, prepare
+from gpuskin.lesion.quality import CHECK_BELOW, predicted_jaccard, quality_terms, shows_lesion
 from gpuskin.lesion.regions import smooth_mask
 from gpuskin.lesion.threshold import threshold_region
 
-PUBLISHED = {"polar": polar_region, "threshold": threshold_region}
-METHODS = ("learned", *PUBLISHED)
+METHODS: tuple[SegmentMethod, ...] = get_args(SegmentMethod)
 
 
 @dataclass(frozen=True)
@@ -33,15 +37,22 @@ class Segmentation:
     mask: np.ndarray
     quality: float
 
+    @property
+    def doubtful(self) -> bool:
+        """Whether somebody should look at the mask before it is used."""
+        return self.quality < CHECK_BELOW
+
 
 def segment_lesion(
     image: Array,
-    method: str = "learned",
+    method: SegmentMethod = "learned",
     device: str = "auto",
     shape: tuple[int, int] | None = None,
     model: SegmenterModel | None = None,
+    *,
+    parameters: SegmentParameters | None = None,
 ) -> Segmentation:
-    """Outline the lesion in a dermoscopy image.
+    """Outline the lesion in a dermoscopy image. Turning or mirroring it only turns the mask.
 
     Parameters
     ----------
@@ -55,6 +66,7 @@ def segment_lesion(
         The mask's height and width, if `image` is a reduced copy of a larger photograph.
     model : SegmenterModel, optional
         Refitted parameters, in place of those that come with gpuskin.
+    parameters : SegmentParameters, optional
 
     Examples
     --------
@@ -65,15 +77,22 @@ def segment_lesion(
     if method not in METHODS:
         raise UsageError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
     backend, model = backend_for(device, image), model or shipped_model()
+    parameters = parameters or SegmentParameters()
     with backend.active():
-        image = backend.put(image)
-        prepared = prepare(image)
-        shape = shape or image.shape[:2]
-        belief = believe(prepared, model)
-        region = likeliest_region(belief.chance, prepared.field)
-        if not shows_lesion(prepared, belief, region):
+        image = as_rgb(backend.put(image))
+        pose, shape = standard_pose(image), shape or image.shape[:2]
+        prepared = prepare(pose.apply(image))
+        prediction = predict(prepared, model, parameters.learned)
+        outline = outline_of(prepared, prediction.probability, parameters.learned)
+        region = outline.region
+        if not shows_lesion(prepared, prediction, region):
             return Segmentation(np.zeros(shape, bool), 0.0)
-        if method in PUBLISHED:
-            region = PUBLISHED[method](prepared)
-        mask = smooth_mask(region, shape)
-        return Segmentation(mask, predicted_jaccard(belief, region, model) if mask.any() else 0.0)
+        if method == "polar":
+            region = polar_region(prepared, parameters.polar)
+        elif method == "threshold":
+            region = threshold_region(prepared, parameters.threshold)
+        mask = smooth_mask(pose.undo(region), shape)
+        if not mask.any():
+            return Segmentation(mask, 0.0)
+        terms = quality_terms(prediction, outline.contrast, region)
+        return Segmentation(mask, predicted_jaccard(terms, model))

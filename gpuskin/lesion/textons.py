@@ -1,4 +1,4 @@
-"""The texture gradient of Martin, Fowlkes and Malik (2004)."""
+"""The texture gradient of Martin, Fowlkes and Malik (2004), doi:10.1109/TPAMI.2004.1273918."""
 
 import numpy as np
 
@@ -9,6 +9,9 @@ TEXTONS = 16
 ORIENTATIONS = 4
 FILTER_SIGMA = 1.0
 DISC_RADIUS = 5
+# Responses are compressed from a quarter of an L* unit on, or the few strongest edges would take
+# most of the textons.
+COMPRESSION = 4
 _ANGLES = [np.pi * step / ORIENTATIONS for step in range(ORIENTATIONS)]
 
 
@@ -23,8 +26,7 @@ def _textons(lightness: Array) -> Array:
     for sine, cosine in zip(np.sin(_ANGLES).tolist(), np.cos(_ANGLES).tolist(), strict=True):
         responses.append(sine * y + cosine * x)
         responses.append(sine**2 * yy + 2 * sine * cosine * yx + cosine**2 * xx)
-    # Compressed, or the few strongest edges would take most of the textons.
-    points = backend.xp.arcsinh(4 * backend.xp.stack(responses, axis=-1))
+    points = backend.xp.arcsinh(COMPRESSION * backend.xp.stack(responses, axis=-1))
     return ops.kmeans(points.reshape(lightness.size, -1), TEXTONS)[0].reshape(lightness.shape)
 
 

@@ -10,11 +10,15 @@ VIEW = 64
 # Added before the logarithm, so that noise in the blacks does not count as structure.
 BLACK = 12.0
 RED, GREEN, BLUE, ROUGHNESS, FIELD = range(5)
-# Log RGB to lightness, red against green, and green against blue, at similar spreads.
+# Log RGB to lightness, red against green, and green against blue, at similar SDs.
 _OPPONENTS = np.array([[1 / 3, 2, 0], [1 / 3, -2, 2], [1 / 3, 0, -2]], np.float32)
 _TYPICAL_SKIN = np.array([5.1, 0.4, 0.2], np.float32)
 # Contrast below this is noise, and is not amplified further.
 CONTRAST_FLOOR = 0.03
+# These bring each input to an SD near 1. The stored weights were fitted with them, so they are part
+# of the segmenter's format, and no setting.
+SKIN_SHARPNESS, COLOUR_GAIN, COLOUR_LIMIT, CONTRAST_LIMIT = 2, 2.5, 2, 4
+ROUGHNESS_FLOOR, ROUGHNESS_OFFSET, MEAN_RADIUS = 0.005, 0.5, 0.75
 
 
 def planes_of(prepared: Prepared) -> Array:
@@ -70,17 +74,18 @@ def network_inputs(views: Array) -> Array:
     field, roughness = views[:, FIELD, None], views[:, ROUGHNESS, None]
     # Skin is the lighter and the outer part of the field.
     lightness = colour[:, :1] - mean(colour[:, :1], field)
-    spread = xp.sqrt(mean(lightness**2, field) + CONTRAST_FLOOR**2)
-    skin = mean(colour, field * radius * (1 + xp.tanh(2 * lightness / spread)))
+    sd = xp.sqrt(mean(lightness**2, field) + CONTRAST_FLOOR**2)
+    skin = mean(colour, field * radius * (1 + xp.tanh(SKIN_SHARPNESS * lightness / sd)))
     relative = (colour - skin) * field
     contrast = xp.sqrt(mean((relative**2).sum(axis=1, keepdims=True), field) + CONTRAST_FLOOR**2)
 
-    inputs = xp.empty((views.shape[2], len(views), views.shape[3], 12), xp.float32)
-    channels = inputs.transpose(1, 3, 0, 2)
-    channels[:, :3] = xp.tanh(relative * 2.5) * 2
-    channels[:, 3:6] = xp.clip(relative / contrast, -4, 4)
-    channels[:, 6:9] = (colour - typical) * field
-    channels[:, 9:10] = xp.log(roughness / (mean(roughness, field) + 0.005) + 0.5) * field
-    channels[:, 10:11] = 1 - field
-    channels[:, 11] = 2 * radius - 1.5
-    return inputs
+    relative_roughness = roughness / (mean(roughness, field) + ROUGHNESS_FLOOR)
+    channels = [
+        xp.tanh(relative * COLOUR_GAIN) * COLOUR_LIMIT,
+        xp.clip(relative / contrast, -CONTRAST_LIMIT, CONTRAST_LIMIT),
+        (colour - typical) * field,
+        xp.log(relative_roughness + ROUGHNESS_OFFSET) * field,
+        1 - field,
+        xp.broadcast_to(2 * (radius - MEAN_RADIUS), field.shape),
+    ]
+    return xp.ascontiguousarray(xp.concatenate(channels, axis=1).transpose(2, 0, 3, 1))

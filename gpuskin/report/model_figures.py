@@ -1,12 +1,13 @@
-"""Figures of a classifier. Every curve is of predictions on held-out folds."""
+"""Figures of a classifier. Every curve is of predictions for rows that it was not fitted on."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from gpuskin.learn import metrics
 from gpuskin.learn.model import Model, Recipe
-from gpuskin.learn.validation import Validation
+from gpuskin.learn.validation import Predictions
 from gpuskin.report.page import BLUE, GREY, ORANGE, figure_uri, new_figure
 
 RATES = np.linspace(0, 1, 101)
@@ -17,7 +18,7 @@ def _true_rates(ranking: metrics.Ranking, weights: np.ndarray) -> np.ndarray:
     return np.interp(RATES, *ranking.roc(weights))
 
 
-def _class_figure(found: Validation, label: int) -> str:
+def _class_figure(found: Predictions, label: int) -> str:
     """Draw one class against the rest: ROC, both rates by threshold, and calibration."""
     ranking, figure = found.rankings[label], new_figure(10.5, 3.2)
     roc, rates, calibration = figure.subplots(1, 3)
@@ -37,8 +38,13 @@ def _class_figure(found: Validation, label: int) -> str:
     rates.set(title="By threshold", xlabel="probability that counts as positive")
     rates.legend(frameon=False, loc="best")
     curve = metrics.calibration_curve(found.probabilities[:, label], positive)
-    calibration.plot(*curve, "o-", color=BLUE)
-    calibration.set(title="Calibration", xlabel="predicted probability", ylabel="share that were")
+    calibration.plot(curve.predicted, curve.observed, "o-", color=BLUE)
+    calibration.vlines(curve.predicted, *curve.interval, color=BLUE, alpha=0.35)
+    calibration.set(
+        title="Calibration, with 95% intervals",
+        xlabel="predicted probability",
+        ylabel="observed share",
+    )
     for axes in (roc, calibration):
         axes.plot([0, 1], [0, 1], ":", color=GREY)
     for axes in (roc, rates, calibration):
@@ -47,14 +53,29 @@ def _class_figure(found: Validation, label: int) -> str:
     return figure_uri(figure)
 
 
-def class_section(found: Validation, label: int) -> dict[str, Any]:
+def _class_section(found: Predictions, label: int) -> dict[str, Any]:
     """Return one class's figure, and its sensitivity and specificity at the `THRESHOLDS`."""
     called = found.probabilities[:, label, None] >= THRESHOLDS
     positive = found.labels == label
     return {
+        "thresholds": THRESHOLDS,
         "figure": _class_figure(found, label),
         "sensitivity": called[positive].mean(axis=0),
         "specificity": 1 - called[~positive].mean(axis=0),
+    }
+
+
+def class_sections(
+    found: Predictions, classes: Sequence[str], positive: str
+) -> dict[str, dict[str, Any]]:
+    """Return a section for each class that can be scored, `positive` first.
+
+    Of two classes, one's curves are the other's, mirrored, so `positive` is enough.
+    """
+    labels = sorted(found.rankings, key=lambda label: classes[label] != positive)
+    return {
+        classes[label]: _class_section(found, label)
+        for label in labels[: 1 if len(labels) == 2 else None]
     }
 
 

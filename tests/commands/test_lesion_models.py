@@ -12,6 +12,7 @@ from PIL import Image
 from gpuskin.errors import InputError
 from gpuskin.io.photos import read_depth_map, read_mask
 from gpuskin.io.tables import read_features
+from gpuskin.lesion.columns import CHECKS, family_of
 from gpuskin.lesion.features import feature_names
 from gpuskin.simulate.lesion import simulate_lesion
 from tests.support.cli import gpuskin, summary_of
@@ -71,7 +72,12 @@ def model(study):
 
 def test_the_table_has_a_row_an_image_and_a_column_a_feature(study):
     rows = rows_of(study / "features" / "features.csv")
-    assert list(rows[0]) == ["image", *feature_names(True, True)]
+    assert list(rows[0]) == [
+        "image",
+        *feature_names(True, True),
+        "check_own_mask",
+        "check_mask_quality",
+    ]
     heights = {row["image"]: float(row["depth_spot_height"]) for row in rows}
     assert [heights[f"x{index}"] for index in (1, 2)] == pytest.approx([0, 2], abs=0.1)
     assert f"'{ODD_NAME}" in heights
@@ -86,7 +92,9 @@ def test_every_column_is_documented():
     ]
     channels = "(l|a|b|chroma|hue|haemoglobin|melanin)"
     known = "|".join(patterns).replace("CHANNEL", channels).replace("NN", r"\d\d")
-    assert [name for name in feature_names(True, True) if not re.fullmatch(known, name)] == []
+    names = {name.removeprefix("norm_") for name in (*feature_names(True, True), *CHECKS)}
+    assert [name for name in names if not re.fullmatch(known, name)] == []
+    assert {name for name in names if family_of(name) is None} == set(CHECKS)
 
 
 @pytest.mark.parametrize("method", ["kernel", "stepwise", "bayes"])
@@ -114,7 +122,7 @@ def test_images_and_their_table_are_classified_alike(study, model, tmp_path):
     done("classify", study / "features" / "features.csv", "--model", model, "-o", tmp_path / "a")
     done("classify", study / "images", "--model", model, *measuring(study), "-o", tmp_path / "b")
     table, images = (rows_of(tmp_path / name / "predictions.csv") for name in "ab")
-    assert list(table[0]) == ["image", "prediction", "p_blue", "p_brown"]
+    assert list(table[0])[:4] == ["image", "prediction", "p_blue", "p_brown"]
     assert [row["prediction"] for row in images] == (["brown", "blue"] * COUNT)[: COUNT + 1]
     for ours, theirs in zip(table, images, strict=True):
         assert float(ours["p_blue"]) == pytest.approx(float(theirs["p_blue"]), abs=1e-3)
@@ -127,9 +135,11 @@ def test_features_that_do_not_fit_are_refused_by_name(study, model, tmp_path):
     assert outcome.status == 1
     assert re.search("area_mm2.*give --depth and --pixel-size", outcome.err)
     header, first, *_ = (study / "features" / "features.csv").read_text("utf-8").splitlines()
+    cells = dict(zip(header.split(","), first.split(","), strict=True))
+    cells["depth_peak_pit_per_mm2"] = ""
     tables = {
-        "solidity": f"{header.replace('solidity', 'other')}\n{first}",
-        "depth_peak_pit_per_mm2": f"{header}\n{first.rpartition(',')[0]},",
+        "norm_solidity": f"{header.replace('solidity', 'other')}\n{first}",
+        "depth_peak_pit_per_mm2": f"{header}\n{','.join(cells.values())}",
     }
     for name, text in tables.items():
         (tmp_path / "f.csv").write_text(text, encoding="utf-8")

@@ -9,9 +9,10 @@ from scipy import stats
 
 from gpuskin.errors import InputError
 from gpuskin.io.output import plain
-from gpuskin.learn import bayes, kernel, stepwise
+from gpuskin.learn import bayes, stepwise
 from gpuskin.learn.examples import Examples, assign_folds
 from gpuskin.learn.model import METHODS, Model, Recipe, fit
+from gpuskin.learn.parameters import FitParameters
 from gpuskin.learn.scaling import Scaling
 from gpuskin.learn.validation import cross_validate, make_examples
 
@@ -87,6 +88,7 @@ def test_groups_stop_a_patient_from_being_recognised():
 
 def test_copies_of_an_image_share_a_group():
     values = table(12, 30).values
+    values[0, 3] = np.nan
     values[11] = values[0]
     examples, _ = make_examples(values, list("ab" * 6), [*"ppqrstuvwx", "y", "z"])
     assert examples.groups[11] == examples.groups[0] == examples.groups[1]
@@ -183,11 +185,10 @@ def test_the_default_learns_what_no_line_can():
     assert validated(examples).auc() > 0.9 > 0.65 > validated(examples, "stepwise").auc()
 
 
-def test_leaving_rows_out_of_a_large_class_keeps_its_prior(monkeypatch):
-    monkeypatch.setattr(kernel, "MAX_ROWS_A_CLASS", 50)
+def test_leaving_rows_out_of_a_large_class_keeps_its_prior():
     examples = replace(table(500, gap=0), labels=(np.arange(500) < 50).astype(int))
-    model, _ = fitted(examples)
-    assert len(model.classifier.rows) == 100
+    model, _ = fitted(examples, parameters=FitParameters(max_rows_a_class=50))
+    assert len(model.members[0].rows.labels) == 100
     unseen = model.probabilities(table(seed=1, gap=0).values, model.features)
     assert unseen[:, 1].mean() == pytest.approx(0.1, abs=0.03)
 
@@ -221,7 +222,11 @@ def test_a_model_survives_json_and_takes_features_by_name(method):
     np.testing.assert_allclose(again, model.probabilities(examples.values, names))
     with pytest.raises(InputError, match="f0"):
         model.probabilities(examples.values[:, 1:], names[1:])
-    for damage in ({"classes": ["a"]}, {"classifier": {}}, {"loss": None}, {"features": ["f0"]}):
+    parts = [
+        {"members": [content["members"][0] | one]}
+        for one in ({"classifier": {}}, {"features": ["f0"]})
+    ]
+    for damage in ({"classes": ["a"]}, {"loss": None}, {"novelty": {"limit": 1}}, *parts):
         with pytest.raises(InputError, match="train it again"):
             Model.from_dict(content | damage)
 

@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 import pywt
@@ -8,7 +10,8 @@ from skimage import color
 from gpuskin.backend import backend_for
 from gpuskin.errors import InputError
 from gpuskin.lesion.features import dolonius, feature_names, lesion_features
-from gpuskin.lesion.features.view import view_of
+from gpuskin.lesion.features.patterns import pattern_features
+from gpuskin.lesion.features.view import view_of, working_planes
 from gpuskin.simulate.lesion import simulate_lesion
 
 Y, X = np.indices((300, 400)) - np.array([149.5, 199.5])[:, None, None]
@@ -99,7 +102,7 @@ def test_wavelet_statistics_equal_pywavelets_and_scipy():
 
 
 def test_components_equal_a_singular_value_decomposition(lesion):
-    view = view_of(lesion.image, lesion.mask, backend_for("cpu"))
+    view = view_of(*working_planes(lesion.image, lesion.mask, backend_for("cpu")))
     step = dolonius.NEIGHBOUR_STEP
     places = zip(*np.unravel_index(view.lesion, view.inset.shape), strict=True)
     around = [
@@ -122,7 +125,8 @@ def test_a_sticker_and_a_vignette_change_nothing():
     marked[RADIUS > 170] = 0
     marked[np.hypot(Y, X - 160) < 28] = (250, 230, 20)
     clean = lesion_features(lesion.image, lesion.mask)
-    np.testing.assert_allclose(lesion_features(marked, lesion.mask).values, clean.values, atol=1e-6)
+    found = lesion_features(marked, lesion.mask)
+    assert differing(found, clean, 1e-3) == ["check_colour"]
 
 
 @pytest.mark.parametrize("mark", [(250, 230, 20), (40, 120, 200), (0, 0, 0)])
@@ -148,10 +152,46 @@ def test_resolution_moves_a_feature_far_less_than_another_lesion_does():
     assert np.percentile(bias, 95) < 0.5
 
 
-def test_turning_the_camera_changes_nothing(lesion):
-    upright = lesion_features(lesion.image, lesion.mask).values
-    turned = lesion_features(np.rot90(lesion.image), np.rot90(lesion.mask)).values
-    assert np.isclose(turned, upright, rtol=0.02, atol=0.02).mean() > 0.97
+def differing(found, expected, tolerance, kind=""):
+    """Return the names, beginning with `kind`, of the features that are not as expected."""
+    close = np.isclose(found.values, expected.values, rtol=tolerance, atol=tolerance)
+    return [name for name in np.array(found.names)[~close].tolist() if name.startswith(kind)]
+
+
+@pytest.mark.parametrize("turn", [np.rot90, np.fliplr, np.flipud])
+def test_turning_the_camera_changes_no_normalised_feature(lesion, turn):
+    upright = lesion_features(lesion.image, lesion.mask)
+    turned = lesion_features(turn(lesion.image), turn(lesion.mask))
+    assert differing(turned, upright, 0, "norm_") == []
+
+
+def test_exposure_and_white_balance_hardly_move_a_normalised_feature():
+    lesions = [
+        simulate_lesion(seed=seed, radius=0.2 + seed / 50, colour=(110, 70, 40 + 5 * seed))
+        for seed in range(6)
+    ]
+    bright, dim = (
+        np.array(
+            [lesion_features(np.uint8(one.image * gains + 0.5), one.mask).values for one in lesions]
+        )
+        for gains in (1, (0.6, 0.47, 0.37))
+    )
+    shift = np.abs((dim - bright).mean(axis=0)) / (bright.std(axis=0) + 1e-9)
+    normalised = np.char.startswith(feature_names(), "norm_")
+    assert np.median(shift[normalised]) < 0.1 < 0.5 < np.median(shift[~normalised])
+
+
+def test_patterns_equal_a_count_pixel_by_pixel():
+    lesion = simulate_lesion(radius=0.15)
+    view = view_of(*working_planes(lesion.image, lesion.mask, backend_for("cpu")))
+    lightness, found = view.lab[0], Counter()
+    for y, x in zip(*np.unravel_index(view.lesion, lightness.shape), strict=True):
+        ring = lightness[y - 1 : y + 2, x - 1 : x + 2].ravel()[[0, 1, 2, 5, 8, 7, 6, 3]]
+        bits = "".join(str(int(step > 0.5)) for step in ring - lightness[y, x])
+        found[bits.count("1") if (bits + bits[0]).count("01") <= 1 else "mixed"] += 1
+    features = pattern_features(view)
+    for pattern, count in found.items():
+        assert features[f"lbp_l_higher_{pattern}"] == pytest.approx(count / len(view.lesion))
 
 
 @pytest.mark.parametrize(
@@ -177,7 +217,7 @@ def test_the_gpu_agrees(cupy, lesion):
     expected = lesion_features(lesion.image, lesion.mask, depth, 20, device="cpu")
     for put in (np.asarray, cupy.asarray):
         found = lesion_features(*map(put, (lesion.image, lesion.mask, depth)), 20, device="gpu")
-        assert np.isclose(found.values, expected.values, rtol=0.01, atol=0.01).mean() > 0.97
+        assert differing(found, expected, 0.01) == []
 
 
 TILTED_AND_CURVED = 500 + 0.3 * X - 0.2 * Y + 4e-4 * X**2 - 3e-4 * X * Y + 6e-4 * Y**2

@@ -8,15 +8,22 @@ import pytest
 from hypothesis import given
 from hypothesis.extra.numpy import arrays
 from PIL import Image
-from scipy import ndimage, stats
+from scipy import ndimage
 from scipy.spatial import distance
 
 from gpuskin.errors import InputError
 from gpuskin.io.photos import write_mask
-from gpuskin.lesion import field_mask, prepare, remove_hair, score_mask, segment_lesion
+from gpuskin.lesion import (
+    PolarParameters,
+    field_mask,
+    prepare,
+    remove_hair,
+    score_mask,
+    segment_lesion,
+)
 from gpuskin.lesion.model import SegmenterModel, shipped_model
 from gpuskin.lesion.network import INPUT_CHANNELS, neighbours, product
-from gpuskin.lesion.polar import earth_movers_distance, super_regions
+from gpuskin.lesion.polar import super_regions
 from gpuskin.lesion.preprocess import median_3x3
 from gpuskin.lesion.regions import main_region
 from gpuskin.lesion.textons import texture_gradient
@@ -77,16 +84,6 @@ def test_stretch_averages_a_box():
     np.testing.assert_allclose(stretch(image, (2, 6, 18, 18), (4, 6)), expected, 1e-5)
 
 
-def test_earth_movers_distance_is_scipys():
-    random = np.random.default_rng(0)
-    ours, theirs = random.normal(50, 20, (5, 3)), random.normal(50, 20, (7, 3))
-    our_weights, their_weights = random.random(5), random.random(7)
-    expected = stats.wasserstein_distance_nd(ours, theirs, our_weights, their_weights)
-    assert earth_movers_distance(ours, our_weights, theirs, their_weights) == pytest.approx(
-        expected
-    )
-
-
 def test_texture_gradient_finds_a_border_that_brightness_does_not_show():
     y, x = np.indices((48, 64))
     lightness = (50 + 8 * np.sin(1.3 * np.where(x < 32, y, x))).astype(np.float32)
@@ -96,7 +93,7 @@ def test_texture_gradient_finds_a_border_that_brightness_does_not_show():
 
 def test_six_super_regions_share_the_field():
     prepared = prepare(simulate_lesion(vignette=True).image)
-    regions = super_regions(prepared)
+    regions = super_regions(prepared, PolarParameters())
     np.testing.assert_array_equal(regions.labels < 6, prepared.field)
     shares = np.bincount(regions.labels[prepared.field]) / prepared.field.sum()
     np.testing.assert_allclose(regions.areas, shares)
@@ -142,8 +139,10 @@ def test_gradients_are_the_finite_differences():
 
 def test_model_survives_its_stored_form_and_refuses_another_format():
     stored = json.loads(json.dumps(shipped_model().to_json()))
-    for name, weight in SegmenterModel.from_json(stored).weights.items():
-        np.testing.assert_allclose(weight, shipped_model().weights[name], atol=1e-4)
+    networks = SegmenterModel.from_json(stored).networks, shipped_model().networks
+    for again, weights in zip(*networks, strict=True):
+        for name, weight in weights.items():
+            np.testing.assert_allclose(again[name], weight, atol=1e-4)
     with pytest.raises(InputError, match="format"):
         SegmenterModel.from_json(stored | {"format_version": 99})
 

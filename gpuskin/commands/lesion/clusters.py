@@ -14,7 +14,7 @@ from gpuskin.choices import Points
 from gpuskin.commands.base import StudyCommand
 from gpuskin.commands.lesion import segment
 from gpuskin.commands.lesion.options import LABELS, TARGET, Group
-from gpuskin.errors import InputError, UsageError, blaming
+from gpuskin.errors import InputError, UsageError, blaming, listed
 from gpuskin.report.page import render
 from gpuskin.study import Item, Job, Outcome, Run, Summary
 
@@ -29,8 +29,6 @@ if TYPE_CHECKING:
 TABLE = "clusters.csv"
 SDS = ("red_sd", "green_sd", "blue_sd")
 COLUMNS = ("clusters", "noise_fraction", *SDS)
-# The class that clusters are meant to show, where `--positive` is not given.
-USUAL_POSITIVES = ("malignant", "melanoma", "mel", "1", "true", "yes")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,21 +92,18 @@ class Clusters(StudyCommand):
 
     def _read_labels(self, run: Run, table: Path, items: Sequence[Item]) -> tuple[Labels, str]:
         """Return the labels of `items`, and the class that counts as positive."""
-        from gpuskin.io.naming import key
+        from gpuskin.commands.lesion.labels import named_positive
         from gpuskin.io.tables import read_labels
-        from gpuskin.learn.model import listed
 
         with run.reading("csv, openpyxl"):
             labels = read_labels(table, [item.name for item in items], self.target, self.group)
-        classes = {key(name): name for name in sorted(set(labels.classes))}
-        wanted = USUAL_POSITIVES if self.positive is None else [key(self.positive)]
-        found = [classes[name] for name in wanted if name in classes]
-        if len(found) != 1 or len(classes) < 2:
+        classes = sorted(set(labels.classes))
+        if (positive := named_positive(classes, self.positive)) is None or len(classes) < 2:
             raise InputError(
-                f"{table}: has the classes {listed(list(classes.values()))}; name with"
+                f"{table}: has the classes {listed(classes)}; name with"
                 " --positive the one of them that clusters should tell from the others"
             )
-        return labels, found[0]
+        return labels, positive
 
     def _score_rule(
         self, study: Study, table: Path
@@ -116,7 +111,6 @@ class Clusters(StudyCommand):
         """Return the rule's figures; and the labelled images' SDs, with which are positive."""
         import numpy as np
 
-        from gpuskin.learn.model import listed
         from gpuskin.lesion.cluster_rule import score_rule
 
         swept = [result for result in study.succeeded if result.outcome.extras["sweep"]]

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpuskin.commands.base import Command
-from gpuskin.commands.lesion.segment import CHECK_BELOW
 from gpuskin.errors import InputError, UsageError, blaming
 from gpuskin.report.page import render
 from gpuskin.study import Item, Job, Outcome, Run, Summary, log
@@ -83,6 +82,7 @@ def page(study: Study, images: Path | None, summary: Summary) -> str:
     """Return the scores' histogram, and the worst masks on their photographs in `images`."""
     from gpuskin.io.naming import PHOTOGRAPHS, Companions
     from gpuskin.io.photos import read_photo
+    from gpuskin.lesion.quality import FAILED_BELOW
     from gpuskin.report import lesion_figures as draw
 
     masks, tiles = {item.name: item.path for item in study.items}, []
@@ -98,7 +98,7 @@ def page(study: Study, images: Path | None, summary: Summary) -> str:
         if scores["border_error"] is not None:
             caption += f", border error {scores['border_error']:.2f}"
         picture = draw.outline_picture(photo, *_read(item))
-        tiles.append(draw.Tile(item.name, picture, caption, scores["jaccard"] < CHECK_BELOW))
+        tiles.append(draw.Tile(item.name, picture, caption, scores["jaccard"] < FAILED_BELOW))
     jaccards = [result.figures["jaccard"] for result in study.succeeded]
     return render(
         "lesion/evaluate.html",

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,16 +10,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpuskin.commands.base import StudyCommand, length_option
+from gpuskin.commands.base import StudyCommand, length_option, switch
 from gpuskin.commands.lesion import segment
-from gpuskin.errors import InputError, blaming
+from gpuskin.errors import InputError, UsageError, blaming, listed
 from gpuskin.report.page import render
 from gpuskin.study import Item, Job, Outcome, Run, Summary
 
 if TYPE_CHECKING:
     import numpy as np
 
+    from gpuskin.io import naming
     from gpuskin.io.photos import Photo
+    from gpuskin.io.pretrained import Source
     from gpuskin.io.tables import FeatureTable
     from gpuskin.study.runner import Companions, Study
 
@@ -58,29 +59,50 @@ class Measuring(StudyCommand):
         float | None, length_option("Pixel size in µm. It adds the features in mm.")
     ] = None
 
-    @property
-    def feature_names(self) -> tuple[str, ...]:
-        """The features that these options give."""
-        from gpuskin.lesion import feature_names
+    corrections: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Masks that replace gpuskin's, where there is one."),
+    ] = None
+    embedding_model: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FOLDER", help="A DINOv2 model's folder, or its name on Hugging Face."
+        ),
+    ] = None
 
-        return feature_names(self.depth is not None, self.pixel_size is not None)
+    def __post_init__(self) -> None:
+        if self.masks and self.corrections:
+            raise UsageError("--corrections replace gpuskin's own masks; leave out --masks")
 
-    @contextmanager
-    def measured(self, table: str) -> Iterator[tuple[Study, FeatureTable]]:
-        """Yield the study that will write `table`, and a row for each photograph that succeeded."""
+    def job(self, table: str, network: Source | None, ignores: Sequence[str] = ()) -> Job:
+        """Return the work on one photograph, for a study that will write `table`."""
+        from gpuskin.study.finding import PHOTOS
+
+        return Job(
+            inputs=PHOTOS,
+            read=_read,
+            compute=partial(self._measure, network),
+            tables=[table],
+            model={"embedding": network.digest} if network else None,
+            # A correction redoes its own image alone, and a network counts by its digest.
+            ignores=["corrections", "embeddings", "embedding_model", *ignores],
+        )
+
+    def measure(self, study: Study, names: Sequence[str] | None = None) -> FeatureTable:
+        """Return a row for each photograph that succeeded: the columns `names`, or else all."""
         import numpy as np
 
         from gpuskin.io.tables import FeatureTable
-        from gpuskin.study.finding import PHOTOS
+        from gpuskin.lesion import feature_names
 
-        job = Job(inputs=PHOTOS, read=_read, compute=self._measure, tables=[table])
-        with self.study(job) as study:
-            study.process(_companions(study.items, self))
-            rows = [result.outcome.extras["features"] for result in study.succeeded]
+        study.process(_companions(study, self))
+        rows = [result.outcome.extras["features"] for result in study.succeeded]
+        if names is None:
             # Rows from an earlier run may have been measured with other options.
-            names = list({name: None for row in (self.feature_names, *rows) for name in row})
-            values = np.array([[row.get(name) for name in names] for row in rows], float)
-            yield study, FeatureTable(study.image_names(), names, values.reshape(-1, len(names)))
+            usual = feature_names(self.depth is not None, self.pixel_size is not None)
+            names = list({name: None for row in (usual, *rows) for name in row})
+        values = np.array([[row.get(name) for name in names] for row in rows], float)
+        return FeatureTable(study.image_names(), list(names), values.reshape(-1, len(names)))
 
     def _decoded_pixel_size(self, item: Item, photo: Photo) -> float | None:
         if (pixel_size := item.spacing.get("pixel_size", self.pixel_size)) is None:
@@ -94,17 +116,42 @@ class Measuring(StudyCommand):
             )
         return field_um / max(photo.pixels.shape[:2])
 
-    def _measure(self, run: Run, item: Item, loaded: Loaded) -> Outcome:
-        from gpuskin.lesion import lesion_features
+    def _measure(self, network: Source | None, run: Run, item: Item, loaded: Loaded) -> Outcome:
+        from gpuskin.commands.lesion.network import cached
+        from gpuskin.lesion import columns, embedding_features, lesion_features, segment_lesion
+        from gpuskin.lesion.features.view import NothingToMeasure
 
         (photo, mask, depth), figures = loaded, {}
         with run.stage("features"), blaming(item.path):
-            pixel_size = self._decoded_pixel_size(item, photo)
+            pixel_size, own = self._decoded_pixel_size(item, photo), mask is None
             if mask is None:
-                mask, figures["mask_quality"] = _own_mask(photo, self.device)
-            found = lesion_features(photo.pixels, mask, depth, pixel_size, self.device)
-        figures |= {name: found[name] for name in HEADLINES if name in found.names}
-        return Outcome(figures, {"features": dict(zip(found.names, found.values, strict=True))})
+                segmented = segment_lesion(photo.pixels, device=self.device)
+                mask, figures["mask_quality"] = segmented.mask, segmented.quality
+            try:
+                found = [lesion_features(photo.pixels, mask, depth, pixel_size, self.device)]
+            except NothingToMeasure:
+                if not own:
+                    raise
+                return self.without_lesion(photo)
+        if network:
+            with run.stage("embeddings"):
+                found.append(embedding_features(photo.pixels, mask, cached(network), self.device))
+        features = {name: value for one in found for name, value in one.items()}
+        # A mask that was given is the expert's, and so agrees with it.
+        features |= {
+            columns.OWN_MASK: int(own),
+            columns.MASK_QUALITY: figures.get("mask_quality", 1),
+        }
+        figures |= {name: features[name] for name in HEADLINES if name in features}
+        return Outcome(figures, {"features": features, **self.pictures(photo, mask)})
+
+    def without_lesion(self, photo: Photo) -> Outcome:
+        """Return the outcome of a photograph in which gpuskin finds nothing to measure."""
+        raise InputError("no lesion was found; draw its mask, and give --corrections")
+
+    def pictures(self, photo: Photo, mask: np.ndarray) -> dict[str, str]:
+        """Return what an outcome keeps for the report."""
+        return {}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,13 +159,34 @@ class Features(Measuring):
     """Measure each lesion's shape, colour, texture and surface."""
 
     name = "lesion features"
-    shown = ("features", "device")
+    shown = ("features", "to_check", "device")
+
+    embeddings: Annotated[
+        bool, switch("--embeddings", "Add a pretrained network's features: DINOv2-small's.")
+    ] = False
 
     def run(self) -> Summary:
-        with self.measured(TABLE) as (study, table):
+        from gpuskin.commands.lesion import network
+        from gpuskin.io.pretrained import source_of
+        from gpuskin.lesion.columns import MASK_QUALITY, OWN_MASK
+        from gpuskin.lesion.quality import CHECK_BELOW
+        from gpuskin.lesion.screening import column, mask_source
+
+        source = None
+        if self.embeddings or self.embedding_model:
+            _, source = network.load(source_of(self.embedding_model))
+        with self.study(self.job(TABLE, source)) as study:
+            table = self.measure(study)
             rows = ([image, *row] for image, row in zip(table.images, table.values, strict=True))
             study.write_table(TABLE, ["image", *table.names], rows)
-            return study.finish({"features": len(table.names)}, partial(page, study, table))
+            own, quality = (column(table.values, table.names, c) for c in (OWN_MASK, MASK_QUALITY))
+            figures = {
+                "features": len(table.names),
+                "masks": mask_source(own),
+                "to_check": int((quality < CHECK_BELOW).sum()),
+                "embedding": source and source.to_dict(),
+            }
+            return study.finish(figures, partial(page, study, table))
 
 
 def _read(item: Item) -> Loaded:
@@ -132,43 +200,46 @@ def _read(item: Item) -> Loaded:
     )
 
 
-def _own_mask(photo: Photo, device: str) -> tuple[np.ndarray, float]:
-    from gpuskin.lesion import segment_lesion
-
-    found = segment_lesion(photo.pixels, device=device)
-    if not found.mask.any():
-        raise InputError("no lesion was found; draw its mask, and give --masks")
-    return found.mask, found.quality
-
-
-def _companions(items: Sequence[Item], settings: Measuring) -> Companions:
+def _companions(study: Study, settings: Measuring) -> Companions:
     """Return what finds an item's mask and depth map."""
     from gpuskin.io import naming
 
-    inputs = {item.name: item.path for item in items if item.problem is None}
-    roles = {"mask": (settings.masks, naming.MASKS), "depth": (settings.depth, naming.DEPTH_MAPS)}
-    trees = {}
+    inputs = {item.name: item.path for item in study.items if item.problem is None}
+    masks = settings.masks or settings.corrections
+    roles = {"mask": (masks, naming.MASKS), "depth": (settings.depth, naming.DEPTH_MAPS)}
+    finders: dict[str, Callable[[str], Path | None]] = {}
     for kind, (folder, role) in roles.items():
         if folder:
-            tree = trees[kind] = naming.Companions(folder, inputs, role)
+            tree = naming.Companions(folder, inputs, role)
+            optional = kind == "mask" and settings.corrections is not None
+            finders[kind] = tree.get if optional else tree.of
+            if optional:
+                _warn_of_stray_corrections(study.run, tree, inputs.values())
             inputs = {
                 name: path for name, path in inputs.items() if path.resolve() not in tree.used
             }
-    return lambda item: {kind: tree.of(item.name) for kind, tree in trees.items()}
+    return lambda item: {kind: find(item.name) for kind, find in finders.items()}
+
+
+def _warn_of_stray_corrections(run: Run, tree: naming.Companions, inputs: Iterable[Path]) -> None:
+    """A misnamed correction would else leave gpuskin's own mask in use without a word."""
+    known = tree.used | {path.resolve() for path in inputs}
+    if stray := [path.name for path in tree.files if path.resolve() not in known]:
+        run.warn(f"{tree.folder}: no photograph goes with {listed(stray)}")
 
 
 def page(study: Study, table: FeatureTable, summary: Summary) -> str:
     """Return the page: the main features' distributions, and the first outlines."""
     import numpy as np
 
+    from gpuskin.lesion import segment_lesion
     from gpuskin.report import lesion_figures as draw
 
     tiles = []
     for result in study.readable[:GALLERY_SIZE]:
         photo, mask, _ = _read(result.item)
-        picture = draw.outline_picture(
-            photo.pixels, _own_mask(photo, "cpu")[0] if mask is None else mask
-        )
+        mask = segment_lesion(photo.pixels, device="cpu").mask if mask is None else mask
+        picture = draw.outline_picture(photo.pixels, mask)
         caption = "irregularity {irregularity:.2f}, {colour_count:.0f} colours"
         tiles.append(draw.Tile(result.item.name, picture, caption.format(**result.figures)))
     shown = {
@@ -181,6 +252,6 @@ def page(study: Study, table: FeatureTable, summary: Summary) -> str:
         summary=summary,
         tiles=tiles,
         errors=study.errors,
-        spreads={name: np.percentile(values, [0, 50, 100]) for name, values in columns.items()},
+        ranges={name: np.percentile(values, [0, 50, 100]) for name, values in columns.items()},
         histograms=draw.histograms(columns) if len(table.images) >= MIN_FOR_HISTOGRAMS else None,
     )

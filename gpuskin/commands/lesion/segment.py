@@ -22,8 +22,6 @@ if TYPE_CHECKING:
 MASK_ENDING = "_segmentation.png"
 # Four times the working size, so that a JPEG decoded at this size gives the whole one's mask.
 DECODED_SIDE = 1000
-# The ISIC challenges count a mask as a failure under this Jaccard index.
-CHECK_BELOW = 0.65
 GALLERY_SIZE = 400
 
 
@@ -47,6 +45,7 @@ class Segment(StudyCommand):
     ] = "learned"
 
     def run(self) -> Summary:
+        from gpuskin.lesion.quality import CHECK_BELOW
         from gpuskin.study.finding import PHOTOS
 
         job = Job(inputs=PHOTOS, read=read, compute=self._segment, outputs=[MASK_ENDING])
@@ -71,14 +70,16 @@ class Segment(StudyCommand):
             found = segment_lesion(photo.pixels, self.method, self.device, photo.shape)
         write_mask(run.path(MASK_ENDING), found.mask)
         area = np.count_nonzero(found.mask)
+        figures = {"quality": found.quality, "area_px": area}
         return Outcome(
-            {"quality": found.quality, "area_px": area, "area_fraction": area / found.mask.size},
+            figures | {"area_fraction": area / found.mask.size, "to_check": int(found.doubtful)},
             {"picture": outline_picture(photo.pixels, found.mask)} if self.report else {},
         )
 
 
 def page(study: Study, summary: Summary) -> str:
     """Return a gallery of the outlines, the least sure first."""
+    from gpuskin.lesion.quality import CHECK_BELOW
     from gpuskin.report.lesion_figures import Tile
 
     done, tiles = sorted(study.succeeded, key=lambda result: result.figures["quality"]), []

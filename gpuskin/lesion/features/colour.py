@@ -21,6 +21,11 @@ ABCD_COLOURS = {
 # A tint of the skin is partly the light's, which tints those colours too.
 FOLLOWS_SKIN = (0.25, 0.5, 0.5)
 PRESENT_SHARE = 0.05
+# Hue is the angle about a point on the green side, so that a grey pixel has a steady one.
+HUE_ORIGIN_A = -10
+# With depth from 0 at the border to 1, the rim's weight falls at this rate, and the core's rises
+# by this power.
+RIM_DECAY, CORE_POWER = 8, 3
 # Percent of the way from the lesion's lightest to its darkest.
 DARKNESSES = (25, 50, 75)
 
@@ -28,8 +33,7 @@ DARKNESSES = (25, 50, 75)
 def _channels(view: View, indices: Array) -> Array:
     xp = backend_of(view.lab).xp
     lightness, a, b = pixels_at(view.lab, indices)
-    # From a point on the green side, so that a grey pixel has a steady hue.
-    hue = xp.arctan2(b, a + 10) * (180 / np.pi)
+    hue = xp.arctan2(b, a - HUE_ORIGIN_A) * (180 / np.pi)
     return xp.stack([lightness, a, b, xp.hypot(a, b), hue, *pixels_at(view.pigments, indices)])
 
 
@@ -71,23 +75,23 @@ def colour_features(view: View) -> Features:
     xp, lesion = backend.xp, _channels(view, view.lesion)
     around = to_host(moments(_channels(view, view.skin)))[:, :3]
     skin = around[:, 0]
-    spread, ranks = to_host(moments(lesion)), percentiles(lesion, PERCENTS)
-    standard = (lesion - backend.put(spread[:, :1])) / backend.put(spread[:, 1:2] + FLAT)
+    summary, ranks = to_host(moments(lesion)), percentiles(lesion, PERCENTS)
+    standard = (lesion - backend.put(summary[:, :1])) / backend.put(summary[:, 1:2] + FLAT)
     inset = pixels_at(view.inset, view.lesion)
     inset = inset / inset.max()
-    zones = xp.stack([xp.exp(-8 * inset), inset**3], axis=1)
+    zones = xp.stack([xp.exp(-RIM_DECAY * inset), inset**CORE_POWER], axis=1)
     rim, core = to_host(lesion @ zones / zones.sum(axis=0)).T
     places = offsets_of(view, view.lesion)
-    drift = view.axes @ to_host(places @ standard.T) / (view.spread[:, None] * len(inset))
-    links = to_host(standard[:3] @ standard[:3].T)[np.triu_indices(3, 1)] / len(inset)
+    drift = view.axes @ to_host(places @ standard.T) / (view.sds[:, None] * len(inset))
+    correlations = to_host(standard[:3] @ standard[:3].T)[np.triu_indices(3, 1)] / len(inset)
     ranked = [f"p{percent}" for percent in PERCENTS]
     rgb = moments(pixels_at(view.rgb, view.lesion))[:, :2]
     return {
         **named(rgb, ["red", "green", "blue"], MOMENTS[:2]),
-        "colour_variegation": float(np.linalg.norm(spread[:3, 1])),
+        "colour_variegation": float(np.linalg.norm(summary[:3, 1])),
         **_abcd_colours(lesion[:3], skin[:3]),
-        **named(np.hstack([spread, ranks]), ["colour"], CHANNELS, [*MOMENTS, *ranked]),
-        **named(links, ["colour_correlation"], ["la", "lb", "ab"]),
+        **named(np.hstack([summary, ranks]), ["colour"], CHANNELS, [*MOMENTS, *ranked]),
+        **named(correlations, ["colour_correlation"], ["la", "lb", "ab"]),
         **_blotches(view, places, ranks[0, 0], ranks[0, -1]),
         **named(core - rim, ["colour"], CHANNELS, ["core"]),
         **named(np.hypot(*drift), ["colour"], CHANNELS, ["drift"]),

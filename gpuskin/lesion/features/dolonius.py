@@ -9,6 +9,8 @@ from gpuskin.lesion.features.view import View, bounded_cover, pixels_at, turned
 WAVELET, LEVELS = "db4", (1, 2)
 # A line counts when it lies this many standard errors from a normal sample.
 STANDARD_ERRORS = 2
+# The variances of a normal sample's skewness and kurtosis, times its size.
+NORMAL_VARIANCES = np.array([[6], [24]])
 # In working pixels. Any closer, and the weak components show only rounding and compression.
 NEIGHBOUR_STEP = 6
 
@@ -23,6 +25,7 @@ def aligned_crop(contours: list[np.ndarray], view: View) -> Array:
 def quadrant_features(cover: Array) -> Features:
     """Return how much of each quadrant the aligned lesion fills, fullest first."""
     half = len(cover) // 2
+    # The blurred edge is made three times as steep, about its middle.
     inside = backend_of(cover).xp.clip(3 * cover - 1, 0, 1)
     fill = np.sort(to_host(inside.reshape(2, half, 2, half).mean(axis=(1, 3))), axis=None)[::-1]
     return named(np.append(fill, fill.std()), ["quadrant_fill"], [1, 2, 3, 4, "sd"])
@@ -48,7 +51,7 @@ def wavelet_features(image: Array) -> Features:
         lines = backend.xp.stack([details, details.transpose(0, 2, 1)]).reshape(2, -1, half)
         shape = to_host(moments(lines)[..., 2:]).transpose(0, 2, 1)
         size = np.stack([np.abs(shape[:, 0]), shape[:, 1]], axis=1)
-        limit = STANDARD_ERRORS * np.sqrt([[6 / half], [24 / half]])
+        limit = STANDARD_ERRORS * np.sqrt(NORMAL_VARIANCES / half)
         features |= named(
             np.stack([size.mean(axis=2), shape.var(axis=2), (size > limit).sum(axis=2)], axis=2),
             [f"{WAVELET}_{level}"],
@@ -73,9 +76,10 @@ def neighbourhood_features(view: View) -> Features:
     centred -= mean
     bases = np.linalg.eigh(to_host(centred @ centred.T))[1].T[::-1]
     offset = bases @ to_host(mean)[:, 0]
-    found = to_host(moments((backend.put(bases.copy()) @ centred).astype(xp.float32)))
+    components = (backend.put(bases.copy()) @ centred).astype(xp.float32)
+    _, sd, skewness, kurtosis = to_host(moments(components)).T
     # A component's sign is arbitrary. Each is turned so that its mean is positive.
-    found[:, 2] *= np.where(offset < 0, -1, 1)
-    found[:, 0], found[:, 1] = np.abs(offset), found[:, 1] ** 2
+    turned_skewness = np.where(offset < 0, -skewness, skewness)
+    found = np.column_stack([np.abs(offset), sd**2, turned_skewness, kurtosis]).astype(np.float32)
     numbers = [f"{number:02}" for number in range(1, 28)]
     return named(found, ["pca"], numbers, ["mean", "variance", "skewness", "kurtosis"])

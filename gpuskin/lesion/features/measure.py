@@ -1,25 +1,32 @@
 """The entry point of lesion features."""
 
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from gpuskin import ops
-from gpuskin.backend import Array, backend_for, backend_of
+from gpuskin.backend import Array, Backend, backend_for, backend_of
 from gpuskin.errors import InputError, require_positive
 from gpuskin.lesion.features import dolonius
+from gpuskin.lesion.features.checks import check_features
 from gpuskin.lesion.features.colour import colour_features
 from gpuskin.lesion.features.outline import asymmetry_features, contours_of, outline_features
+from gpuskin.lesion.features.patterns import pattern_features
 from gpuskin.lesion.features.scale import WORKING_SIDE
+from gpuskin.lesion.features.statistics import Features
 from gpuskin.lesion.features.surface import surface_features
 from gpuskin.lesion.features.texture import cooccurrence_features, texture_features
-from gpuskin.lesion.features.view import view_of
+from gpuskin.lesion.features.view import View, normalising_gains, view_of, working_planes
+from gpuskin.lesion.pose import standard_pose
 from gpuskin.lesion.preprocess import as_rgb
 
 # A tenth of the aligned lesion's rows.
 MIN_CLUSTER_SIZE = 5
 PROPORTION_TOLERANCE = 0.02
+# A feature of the normalised photograph has the name of its twin as shot, after this.
+NORMALISED = "norm_"
 
 
 @dataclass(frozen=True)
@@ -41,8 +48,12 @@ class LesionFeatures:
             raise KeyError(name)
         return float(self.values[self.names.index(name)])
 
+    def items(self) -> Iterator[tuple[str, float]]:
+        """Yield each name with its value."""
+        return zip(self.names, self.values.tolist(), strict=True)
 
-def _same_view(plane: Array, image: Array, what: str) -> Array:
+
+def same_view(plane: Array, image: Array, what: str) -> Array:
     """Return `plane` as an array, if it can be a picture of what `image` shows."""
     plane, (height, width) = backend_of(plane).put(plane), image.shape[:2]
     if plane.ndim != 2 or plane.size == 0:
@@ -55,6 +66,33 @@ def _same_view(plane: Array, image: Array, what: str) -> Array:
     return plane
 
 
+def _measure(view: View, mm_a_pixel: float | None) -> Features:
+    contours = contours_of(view)
+    cover, lightness, blue = dolonius.aligned_crop(contours, view)
+    return {
+        **asymmetry_features(contours, view),
+        **outline_features(contours, view, mm_a_pixel),
+        **colour_features(view),
+        "cluster_count": float(ops.hdbscan(blue, MIN_CLUSTER_SIZE).max()) + 1,
+        **texture_features(view),
+        **cooccurrence_features(lightness),
+        **dolonius.quadrant_features(cover),
+        **dolonius.wavelet_features(lightness),
+        **dolonius.neighbourhood_features(view),
+    }
+
+
+def _normalised_features(image: Array, mask: Array, backend: Backend) -> Features:
+    """Measure the photograph in its standard pose, and with its skin of the standard colour."""
+    pose = standard_pose(image)
+    rgb, cover = working_planes(pose.apply(image), pose.apply(mask), backend)
+    gains = normalising_gains(rgb, cover)
+    view = view_of(rgb * gains, cover)
+    features = _measure(view, None) | pattern_features(view)
+    twins = {NORMALISED + name: value for name, value in features.items()}
+    return twins | check_features(rgb * gains, gains)
+
+
 def lesion_features(
     image: Array,
     mask: Array,
@@ -63,6 +101,9 @@ def lesion_features(
     device: str = "auto",
 ) -> LesionFeatures:
     """Measure a lesion's shape, colour and texture, and its surface if `depth` is given.
+
+    Each feature is measured as shot, and again, with ``norm_`` before its name, on a copy that does
+    not depend on the exposure, the white balance or the way that the photograph was turned.
 
     Parameters
     ----------
@@ -84,27 +125,16 @@ def lesion_features(
     backend, frame_mm = backend_for(device, image), None
     with backend.active():
         image = as_rgb(image)
-        mask = _same_view(mask, image, "mask").astype(bool, copy=False)
+        mask = same_view(mask, image, "mask").astype(bool, copy=False)
         if pixel_size is not None:
             require_positive(pixel_size=pixel_size)
             frame_mm = pixel_size * max(image.shape[:2]) / 1000
-        view = view_of(image, mask, backend)
-        contours = contours_of(view)
-        cover, lightness, blue = dolonius.aligned_crop(contours, view)
-        features = {
-            **asymmetry_features(contours, view),
-            **outline_features(contours, view, frame_mm and frame_mm / WORKING_SIDE),
-            **colour_features(view),
-            "cluster_count": float(ops.hdbscan(blue, MIN_CLUSTER_SIZE).max()) + 1,
-            **texture_features(view),
-            **cooccurrence_features(lightness),
-            **dolonius.quadrant_features(cover),
-            **dolonius.wavelet_features(lightness),
-            **dolonius.neighbourhood_features(view),
-        }
+        as_shot = view_of(*working_planes(image, mask, backend))
+        features = _measure(as_shot, frame_mm and frame_mm / WORKING_SIDE)
         if depth is not None:
-            depth = _same_view(depth, image, "depth map")
+            depth = same_view(depth, image, "depth map")
             features |= surface_features(depth, mask, backend, frame_mm)
+        features |= _normalised_features(image, mask, backend)
     return LesionFeatures(np.array([*features.values()], float), tuple(features))
 
 

@@ -27,13 +27,13 @@ def outline_features(contours: list[np.ndarray], view: View, mm_a_pixel: float |
     points = np.concatenate(contours)
     hull = ConvexHull(points)
     diameter = pdist(points[hull.vertices]).max()
-    radius = np.hypot(*(points / view.spread).T)
+    radius = np.hypot(*(points / view.sds).T)
     features = {
         "irregularity": perimeter**2 / (4 * np.pi * area),
         "solidity": area / hull.volume,
         "convexity": hull.area / perimeter,
         "border_variation": radius.std() / radius.mean(),
-        "aspect_ratio": view.spread[1] / view.spread[0],
+        "aspect_ratio": view.sds[1] / view.sds[0],
         "diameter_relative": diameter / WORKING_SIDE,
         "area_relative": area / WORKING_SIDE**2,
     }

@@ -11,6 +11,10 @@ WORKING_SIDE = 128
 WORKING_BLUR = 0.7
 # Samples of the original to a working pixel, along each axis, past which more change little.
 ENOUGH_SAMPLES = 4
+# In source pixels. A narrower Gaussian would fall between them.
+MIN_SIGMA = 0.5
+# Weights under e to minus this are dropped: subnormal numbers slow every product.
+TAIL = 12
 
 
 def _gaussian_weights(source: int, target: int, sigma: float, extent: float) -> np.ndarray:
@@ -20,9 +24,8 @@ def _gaussian_weights(source: int, target: int, sigma: float, extent: float) -> 
     """
     step = extent / target
     offsets = (np.arange(target)[:, None] + 0.5) * step - (np.arange(source) + 0.5)
-    exponent = 0.5 * (offsets / max(sigma * step, 0.5)) ** 2
-    # Far tails would be subnormal numbers, which slow every product.
-    weights = np.where(exponent < 12, np.exp(-exponent), 0)
+    exponent = 0.5 * (offsets / max(sigma * step, MIN_SIGMA)) ** 2
+    weights = np.where(exponent < TAIL, np.exp(-exponent), 0)
     return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
 
 

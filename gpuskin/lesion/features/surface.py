@@ -12,7 +12,14 @@ SURFACE_SIDE = 192
 SKIN_GAP, SKIN_REACH = 4, 28
 TEXTURE_BLUR, PEAK_WINDOW = 2.0, 5
 MIN_PIXELS = 30
+# The skin is fitted to a sample of points, and again without those whose residual is an outlier.
 FIT_POINTS, FIT_ROUNDS, OUTLIER_MEDIANS = 4000, 3, 5
+# A peak must stand above an opening of this width.
+PEAK_BASE = 4 * PEAK_WINDOW + 1
+# Whole numbers that span no more than this are taken for a drawing, and not for rounded heights.
+MIN_WHOLE_SPAN = 255
+# Relative to the largest value, in a map of floats.
+FLOAT_RESOLUTION = 1e-6
 
 
 def _places(size: int) -> np.ndarray:
@@ -24,7 +31,7 @@ def _terms(y: Array, x: Array) -> list[Array]:
 
 
 def _skin_shape(depth: Array, ring: Array) -> Array:
-    """Return the quadric through the skin, less its spikes, at the size of `depth`."""
+    """Return the quadric through the skin, without its spikes, at the size of `depth`."""
     backend = backend_of(depth)
     rows, columns = np.nonzero(to_host(ring))
     every = len(rows) // FIT_POINTS + 1
@@ -39,8 +46,8 @@ def _skin_shape(depth: Array, ring: Array) -> Array:
         raise InputError("the depth map shows no skin around the lesion; give a wider view")
     for _ in range(FIT_ROUNDS):
         weights = np.linalg.lstsq(terms[kept], values[kept])[0]
-        error = np.abs(terms @ weights - values)
-        kept = error <= OUTLIER_MEDIANS * np.nanmedian(error)
+        residual = np.abs(terms @ weights - values)
+        kept = residual <= OUTLIER_MEDIANS * np.nanmedian(residual)
     grid = _terms(backend.put(y)[:, None], backend.put(x))
     return sum(weight * term for weight, term in zip(weights.tolist(), grid, strict=True))
 
@@ -50,7 +57,7 @@ def _count_peaks(height: Array, region: Array, resolution: float) -> int:
     ndimage = backend_of(height).ndimage
     top = height == ndimage.maximum_filter(height, PEAK_WINDOW)
     # The edge of a plateau or a terrace is highest too, but does not fall away on all sides.
-    around = ndimage.grey_opening(height, size=4 * PEAK_WINDOW + 1)
+    around = ndimage.grey_opening(height, size=PEAK_BASE)
     return int(ndimage.label(top & region & (height - around > resolution))[1])
 
 
@@ -88,8 +95,11 @@ def surface_features(
     height = height[nearest[0], nearest[1]]
     # The smallest step that the map can hold: below it lies rounding, not relief.
     values = depth[known]
-    whole = bool((values == xp.rint(values)).all()) and float(values.max() - values.min()) > 255
-    resolution = 1 if whole else 1e-6 * float(xp.abs(values).max()) + 1e-30
+    whole = (
+        bool((values == xp.rint(values)).all())
+        and float(values.max() - values.min()) > MIN_WHOLE_SPAN
+    )
+    resolution = 1 if whole else FLOAT_RESOLUTION * float(xp.abs(values).max()) + 1e-30
     interior = ndimage.minimum_filter(inside, PEAK_WINDOW) & measured
     peaks, pits = (_count_peaks(side * height, interior, resolution) for side in (1, -1))
     area = max(int(interior.sum()), 1) / SURFACE_SIDE**2

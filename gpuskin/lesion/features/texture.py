@@ -13,6 +13,9 @@ BLURS = (1.0, 2.0, 4.0)
 BANDS = (1, 2, 3)
 CHANNELS = ("l", "a", "b", "haemoglobin", "melanin")
 BORDER_REACH = 2
+GREY_LEVELS_PER_L = 2.55
+# The pairs of `CHANNELS` that are correlated, by their names in the features.
+PAIRS = {"la": (0, 1), "lb": (0, 2), "ab": (1, 2), "pigments": (3, 4)}
 
 
 def _band_statistics(samples: Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -20,24 +23,25 @@ def _band_statistics(samples: Array) -> tuple[np.ndarray, np.ndarray, np.ndarray
     xp, count = backend_of(samples).xp, samples.shape[-1]
     columns = samples.transpose(0, 2, 1)
     products = to_host(samples @ columns) / count
+    first, second = np.transpose([*PAIRS.values()])
     power = np.sqrt(np.diagonal(products, axis1=1, axis2=2)) + FLAT
     size = to_host(xp.abs(samples).mean(axis=-1)) + FLAT
     skewness = to_host((samples * samples * samples).mean(axis=-1)) / power**3
-    links = (products / power[:, :, None] / power[:, None])[:, [0, 0, 1, 3], [1, 2, 2, 4]]
+    correlations = (products / power[:, :, None] / power[:, None])[:, first, second]
     # The colour of the dark marks and of the light ones: blood, melanin or keratin.
     marks = xp.stack([xp.minimum(samples[:, 0], 0), xp.maximum(samples[:, 0], 0)], axis=1) ** 2
     tints = to_host(marks @ columns) / count
     tints = tints[..., 3:] / (np.abs(tints[..., :1]) + FLAT**3)
-    return np.stack([size, skewness, power / size], axis=-1), links, tints
+    return np.stack([size, skewness, power / size], axis=-1), correlations, tints
 
 
 def _band_features(bands: Array, view: View) -> Features:
     features: Features = {}
     sizes = []
     for band, region in (("band", view.lesion), ("skin_band", view.skin)):
-        statistics, links, tints = _band_statistics(pixels_at(bands, region))
+        statistics, correlations, tints = _band_statistics(pixels_at(bands, region))
         features |= named(statistics, [band], BANDS, CHANNELS, ["size", "skewness", "sparsity"])
-        features |= named(links, [band], BANDS, ["correlation"], ["la", "lb", "ab", "pigments"])
+        features |= named(correlations, [band], BANDS, ["correlation"], PAIRS)
         features |= named(tints, [band], BANDS, ["dark", "light"], CHANNELS[3:])
         sizes.append(statistics[..., 0])
     size, skin = sizes
@@ -68,25 +72,26 @@ def _structure_features(planes: Array, view: View) -> Features:
     xp = backend_of(planes).xp
     differences = xp.stack(_differences(planes))
     y, x, yy, xx, xy = pixels_at(differences, view.lesion)
-    bowl, fold = (yy + xx) / 2, xp.hypot((yy - xx) / 2, xy)
-    strength = xp.hypot(bowl, fold) + FLAT
-    dots, lines = xp.maximum(xp.abs(bowl) - fold, 0), xp.minimum(xp.abs(bowl), fold)
-    shares = [kind * side / strength for kind in (dots, lines) for side in (bowl > 0, bowl < 0)]
-    slope = xp.hypot(y, x)
-    summary = [share.mean(axis=1) for share in (*shares, slope)]
-    summary.append(slope.std(axis=1) / (summary[-1] + FLAT))
+    # Half the sum and half the difference of the principal curvatures.
+    mean, deviation = (yy + xx) / 2, xp.hypot((yy - xx) / 2, xy)
+    strength = xp.hypot(mean, deviation) + FLAT
+    dots, lines = xp.maximum(xp.abs(mean) - deviation, 0), xp.minimum(xp.abs(mean), deviation)
+    shares = [kind * side / strength for kind in (dots, lines) for side in (mean > 0, mean < 0)]
+    gradient = xp.hypot(y, x)
+    summary = [share.mean(axis=1) for share in (*shares, gradient)]
+    summary.append(gradient.std(axis=1) / (summary[-1] + FLAT))
     summary.append(strength.std(axis=1) / strength.mean(axis=1))
     down, across = offsets_of(view, view.lesion)
-    outward = (y * down + x * across) / ((slope + FLAT) * (xp.hypot(down, across) + 0.5))
+    outward = (y * down + x * across) / ((gradient + FLAT) * (xp.hypot(down, across) + 0.5))
     summary += [outward.mean(axis=1), (outward * outward).mean(axis=1)]
     words = ["pits", "peaks", "valleys", "ridges", "slope", "slope_variation", "patchiness"]
     words += ["outward", "concentric"]
     features = named(xp.stack(summary, axis=1), ["structure"], ["l", "a", "b", "coarse"], words)
     border = xp.flatnonzero(xp.abs(view.inset) <= BORDER_REACH)
     edge = xp.hypot(*pixels_at(differences[:2, 0], border))
-    ranks = percentiles(edge, (10, 50, 90))
+    low, median, high = ranks = percentiles(edge, (10, 50, 90))
     features |= named(ranks, ["border_sharpness"], ["p10", "p50", "p90"])
-    return features | {"border_sharpness_variation": (ranks[2] - ranks[0]) / (ranks[1] + FLAT)}
+    return features | {"border_sharpness_variation": (high - low) / (median + FLAT)}
 
 
 def texture_features(view: View) -> Features:
@@ -100,7 +105,7 @@ def texture_features(view: View) -> Features:
 
 def cooccurrence_features(lightness: Array) -> Features:
     """Return the texture bank's co-occurrence properties of a square image of lightness."""
-    levels = backend_of(lightness).xp.clip(lightness * 2.55, 0, 255).astype("uint8")
+    levels = backend_of(lightness).xp.clip(lightness * GREY_LEVELS_PER_L, 0, 255).astype("uint8")
     by_angle = to_host(glcm_features(levels, tile=len(levels)))[0, 0]
     summary = np.stack([by_angle.mean(axis=1), np.ptp(by_angle, axis=1)], axis=1)
     return named(summary, ["glcm"], PROPERTIES, ["mean", "range"])

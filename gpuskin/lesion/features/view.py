@@ -20,6 +20,28 @@ ALIGNED_SIDE = 48
 CHROMA_BLUR = 1.8
 # It smooths the steps of a coarse mask, which would lengthen its border.
 OUTLINE_BLUR = 1.0
+# The luma weights of ITU-R BT.601, which JPEG uses.
+LUMA = (0.299, 0.587, 0.114)
+# In grey levels, added before a logarithm so that noise in the blacks is no pigment.
+PIGMENT_OFFSET = 8
+# Where no skin shows, the lightest one in this many of the lesion's pixels stand for it.
+STAND_IN_SKIN = 10
+# A pixel that the mask covers less than this does not count for the axes. A line has this variance.
+MIN_COVER, MIN_VARIANCE = 0.02, 0.25
+# Normalising brings the skin to this colour, which is about (75, 10, 12) in CIELAB.
+STANDARD_SKIN = (210, 178, 163)
+# Skin is lighter than this share of the bright percentile of the lesion and its surroundings.
+LIT_SHARE, BRIGHT_PERCENT = 0.3, 95
+# IEC 61966-2-1: sRGB's curve has a linear toe up to a knee, and then a power with an offset.
+SRGB_KNEE, SRGB_TOE, SRGB_OFFSET, SRGB_POWER = 0.04045, 12.92, 0.055, 2.4
+SRGB_TO_XYZ = ((0.4124, 0.3576, 0.1805), (0.2126, 0.7152, 0.0722), (0.0193, 0.1192, 0.9505))
+# CIE 15: likewise for CIELAB's cube root.
+LAB_KNEE, LAB_TOE, LAB_OFFSET = 0.008856, 7.787, 16
+LAB_AXES = ((0, 116, 0), (500, -500, 0), (0, 200, -200))
+
+
+class NothingToMeasure(InputError):
+    """The mask covers too little of the picture."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +63,7 @@ class View:
     centre : ndarray, (2,)
     axes : ndarray, (2, 2)
         The major and the minor axis, as rows of ``(y, x)``.
-    spread : ndarray, (2,)
+    sds : ndarray, (2,)
         The lesion's SD along them.
     """
 
@@ -54,7 +76,7 @@ class View:
     skin: Array
     centre: np.ndarray
     axes: np.ndarray
-    spread: np.ndarray
+    sds: np.ndarray
 
 
 def pixels_at(planes: Array, indices: Array) -> Array:
@@ -71,27 +93,34 @@ def offsets_of(view: View, indices: Array) -> Array:
 @device_constant
 def _lab_tables() -> tuple[np.ndarray, ...]:
     level = np.arange(256) / 255
-    linear = np.where(level > 0.04045, ((level + 0.055) / 1.055) ** 2.4, level / 12.92)
-    xyz = np.array([[0.4124, 0.3576, 0.1805], [0.2126, 0.7152, 0.0722], [0.0193, 0.1192, 0.9505]])
-    lab = np.array([[0, 116, 0], [500, -500, 0], [0, 200, -200]])
+    power = ((level + SRGB_OFFSET) / (1 + SRGB_OFFSET)) ** SRGB_POWER
+    linear = np.where(level > SRGB_KNEE, power, level / SRGB_TOE)
+    xyz, lab = np.array(SRGB_TO_XYZ), np.array(LAB_AXES)
     xyz /= xyz.sum(axis=1, keepdims=True)
     return tuple(table.astype(np.float32) for table in (linear, xyz, lab))
 
 
 def _to_lab(rgb: Array) -> Array:
+    """Convert whole grey levels, ``(3, y, x)``, to CIELAB.
+
+    scikit-image's ``rgb2lab`` has other digits in its matrix and white point. It would move the
+    features that stored models were fitted on, and without cuCIM it would leave the GPU.
+    """
     backend = backend_of(rgb)
     xp = backend.xp
     linear, to_xyz, to_lab = _lab_tables(backend)
     xyz = to_xyz @ linear.take(rgb.astype(xp.int32).reshape(3, -1))
-    lab = to_lab @ xp.where(xyz > 0.008856, xp.cbrt(xyz), 7.787 * xyz + 16 / 116)
-    lab[0] -= 16
+    lab = to_lab @ xp.where(
+        xyz > LAB_KNEE, xp.cbrt(xyz), LAB_TOE * xyz + LAB_OFFSET / LAB_AXES[0][1]
+    )
+    lab[0] -= LAB_OFFSET
     return lab.reshape(rgb.shape)
 
 
 def _pigments(rgb: Array) -> Array:
     """Blood absorbs green, and melanin absorbs steadily more towards blue."""
     xp = backend_of(rgb).xp
-    red, green, blue = 100 * xp.log(rgb + 8)
+    red, green, blue = 100 * xp.log(rgb + PIGMENT_OFFSET)
     return xp.stack([(red + blue) / 2 - green, red - blue])
 
 
@@ -129,7 +158,7 @@ def _crop(inside: np.ndarray) -> tuple[slice, ...]:
 
 def _principal_axes(cover: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return a region's centre, its axes (major first, pointing to the longer tail) and SDs."""
-    points = np.array(np.nonzero(cover > 0.02))
+    points = np.array(np.nonzero(cover > MIN_COVER))
     weights = cover[points[0], points[1]].astype(float)
     weights /= weights.sum()
     centre = points @ weights
@@ -138,23 +167,56 @@ def _principal_axes(cover: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarr
     axes = vectors.T[::-1]
     along = axes @ offsets
     tails = np.where((along * along * along) @ weights < 0, -1, 1)
-    return centre, axes * tails[:, None], np.sqrt(np.maximum(variances[::-1], 0.25))
+    return centre, axes * tails[:, None], np.sqrt(np.maximum(variances[::-1], MIN_VARIANCE))
 
 
-def view_of(image: Array, mask: Array, backend: Backend) -> View:
-    """Prepare ``uint8 (y, x, 3)`` and its ``bool`` mask for measuring."""
-    xp, distance = backend.xp, backend.ndimage.distance_transform_edt
+def working_planes(image: Array, mask: Array, backend: Backend) -> tuple[Array, Array]:
+    """Bring ``uint8 (y, x, 3)`` and its ``bool`` mask to the working scale.
+
+    Returns
+    -------
+    rgb : array of float32, (3, y, x)
+    cover : array of float32, (y, x)
+        As in `View`.
+    """
     rgb = rescale(image, working_shape(image.shape), backend)
-    grey = 0.299 * rgb[0] + 0.587 * rgb[1] + 0.114 * rgb[2]
+    cover = blur(rescale(mask[..., None], rgb.shape[1:], backend)[0], OUTLINE_BLUR)
+    if int((cover > 0.5).sum()) < MIN_LESION_PIXELS:
+        raise NothingToMeasure(
+            "the mask is empty or too small to measure; crop closer to the lesion"
+        )
+    return rgb, cover
+
+
+def normalising_gains(rgb: Array, cover: Array) -> Array:
+    """Return the factors, ``(3, 1, 1)``, that give the skin beside the lesion `STANDARD_SKIN`.
+
+    Exposure and white balance multiply each channel, so the product depends on neither.
+    """
+    backend = backend_of(rgb)
+    xp, distance = backend.xp, backend.ndimage.distance_transform_edt(cover <= 0.5)
+    near = distance <= SKIN_REACH
+    colours, around = rgb[:, near] + 1e-3, distance[near] > SKIN_GAP
+    relative = colours / backend.put(percentiles(colours, [BRIGHT_PERCENT]))
+    lightness = relative.mean(axis=0)
+    skin = around & (lightness > LIT_SHARE)
+    if int(skin.sum()) < MIN_SKIN_PIXELS:
+        skin = xp.argsort(lightness)[-(len(lightness) // STAND_IN_SKIN + 1) :]
+    gains = np.array(STANDARD_SKIN, np.float32) / percentiles(colours[:, skin], [50])[:, 0]
+    return backend.put(gains[:, None, None])
+
+
+def view_of(rgb: Array, cover: Array) -> View:
+    """Prepare the `working_planes` for measuring."""
+    backend = backend_of(rgb)
+    xp, distance = backend.xp, backend.ndimage.distance_transform_edt
+    grey = LUMA[0] * rgb[0] + LUMA[1] * rgb[1] + LUMA[2] * rgb[2]
     # Rounding gives every image the same noise floor, however many pixels were averaged.
     rgb = xp.clip(xp.rint(grey + blur(rgb - grey, CHROMA_BLUR)), 0, 255)
-    cover = blur(rescale(mask[..., None], rgb.shape[1:], backend)[0], OUTLINE_BLUR)
     lab, inside = _to_lab(rgb), cover > 0.5
-    if int(inside.sum()) < MIN_LESION_PIXELS:
-        raise InputError("the mask is empty or too small to measure; crop closer to the lesion")
     vignette = _vignette(lab[0], inside)
     if int((inside & ~vignette).sum()) < MIN_LESION_PIXELS:
-        raise InputError("the mask lies in the black border of the image; check the mask")
+        raise NothingToMeasure("the mask lies in the black border of the image; check the mask")
     box = (..., *_crop(to_host(inside)))
     rgb, lab, cover, inside, vignette = (
         xp.ascontiguousarray(plane[box]) for plane in (rgb, lab, cover, inside, vignette)
@@ -164,7 +226,7 @@ def view_of(image: Array, mask: Array, backend: Backend) -> View:
     lesion = xp.flatnonzero(inside & ~vignette)
     skin = _skin(lab, (inset < -SKIN_GAP) & (inset >= -SKIN_REACH) & ~vignette)
     if skin is None:
-        skin = lesion[xp.argsort(pixels_at(lab[0], lesion))[-(len(lesion) // 10 + 1) :]]
+        skin = lesion[xp.argsort(pixels_at(lab[0], lesion))[-(len(lesion) // STAND_IN_SKIN + 1) :]]
     kept = (inset >= -SKIN_GAP) & ~vignette
     kept.reshape(-1)[skin] = True
     rgb, lab = (

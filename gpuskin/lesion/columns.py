@@ -1,0 +1,82 @@
+"""What the columns of a table of features are for: predicting, checking, or an older model."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from gpuskin.lesion.features.checks import COLOUR, SKIN_REDNESS
+from gpuskin.lesion.features.measure import NORMALISED
+
+OWN_MASK, MASK_QUALITY = "check_own_mask", "check_mask_quality"
+CHECKS = (COLOUR, SKIN_REDNESS, OWN_MASK, MASK_QUALITY)
+EMBEDDING = re.compile(r"embedding_(?P<digest>[0-9a-f]{8})_[a-z]+_\d+")
+NETWORK = "pretrained network's view"
+EXPOSED = (
+    "the model's answers change with exposure and white balance; measure the training photographs"
+    " again, and train on those features"
+)
+# Each family in plain words, and how the names of its features begin. The first that fits counts.
+FAMILIES = {
+    "asymmetry": "asymmetry_|quadrant_fill_|aspect_ratio$",
+    "border": "irregularity$|solidity$|convexity$|border_",
+    "size": "diameter_|area_",
+    "surrounding skin": "skin_",
+    "contrast with the skin": "contrast_",
+    "colour": "colour_|red_|green_|blue_|blotch_|cluster_count$",
+    "texture": "band_|structure_|glcm_|db4_|pca_|lbp_",
+    "surface relief": "depth_",
+}
+# For some families, one feature that a clinician would recognise, and words for low and high.
+HEADLINES = {
+    "asymmetry": ("asymmetry_major_shape", "more symmetric", "less symmetric"),
+    "border": ("irregularity", "smoother", "more irregular"),
+    "size": ("diameter_relative", "smaller in the frame", "larger in the frame"),
+    "contrast with the skin": ("contrast_l_p50", "darker", "paler"),
+    "colour": ("colour_variegation", "more even", "more varied"),
+    "texture": ("band_2_l_size", "smoother", "more mottled"),
+    "surface relief": ("depth_roughness_ratio", "smoother", "rougher"),
+}
+
+
+def family_of(name: str) -> str | None:
+    """Return the family of one of gpuskin's features, or None for a user's own column."""
+    if EMBEDDING.fullmatch(name):
+        return NETWORK
+    plain = name.removeprefix(NORMALISED)
+    return next((family for family, start in FAMILIES.items() if re.match(start, plain)), None)
+
+
+def by_family(names: Iterable[str]) -> dict[str, list[str]]:
+    """Group `names`. A user's own column is a family, with its levels such as ``sex=f``."""
+    families = defaultdict(list)
+    for name in names:
+        families[family_of(name) or name.partition("=")[0]].append(name)
+    return dict(families)
+
+
+def predictors(values: np.ndarray, names: Sequence[str]) -> list[int]:
+    """Return the columns of ``(n, len(names))`` that a new model is fitted on.
+
+    Those are all but the checks, and but the features as shot whose normalised twin every row has.
+    """
+    whole = {
+        name for name, gaps in zip(names, np.isnan(values).any(axis=0), strict=True) if not gaps
+    }
+    return [
+        index
+        for index, name in enumerate(names)
+        if name not in CHECKS and not (NORMALISED + name in whole and family_of(name))
+    ]
+
+
+def depends_on_exposure(names: Iterable[str]) -> bool:
+    """Tell whether any of `names` is a feature of colour or texture as shot."""
+    lit = {"surrounding skin", "contrast with the skin", "colour", "texture"}
+    return any(family_of(name) in lit and not name.startswith(NORMALISED) for name in names)
+
+
+def embedding_digests(names: Iterable[str]) -> set[str]:
+    """Return the digests of the networks whose features are among `names`."""
+    return {found["digest"] for name in names if (found := EMBEDDING.fullmatch(name))}

@@ -1,0 +1,117 @@
+"""Novelty, the operating point, covariates, leaks and reasons, each on a known truth."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from sklearn import metrics as reference
+
+from gpuskin.learn import leaks, reasons, scoring
+from gpuskin.learn.decision import threshold_of
+from gpuskin.learn.validation import Predictions, at_sensitivity
+from tests.learn.test_classifiers import fitted, table, validated
+
+
+@pytest.mark.parametrize("features", [1, 5, 200])
+def test_fresh_rows_are_familiar_and_far_ones_are_not(features):
+    model, _ = fitted(table(200, features))
+    fresh = table(1000, features, seed=1).values
+    assert (model.novelty.of(fresh, model.features) > 1).mean() < 0.01
+    assert (model.novelty.of(fresh + 20, model.features) > 1).all()
+
+
+def test_one_wild_feature_or_many_absent_ones_make_no_row_novel():
+    model, _ = fitted(table(200, 200))
+    fresh = table(100, 200, seed=1).values
+    assert (model.novelty.of(fresh[:, :4], model.features[:4]) > 1).mean() < 0.03
+    fresh[:, 7] = 1e9
+    assert (model.novelty.of(fresh, model.features) < 1).all()
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_operating_point_holds_on_fresh_rows(classes):
+    examples, fresh = (table(900, classes=classes, gap=1.2, seed=seed) for seed in (0, 1))
+    found, model = at_sensitivity(validated(examples), fitted(examples)[0], 0.95, 1)
+    assert (found.decisions[found.labels == 1] == 1).mean() == pytest.approx(0.95, abs=0.004)
+    decisions = model.decide(model.probabilities(fresh.values, model.features))
+    assert (decisions[fresh.labels == 1] == 1).mean() == pytest.approx(0.95, abs=0.04)
+
+
+def test_the_stated_threshold_is_where_the_decision_changes():
+    model = replace(fitted(table(30))[0], loss=np.array([[0.5, 2], [9, 1]]))
+    threshold = threshold_of(model.loss, None, 1)
+    sides = threshold + np.array([-1e-6, 1e-6])
+    assert model.decide(np.column_stack([1 - sides, sides])).tolist() == [0, 1]
+
+
+def test_scores_are_scikit_learns():
+    examples = table(200, gap=1)
+    found, model = validated(examples), fitted(examples)[0]
+    figures, probability = scoring.scores(found, model, 1), found.probabilities[:, 1]
+    expected = {
+        "auc": reference.roc_auc_score(found.labels, probability),
+        "brier_score": reference.brier_score_loss(found.labels, probability),
+        "sensitivity": reference.recall_score(found.labels, found.decisions),
+        "specificity": reference.recall_score(found.labels, found.decisions, pos_label=0),
+        "balanced_accuracy": reference.balanced_accuracy_score(found.labels, found.decisions),
+        "observed_over_expected": 100 / probability.sum(),
+    }
+    for name, value in expected.items():
+        assert figures[name] == pytest.approx(value)
+        assert figures[f"{name}_interval"][0] < value < figures[f"{name}_interval"][1]
+    confusion = reference.confusion_matrix(found.labels, found.decisions)
+    np.testing.assert_array_equal(figures["confusion"], confusion)
+
+
+def test_five_right_of_five_leave_doubt_and_one_class_has_no_auc():
+    ones = np.ones(5, int)
+    found = Predictions(ones, np.arange(5), ones, np.tile([0.1, 0.8, 0.1], (5, 1)))
+    figures = scoring.scores(found, fitted(table(30, classes=3))[0], 1)
+    assert figures["sensitivity_interval"] == pytest.approx([0.566, 1], abs=1e-3)
+    assert np.isnan([figures["auc"], figures["specificity"]]).all()
+
+
+def test_a_covariate_is_not_lost_among_hundreds_of_features():
+    examples = table(400, 400, gap=0)
+    examples.values[:, 1:] += 0.06 * examples.labels[:, None]
+    examples.values[:, 0] += 1.0 * examples.labels
+    alone = reference.roc_auc_score(examples.labels, examples.values[:, 0])
+    embedded = frozenset(f"f{i}" for i in range(200, 400))
+    assert validated(examples, covariates=frozenset(["f0"]), embedded=embedded).auc() > alone - 0.03
+
+
+def test_shuffled_labels_give_chance_with_embeddings_and_covariates():
+    roles = {
+        "covariates": frozenset(["f0"]),
+        "embedded": frozenset(f"f{i}" for i in range(99, 300)),
+    }
+    aucs = [validated(table(80, 300, gap=0, seed=seed), **roles).auc() for seed in range(5)]
+    assert np.mean(aucs) == pytest.approx(0.5, abs=0.06)
+
+
+LABELS, NOISE = np.arange(300) % 3, np.random.default_rng(0).normal(size=300)
+COLUMNS = {
+    "the diagnosis in another order": (np.array([1.0, 0, 2])[LABELS], True),
+    "one class of three, with slips": ((LABELS == 2) ^ (np.arange(300) < 4), True),
+    "a thickness that only one class has": (np.where(LABELS == 1, NOISE, np.nan), True),
+    "numbers given out by class": (np.argsort(np.argsort(LABELS)), True),
+    "age": (50 + 15 * (LABELS == 1) + 12 * NOISE, False),
+    "sex": (NOISE > 0, False),
+}
+
+
+@pytest.mark.parametrize(("column", "leaking"), COLUMNS.values(), ids=COLUMNS)
+def test_a_column_that_gives_the_label_away(column, leaking):
+    _, auc = leaks.telling(column.astype(float), LABELS)
+    assert auc >= leaks.GIVES_AWAY if leaking else auc < leaks.SUSPECT
+
+
+@pytest.mark.parametrize("method", ["kernel", "stepwise", "bayes"])
+def test_reasons_name_the_feature_that_decides_and_neighbours_share_the_class(method):
+    model, _ = fitted(table(gap=4), method)
+    names, rows = [f"f{i}" for i in range(12)], np.zeros((2, 12))
+    rows[:, 0] = -1, 5
+    effects = reasons.effects(model, rows, names, {"signal": names[:1], "noise": names[1:]})
+    assert effects["signal"][0, 1] < -1 < 1 < effects["signal"][1, 1]
+    assert np.abs(effects["noise"]).max() < 0.5
+    assert reasons.neighbours(model, rows, names, 3)[0].tolist() == [[0] * 3, [1] * 3]
