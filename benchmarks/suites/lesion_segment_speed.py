@@ -12,11 +12,12 @@ from sklearn.cluster import KMeans
 from benchmarks.harness import Table, data_folder, devices, warm_seconds
 from gpuskin.commands.lesion.segment import DECODED_SIDE
 from gpuskin.io.photos import read_photo, write_mask
-from gpuskin.lesion import METHODS, segment_lesion
-from gpuskin.lesion.polar import CLUSTERS, RADIUS_WEIGHT, positions
+from gpuskin.lesion import METHODS, PolarParameters, lesion_features, segment_lesion
+from gpuskin.lesion.regions import positions
 from gpuskin.simulate.lesion import simulate_lesion
 
 ORDER = 59
+POLAR = PolarParameters()
 
 
 def photograph(size, folder):
@@ -32,8 +33,10 @@ def photograph(size, folder):
 
 def first_clustering_seconds(image):
     radius = np.linalg.norm(positions(np.ones(image.shape[:2], bool)), axis=2, keepdims=True)
-    points = np.dstack([rgb2lab(image), RADIUS_WEIGHT * radius]).reshape(-1, 4).astype(np.float32)
-    return warm_seconds(lambda: KMeans(CLUSTERS, n_init=1, random_state=0).fit(points), 1)
+    points = (
+        np.dstack([rgb2lab(image), POLAR.radius_weight * radius]).reshape(-1, 4).astype(np.float32)
+    )
+    return warm_seconds(lambda: KMeans(POLAR.clusters, n_init=1, random_state=0).fit(points), 1)
 
 
 def decode(path):
@@ -68,6 +71,10 @@ def run():
                 rows.append(
                     row(f"segment 1024×768, {method}", device, seconds, "KMeans", clustering)
                 )
+            segment = functools.partial(segment_lesion, image, device=device)
+            features = functools.partial(lesion_features, image, segment().mask, device=device)
+            seconds, peer_seconds = warm_seconds(features), warm_seconds(segment)
+            rows.append(row("features 1024×768", device, seconds, "its segmentation", peer_seconds))
             work = functools.partial(file_to_mask, large, device)
             steps = {
                 "4288×2848 JPEG to mask": work,
@@ -78,7 +85,7 @@ def run():
     yield Table(
         "Segmenting one photograph",
         f"{'ISIC' if data_folder() else 'Simulated'} photographs. KMeans is scikit-learn's, with"
-        f" k={CLUSTERS} and one start on every pixel: the first step of Zhou's method alone. Each"
+        f" k={POLAR.clusters} and one start on every pixel: Zhou's first step alone. Each"
         " method's time includes preprocessing, the quality score and the full-size mask.",
         rows,
     )
