@@ -5,6 +5,7 @@ import inspect
 import logging
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, Any, get_type_hints
 
 import typer
@@ -113,7 +114,8 @@ class _Messages(logging.Handler):
     """Prints to whatever standard error is now, since a progress bar stands in for it."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(record.getMessage(), file=sys.stderr, flush=True)
+        with suppress(OSError):  # A closed pipe or terminal must not cost the result.
+            print(record.getMessage(), file=sys.stderr, flush=True)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

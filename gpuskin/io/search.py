@@ -48,6 +48,17 @@ def _content(file: Path) -> Content:
     return "stack" if raster.frames > 1 and raster.parts == 1 else "slice"
 
 
+def is_stack_name(name: str) -> bool:
+    """Tell whether a VivaScope gives a stack's folder this name."""
+    return _VIVASCOPE_STACK.fullmatch(name) is not None
+
+
+def is_export_name(name: str) -> bool:
+    """Tell whether a VivaScope gives this name to a folder of a stack, a mosaic or snapshots."""
+    forms = _VIVASCOPE_STACK, _VIVASCOPE_MOSAIC, _VIVASCOPE_SNAPSHOTS
+    return any(form.fullmatch(name) for form in forms)
+
+
 def _other_export(folder: Path) -> str | None:
     """Return what a VivaScope keeps in `folder`, if its numbered images are no stack."""
     parent, name = ("", *folder.absolute().parts)[-2:]

@@ -1,9 +1,10 @@
-"""Following a folder that a microscope is writing slices into.
+"""Following a folder that a microscope is writing slices into, or a visit's folder of those.
 
-The folder is polled, because change notices do not cross network shares.
+Folders are polled, because change notices do not cross network shares.
 """
 
 import math
+import os
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,10 +13,13 @@ from pathlib import Path
 import numpy as np
 
 from gpuskin.errors import InputError
+from gpuskin.io.files import is_hidden
 from gpuskin.io.formats import Raster
-from gpuskin.io.notes import Notes, noting
+from gpuskin.io.naming import natural_order
+from gpuskin.io.notes import Notes, noting, warn
 from gpuskin.io.numbering import number_slices, stated_order
 from gpuskin.io.raster import open_image
+from gpuskin.io.search import is_export_name, is_stack_name
 from gpuskin.io.spacing import Spacing
 from gpuskin.io.stacks import (
     MAX_SLICES,
@@ -30,6 +34,32 @@ from gpuskin.io.stacks import (
 SETTLE_SECONDS = 0.06
 # With --fill-gaps, a slice is given up once the next has waited this long.
 GAP_SECONDS = 1.0
+# Exports lie at most this deep in a visit's folder, as in patient/site/VivaStack #1.
+VISIT_LEVELS = 3
+
+
+def exports_in(folder: Path, out: Path, levels: int = VISIT_LEVELS) -> list[Path]:
+    """List the stacks, mosaics and snapshots that a VivaScope has put below `folder`, by name.
+
+    Results are named like their stacks, so the folder `out` is passed over.
+    """
+    if not levels or is_export_name(folder.name) or folder.resolve() == out.resolve():
+        return []
+    try:
+        with os.scandir(folder) as entries:
+            names = [one.name for one in entries if one.is_dir() and not is_hidden(one.name)]
+    except OSError:  # It is yet to be made, or its network share is away for a moment.
+        return []
+    found = []
+    for name in sorted(names, key=natural_order):
+        below = folder / name
+        found += [below] if is_export_name(name) else exports_in(below, out, levels - 1)
+    return found
+
+
+def stack_folders(visit: Path, out: Path) -> list[Path]:
+    """List each ``VivaStack #N`` of a visit."""
+    return [folder for folder in exports_in(visit, out) if is_stack_name(folder.name)]
 
 
 @dataclass(frozen=True)
@@ -53,7 +83,7 @@ class _Version:
 class Arrival:
     """A whole slice, when it became whole by `time.time`, and the spacing that its stack states.
 
-    A missing slice has no path.
+    A missing slice has no path. A slice that is handed out again is `repeated`.
     """
 
     index: int
@@ -61,6 +91,7 @@ class Arrival:
     pixels: np.ndarray
     whole_at: float
     spacing: Spacing
+    repeated: bool
 
 
 class SliceWatcher:
@@ -88,6 +119,9 @@ class SliceWatcher:
         self._first_seen: dict[_Version, float] = {}
         self._slices: dict[int, _Version] = {}
         self._taken: list[_Version | None] = []
+        # The slices as they were when the deepest one so far was handed out.
+        self._furthest: list[_Version | None] = []
+        self._abandoned: set[_Version | None] = set()
         self._reader: SliceReader
         self._started = time.time()
         self.last_change = time.monotonic()
@@ -98,13 +132,22 @@ class SliceWatcher:
         """Whether a slice is waiting that may yet be read."""
         return self.problem is None and len(self._taken) <= max(self._slices, default=-1)
 
+    @property
+    def spacing(self) -> Spacing | None:
+        """What the files at the last `scan` state, or None if none has a header yet."""
+        return self._spacing if self._headers and self._slices else None
+
+    def rewind(self) -> None:
+        """Hand out the slices again, from the first."""
+        self._taken.clear()
+
     def poll(self) -> Arrival | None:
         """Return the next slice if it is ready.
 
         If a slice that was handed out has since changed, or another has come before it, this
         starts again from index 0.
         """
-        if not self._scan():
+        if not self.scan():
             return None
         if any(self._slices.get(index) != taken for index, taken in enumerate(self._taken)):
             self._taken.clear()
@@ -125,7 +168,8 @@ class SliceWatcher:
             self._taken.clear()
         return changed
 
-    def _scan(self) -> bool:
+    def scan(self) -> bool:
+        """Look at the folder without reading any pixels, and tell whether it holds slices."""
         try:
             with noting() as notes:
                 files = slice_files(self._folder) if self._folder.is_dir() else []
@@ -135,10 +179,26 @@ class SliceWatcher:
                     self._first_seen = {one: self._first_seen.get(one, now) for one in versions}
                 if changed or self._unread or not self._slices:
                     self.notes, self.problem = notes, None
-                    self._slices = self._arrange(versions)
+                    self._slices = self._arrange(self._without_abandoned(versions))
         except InputError as error:
             self.problem, self._slices = error, {}
         return bool(self._slices)
+
+    def _without_abandoned(self, versions: list[_Version]) -> list[_Version]:
+        """Notice a stack that was begun again, and leave out what remains of the earlier try."""
+        present, paths = set(versions), {version.path for version in versions}
+        rewritten = [
+            old for old in self._furthest[:2] if old and old.path in paths and old not in present
+        ]
+        if len(rewritten) == 2 or (present and present.isdisjoint(self._furthest)):
+            self._abandoned.update(self._furthest)
+            self._furthest = []
+        if left := len(present & self._abandoned):
+            warn(
+                f"{self._folder}: the stack was restarted, so {left} slices of the earlier try are"
+                " left out; delete them before you run `rcm dej`"
+            )
+        return [version for version in versions if version not in self._abandoned]
 
     def _arrange(self, versions: list[_Version]) -> dict[int, _Version]:
         """Order the files as `read_stack` would. One with no header yet may have no place."""
@@ -177,11 +237,10 @@ class SliceWatcher:
         self.problem = None
         if _Version.of(version.path) != version:  # Its writing went on after the scan.
             return None
-        self._taken.append(version)
         seen_at = time.time() - self._age(version)
         # A copied file keeps its old time, and a share's clock may be ahead.
         whole_at = version.modified if self._started <= version.modified <= seen_at else seen_at
-        return Arrival(index, version.path, pixels, whole_at, self._spacing_taken)
+        return self._hand_out(version, pixels, whole_at)
 
     def _skip(self, index: int) -> Arrival | None:
         before = self._slices[max(other for other in self._slices if other < index)]
@@ -189,7 +248,13 @@ class SliceWatcher:
         if not self._fill_gaps:
             self.problem = gap_error(before.path, after.path, index)
         elif self._age(after) > GAP_SECONDS:
-            self._taken.append(None)
-            black = np.zeros_like(self._reader.first[0])
-            return Arrival(index, None, black, time.time(), self._spacing_taken)
+            return self._hand_out(None, np.zeros_like(self._reader.first[0]), time.time())
         return None
+
+    def _hand_out(self, version: _Version | None, pixels: np.ndarray, whole_at: float) -> Arrival:
+        index = len(self._taken)
+        self._taken.append(version)
+        if not (repeated := index < len(self._furthest)):
+            self._furthest = list(self._taken)
+        path = version.path if version else None
+        return Arrival(index, path, pixels, whole_at, self._spacing_taken, repeated)

@@ -1,7 +1,10 @@
+import csv
 import json
 import signal
 import subprocess
 import sys
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -9,7 +12,9 @@ import tifffile
 from PIL import Image
 
 from gpuskin import rcm
-from gpuskin.commands.rcm.live import page as live_page
+from gpuskin.commands.rcm import live_watch
+from gpuskin.commands.rcm.live_page import page as live_page
+from gpuskin.study import outputs
 from tests.support.cli import gpuskin, summary_of
 
 SPACING = ("--pixel-size", "1", "--z-step", "2")
@@ -25,10 +30,50 @@ KEYS = [
 
 
 def save(folder, stack, first=0):
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     for index, pixels in enumerate(stack, first):
         Image.fromarray(pixels).save(folder / f"v{index:07d}.bmp")
     return folder
+
+
+def assert_as_offline(result, folder, scratch):
+    gpuskin("rcm", "dej", folder, *SPACING, "-o", scratch, "--no-report", "--overwrite")
+    assert summary_of(result)["shape"] == summary_of(scratch)["shape"]
+    for name in ("dej.tif", "epidermis.tif", "dermis.tif", "confidence.tif"):
+        found, expected = (tifffile.imread(out / name) for out in (result, scratch))
+        np.testing.assert_allclose(found, expected, atol=0.01)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def saved_slices(out):
+    try:
+        return summary_of(out)["shape"][0]
+    except FileNotFoundError:
+        return 0
+
+
+def live_while(microscope, folder, out, monkeypatch):
+    """Run `rcm live` with its default ending, and press Ctrl-C once `microscope` has returned."""
+    monkeypatch.setattr(live_watch, "SAVE_SECONDS", 0.3)
+
+    def acquire():
+        try:
+            wait_until((out / "live.html").exists)
+            microscope()
+        finally:
+            signal.raise_signal(signal.SIGINT)
+
+    (operator := threading.Thread(target=acquire)).start()
+    run = gpuskin("rcm", "live", folder, *SPACING, "-o", out, "--no-report")
+    operator.join()
+    assert run.status == 0, run.err
+    return run, [json.loads(line) for line in run.out.splitlines()]
 
 
 def test_live_prints_a_line_a_slice_and_ends_as_dej_does(tmp_path, dark):
@@ -38,30 +83,106 @@ def test_live_prints_a_line_a_slice_and_ends_as_dej_does(tmp_path, dark):
     lines = [json.loads(line) for line in run.out.splitlines()]
     assert [list(line) for line in lines] == [KEYS] * len(dark.stack)
     assert [line["depth_um"] for line in lines] == list(range(0, 72, 2))
-    gpuskin("rcm", "dej", folder, *SPACING, "-o", tmp_path / "offline", "--no-report")
-    for name in ("dej.tif", "epidermis.tif", "dermis.tif", "confidence.tif"):
-        found, expected = (tifffile.imread(tmp_path / way / name) for way in ("live", "offline"))
-        np.testing.assert_allclose(found, expected, atol=0.01)
+    assert_as_offline(tmp_path / "live", folder, tmp_path / "offline")
+    assert summary_of(tmp_path / "live")["deep_enough"]
     assert (tmp_path / "live/report.html").exists()
     assert "refresh" not in (tmp_path / "live/live.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
-def test_it_waits_for_the_first_slice_and_ctrl_c_keeps_the_work(tmp_path, dark):
+def test_neither_closed_pipes_nor_ctrl_c_lose_the_work(tmp_path, dark):
     folder, out = tmp_path / "stack", tmp_path / "out"
     command = [sys.executable, "-m", "gpuskin", "rcm", "live", folder, *SPACING, "-o", out]
     pipe = subprocess.PIPE
     with subprocess.Popen([*command, "--idle=100"], stdout=pipe, stderr=pipe, text=True) as process:
         assert process.stderr.readline().startswith("Ready")
-        for first in (0, 15):
-            save(folder, dark.stack[first : first + 15], first)
-            slices = [json.loads(process.stdout.readline())["slice"] for _ in range(15)]
-            assert slices == list(range(first, first + 15))
+        save(folder, dark.stack[:15])
+        assert [json.loads(process.stdout.readline())["slice"] for _ in range(15)] == [*range(15)]
+        process.stdout.close()
+        process.stderr.close()
+        save(folder, dark.stack[15:30], 15)
         (folder / "v0000030.bmp").write_bytes(b"BM")
         process.send_signal(signal.SIGINT)
-        rest, messages = process.communicate(timeout=100)
-    assert (process.returncode, rest) == (0, ""), messages
+        assert process.wait(timeout=100) == 0
     assert summary_of(out)["shape"][0] == 30
+
+
+def test_a_visit_gives_each_stack_its_result_across_a_pause(tmp_path, dark, fair, monkeypatch):
+    visit, out = tmp_path / "visit", tmp_path / "out"
+    stacks = {"arm/VivaStack #1": dark.stack, "arm/VivaStack #2": fair.stack}
+    stacks["leg/VivaStack #1"] = dark.stack[:6]
+    first, paused, shallow = stacks
+
+    def microscope():
+        save(visit / first, stacks[first])
+        save(visit / "arm/VivaBlock #1", dark.stack[:4])
+        save(visit / paused, stacks[paused][:8])
+        wait_until(lambda: saved_slices(out / paused) == 8)
+        save(visit / shallow, stacks[shallow])
+        wait_until(lambda: saved_slices(out / shallow))
+        save(visit / paused, stacks[paused][8:], 8)
+
+    run, lines = live_while(microscope, visit, out, monkeypatch)
+    for name, stack in stacks.items():
+        assert [line["slice"] for line in lines if line["stack"] == name] == [*range(len(stack))]
+        assert_as_offline(out / name, visit / name, tmp_path / "offline")
+    rows = list(csv.DictReader((out / "results.csv").read_text("utf-8-sig").splitlines()))
+    assert ["before it is deep enough" in row["warnings"] for row in rows] == [False, False, True]
+    assert f"{shallow}: the stack ends at 10 µm, before it is deep enough" in run.err
+    assert "6 slices are saved, but it is not deep enough" in (out / "live.html").read_text("utf-8")
+
+    again = gpuskin("rcm", "live", visit, *SPACING, "-o", out, "--no-report", "--idle", 0)
+    assert (again.status, again.out, summary_of(out)["skipped"]) == (0, "", 3)
+
+
+def test_a_broken_stack_does_not_stop_its_visit(tmp_path, dark):
+    for number in (1, 2):
+        save(tmp_path / f"visit/VivaStack #{number}", dark.stack[:5])
+    (tmp_path / "visit/VivaStack #1/v0000003.bmp").write_bytes(b"BM")
+    out = tmp_path / "visit/results"
+    run = gpuskin("rcm", "live", out.parent, *SPACING, "--idle", 0, "-o", out, "--no-report")
+    assert run.status == 1
+    assert "v0000003.bmp: cannot be read" in run.err
+    assert [saved_slices(out / f"VivaStack #{number}") for number in (1, 2)] == [0, 5]
+
+
+def test_a_restarted_stack_starts_afresh(tmp_path, dark, fair, monkeypatch):
+    folder, out = tmp_path / "stack", tmp_path / "out"
+
+    def microscope():
+        save(folder, dark.stack)
+        wait_until(lambda: saved_slices(out) == len(dark.stack))
+        save(folder, fair.stack[:6])
+
+    run, lines = live_while(microscope, folder, out, monkeypatch)
+    assert [line["slice"] for line in lines] == [*range(len(dark.stack)), *range(6)]
+    assert (lines[-7]["deep_enough"], lines[-1]["deep_enough"]) == (True, False)
+    assert saved_slices(out) == 6
+    assert "30 slices of the earlier try are left out" in run.err
+
+
+def test_ready_is_not_said_before_the_spacing_is_known(tmp_path, dark):
+    save(tmp_path / "visit/VivaStack #1", dark.stack[:2])
+    for folder, options in {
+        "visit": ["--pixel-size", 1],
+        "visit/VivaStack #1": [],
+        "empty": ["--pixel-size", 1, "--z-step", 1500],
+    }.items():
+        run = gpuskin("rcm", "live", tmp_path / folder, *options, "-o", tmp_path / "out")
+        assert (run.status, "Ready" in run.err) == (1, False)
+        assert "step" in run.err
+
+
+def test_pages_that_a_browser_holds_cost_no_result(tmp_path, dark, monkeypatch):
+    def move_over(source, target, wait):
+        if target.suffix == ".html":
+            raise PermissionError(13, "in use")
+        source.replace(target)
+
+    monkeypatch.setattr(outputs, "move_over", move_over)
+    folder = save(tmp_path / "stack", dark.stack[:5])
+    run = gpuskin("rcm", "live", folder, *SPACING, "--idle", 0, "-o", tmp_path / "out")
+    assert (run.status, saved_slices(tmp_path / "out")) == (0, 5)
 
 
 def test_a_slice_that_stays_broken_is_an_error(tmp_path, dark):
@@ -74,10 +195,10 @@ def test_a_slice_that_stays_broken_is_an_error(tmp_path, dark):
 
 def test_the_page_refreshes_itself(open_page, tmp_path, dark):
     path, live = tmp_path / "live.html", rcm.LiveDEJ(1, 2)
-    path.write_text(live_page("stack", None, None, None), encoding="utf-8")
+    path.write_text(live_page("stack"), encoding="utf-8")
     page = open_page(path)
     page.get_by_text("Waiting for the first slice").wait_for()
     estimate = [live.push(frame) for frame in dark.stack][-1]
-    path.write_text(live_page("stack", dark.stack[-1], estimate, None), encoding="utf-8")
+    path.write_text(live_page("stack", dark.stack[-1], estimate), encoding="utf-8")
     page.get_by_text(f"{estimate.mosaic_depth_um:.1f} µm").wait_for()
     page.get_by_alt_text("Map of the junction's depth").wait_for()
