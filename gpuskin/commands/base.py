@@ -121,6 +121,7 @@ class Command:
         summary = self.run()
         counts = {key: summary.get(key) for key in ("succeeded", "failed", "excluded")}
         counts["skipped"] = summary.get("skipped") or None
+        counts["passed_over"] = len(summary.get("passed_over", ())) or None
         for key, value in (counts | self.printed(summary)).items():
             if value is not None:
                 typer.echo(f"{key}: {value:.4g}" if isinstance(value, float) else f"{key}: {value}")

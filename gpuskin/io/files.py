@@ -19,6 +19,7 @@ FOREIGN_SUFFIXES = (
     *(".heic", ".heif", ".jxl", ".psd"),
     *(".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2"),
 )
+KNOWN_SUFFIXES = frozenset((*IMAGE_SUFFIXES, *DICOM_SUFFIXES, *FOREIGN_SUFFIXES))
 _HIDDEN = re.compile(r"\..*|__MACOSX|@eaDir|\$RECYCLE\.BIN|System Volume Information", re.DOTALL)
 
 

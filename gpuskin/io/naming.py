@@ -14,15 +14,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpuskin.errors import InputError
-from gpuskin.io.files import (
-    DICOM_SUFFIXES,
-    FOREIGN_SUFFIXES,
-    IMAGE_SUFFIXES,
-    image_files,
-    is_hidden,
-)
+from gpuskin.io.files import KNOWN_SUFFIXES, image_files, is_hidden
 
-_SUFFIXES = frozenset((*IMAGE_SUFFIXES, *DICOM_SUFFIXES, *FOREIGN_SUFFIXES))
 _JPEG = (".jpg", ".jpeg")
 _WHOLE = re.compile(r"([+-]?\d+)[.,]0{1,2}")
 # These words of a folder's name say what kind of file it holds, and not whose.
@@ -70,7 +63,7 @@ class _Name(NamedTuple):
     def of(cls, text: str) -> "_Name":
         *typed, last = (spelling(part) for part in re.split(r"[/\\]", text.rstrip("/\\")))
         front, _, end = last.rpartition(".")
-        suffix = f".{end}".lower() if front and f".{end}".lower() in _SUFFIXES else ""
+        suffix = f".{end}".lower() if front and f".{end}".lower() in KNOWN_SUFFIXES else ""
         last = re.sub(r"(?i)(?<=.)\.ome$", "", front if suffix else last)
         stem, owners = loose_key(last), (_owner(folder) for folder in typed)
         # PH2 keeps an image's files in folders of its name. But folder 1 may well hold a 1.jpg.

@@ -23,6 +23,8 @@ from gpuskin.io.raster import open_image, open_raster
 _VIVASCOPE_STACK = re.compile(r"viva ?stack ?#? ?\d*", re.IGNORECASE)
 _VIVASCOPE_SLICE = re.compile(r"v\d{7}", re.IGNORECASE)
 _VIVASCOPE_MOSAIC = re.compile(r"viva ?(block|cube)(?![a-z]).*", re.IGNORECASE)
+# Stricter, since a folder such as "VivaBlock trial" may hold anything.
+_VIVASCOPE_LEVELS = re.compile(r"viva ?(block|cube)([ _]?\d\d?| ?#.*)?", re.IGNORECASE)
 # "Confocal Images #1" and "Macroscopic Images", as the software names them in several languages.
 _VIVASCOPE_SNAPSHOTS = re.compile(
     r"(?=.*([ck]onfo[ck]a|ma[ck]ros[ck]))(?=.*(im\S{1,2}ge(ne)?s|immagini|bilder|beelden))"
@@ -62,7 +64,7 @@ def is_export_name(name: str) -> bool:
 def _other_export(folder: Path) -> str | None:
     """Return what a VivaScope keeps in `folder`, if its numbered images are no stack."""
     parent, name = ("", *folder.absolute().parts)[-2:]
-    level_of_cube = _VIVASCOPE_MOSAIC.fullmatch(parent) and not _VIVASCOPE_STACK.fullmatch(name)
+    level_of_cube = _VIVASCOPE_LEVELS.fullmatch(parent) and not is_stack_name(name)
     if _VIVASCOPE_MOSAIC.fullmatch(name) or level_of_cube:
         return "the tiles of a mosaic"
     return "single frames" if _VIVASCOPE_SNAPSHOTS.fullmatch(name) else None

@@ -7,7 +7,7 @@ from collections.abc import Container, Iterator, Sequence
 from pathlib import Path, PurePath, PurePosixPath
 
 from gpuskin.errors import InputError
-from gpuskin.io.files import image_files, is_hidden, reading
+from gpuskin.io.files import KNOWN_SUFFIXES, files_in, image_files, is_dicom, is_hidden, reading
 from gpuskin.io.naming import key
 from gpuskin.io.notes import pass_over
 from gpuskin.io.search import is_mask_name, mosaics_in, photo_files, stacks_in, without_masks
@@ -80,6 +80,9 @@ def _walk(
     closed |= {folder.resolve()}
     try:
         yield from inputs.in_folder(folder)
+        for file in files_in(folder):
+            if file.suffix.lower() not in KNOWN_SUFFIXES and not is_dicom(file):
+                pass_over(file, "its extension is not that of an image")
         with reading(folder), os.scandir(folder) as entries:
             names = sorted(entry.name for entry in entries if entry.is_dir())
     except InputError as error:

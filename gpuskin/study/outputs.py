@@ -118,7 +118,7 @@ class Outputs:
     @cached_property
     def same_input(self) -> bool:
         """Whether the record is of these inputs."""
-        if self.record.places is None or self.places.intersection(self.record.places):
+        if self.places.intersection(self.record.places):
             return True
         recorded = list(self.record.contents[: len(self.inputs)])
         return bool(recorded) and recorded == self.contents()

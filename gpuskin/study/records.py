@@ -110,8 +110,8 @@ class Record:
 
     Attributes
     ----------
-    places : sequence of str or None
-        `places_of` its inputs. None stands for any input, where release 0.1.0 left no trace.
+    places : sequence of str
+        `places_of` its inputs.
     contents : sequence of str
         `content_of` its inputs, and then of their companions.
     stamp : str
@@ -132,7 +132,7 @@ class Record:
         For a study: whether its folder was given, so that any input in there belongs to it.
     """
 
-    places: Sequence[str] | None = ()
+    places: Sequence[str] = ()
     contents: Sequence[str] = ()
     stamp: str = ""
     settings: str = ""

@@ -164,7 +164,7 @@ class Study:
         for name, member in record.members.items():
             item = given.get(name, Item(out / name, name, ""))
             old = self._task.outputs(replace(item, place=member.place))
-            lies_here = old.record.places is None or places.intersection(old.record.places)
+            lies_here = places.intersection(old.record.places)
             if old.record.outcome and not (lies_here or (name in given and old.same_input)):
                 return False
         return True
@@ -362,7 +362,7 @@ def _remembered_root(
     if common is None or emptied:
         return None
     for root in (common, *common.parents):
-        if record.places is None or places_of([root], out).intersection(record.places):
+        if places_of([root], out).intersection(record.places):
             names = (finding.name_below(finding.absolute(path), root) for path in inputs)
             return root if record.whole_folder or record.members.keys() & names else None
     return None

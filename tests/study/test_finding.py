@@ -33,6 +33,7 @@ def slices(folder, suffix="bmp"):
 def test_only_the_stacks_of_an_export_are_found(tmp_path):
     stacks = [
         "Confocal images 2024/p2",
+        "VivaBlock trial/p3",
         "Zoé/arm/VivaStack #2",
         "Zoé/arm/VivaStack #10",
         "Zoé/leg/VivaStack#1",

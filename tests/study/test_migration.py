@@ -57,6 +57,7 @@ def test_running_one_input_again_keeps_the_others_features():
     first, second = rows_of(Path("features"), "features.csv")
     assert first["image"] == "a/x"
     assert before.items() <= second.items()
+    assert summary_of("features")["warnings"][-1] == "y.jpg: its figures are from gpuskin 0.1.0"
 
 
 def test_an_edited_table_another_command_and_other_inputs_are_refused():
@@ -73,3 +74,19 @@ def test_features_whose_names_are_lost_are_not_carried_under_other_names():
     table.write_text(table.read_text().replace("image,", "image,age,"))
     assert run("features", "lesion", "features", "photos/a/x.jpg", "--overwrite").status == 0
     assert [row["image"] for row in rows_of(Path("features"), "features.csv")] == ["a/x"]
+
+
+@pytest.mark.parametrize("photos", ["photos", "renamed"])
+def test_the_old_inputs_are_found_from_another_working_folder(photos, monkeypatch):
+    Path("photos").rename(photos)
+    monkeypatch.chdir("..")
+    assert run("project/masks", "lesion", "segment", f"project/{photos}/a").status == 0
+    found = [Path(row["input"]) for row in rows_of(Path("project/masks"))]
+    assert found == [Path("project", photos, name) for name in ("a/x.jpg", "y.jpg")]
+
+
+def test_another_patient_is_refused_from_another_working_folder(monkeypatch):
+    Path("other").mkdir()
+    shutil.copy("photos/a/x.jpg", "other/y.jpg")
+    monkeypatch.chdir("other")
+    assert "another input" in run("../masks", "lesion", "segment", "y.jpg").err

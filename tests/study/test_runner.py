@@ -235,3 +235,8 @@ def test_names_stay_text_and_links_lead_to_results(tmp_path, out, open_page, mon
     assert page.locator("#results td a").all_inner_texts() == list(names)[1::-1]
     page.locator("#results td a").last.click()
     assert page.inner_text("body") == "=1+1!"
+
+
+def test_a_file_of_an_unknown_format_is_named(tree, out):
+    copy_study([make_tree(tree, ["a/y.czi", "a/.hidden"])], out)
+    assert list(summary_of(out)["passed_over"]) == [str(tree / "a/y.czi")]
