@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from gpuskin.backend import probe_gpu
+from tests import mockgpu
 from tests.support import strict_gpu
 from tests.support.browser import open_browser
 from tests.support.scans import small_scan
@@ -34,6 +35,14 @@ def stand_in():
 def real_gpu():
     if (status := probe_gpu()).state != "ready":
         pytest.skip(f"no GPU: {status.detail}")
+
+
+@pytest.fixture
+def mock_gpu(pytestconfig):
+    """The mock's driver, which knows what was loaded and launched."""
+    if not pytestconfig.pluginmanager.has_plugin("tests.mockgpu"):
+        pytest.skip("needs the mock; run `make gpu-mock`")
+    return mockgpu.install()
 
 
 @pytest.fixture(params=["stand_in", pytest.param("real_gpu", marks=pytest.mark.gpu)])

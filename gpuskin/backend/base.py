@@ -65,6 +65,16 @@ class Backend(ABC):
         )
         return results[0] if len(results) == 1 else self.xp.concatenate(results)
 
+    def fill_batches(
+        self, work: Callable[..., Array], *arrays: Array, out: Array, item_bytes: int
+    ) -> None:
+        """Do as `map_batches` does, with each batch's result written straight into `out`."""
+
+        def fill(part: slice) -> None:
+            out[part] = work(*(array[part] for array in arrays))
+
+        self._run_batches(fill, len(out), item_bytes)
+
 
 def batch_slices(count: int, size: int) -> list[slice]:
     """Split `count` items into even batches of at most `size`, or of one if `size` is less."""

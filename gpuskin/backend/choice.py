@@ -100,8 +100,9 @@ def device_constant(build: Callable[..., Any]) -> Callable[..., Any]:
     @functools.lru_cache(maxsize=12)
     def cached(backend: Backend, *key: Any) -> Any:
         built = build(*key)
-        if isinstance(built, tuple):
-            return tuple(backend.put(table) for table in built)
-        return backend.put(built)
+        if not isinstance(built, tuple):
+            return backend.put(built)
+        tables = [backend.put(part) if isinstance(part, np.ndarray) else part for part in built]
+        return getattr(built, "_make", tuple)(tables)
 
     return cached

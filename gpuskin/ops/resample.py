@@ -2,14 +2,19 @@
 
 import numpy as np
 
-from gpuskin.backend import Array, backend_of, follows_array, to_host
+from gpuskin.backend import Array, backend_of, device_constant, follows_array, to_host
 from gpuskin.errors import InputError
 from gpuskin.ops.grey import as_images
 
 
+@device_constant
+def _same_origins(count: int, origin: float) -> np.ndarray:
+    return np.full((count, 2), origin, np.float32)
+
+
 @follows_array
 def resample(
-    images: Array, scale: float, shape: tuple[int, int], origins: Array | None = None
+    images: Array, scale: float, shape: tuple[int, int], origins: Array | float = 0
 ) -> Array:
     """Average `images` over a grid of squares, mirrored past the edges.
 
@@ -20,8 +25,8 @@ def resample(
         Side of a square, in input pixels. Below 1, this interpolates linearly.
     shape : (int, int)
         Squares down and across.
-    origins : array, (n, 2), optional
-        The grid's top left corner in each image, in input pixels.
+    origins : array, (n, 2), or float
+        The grid's top left corner in each image, in input pixels; or both its coordinates in all.
 
     Returns
     -------
@@ -29,8 +34,8 @@ def resample(
     """
     backend = backend_of(images)
     xp = backend.xp
-    if origins is None:
-        origins = xp.zeros((len(images), 2), xp.float32)
+    if isinstance(origins, int | float):
+        origins = _same_origins(backend, len(images), origins)
     origins = xp.ascontiguousarray(backend.put(origins), dtype=xp.float32)
     out = xp.empty((len(images), *shape), xp.float32)
     backend.kernels.resample(xp.ascontiguousarray(images), origins, float(scale), out)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpuskin.backend import Array, Backend, backend_of
+from gpuskin.backend import Array, Backend, backend_of, device_constant
 from gpuskin.errors import InputError, require_positive
 from gpuskin.ops import Registration, TextureFeatures, grey_range, texture_features, to_uint8
 from gpuskin.ops.registration import StackRegistrar
@@ -20,6 +20,8 @@ Z_STEP_RANGE_UM = (0.1, 15.0)
 # Reflectance and speckle multiply, so texture is measured on log(grey + DARK_GREY).
 DARK_GREY = 8.0
 CODES_PER_LOG = 255 / math.log1p(255 / DARK_GREY)
+# No bin this narrow holds two steps of the code.
+BINS_PER_GREY = 16.0
 
 
 @dataclass(frozen=True)
@@ -75,32 +77,57 @@ class Profiler:
         self._grid = (math.ceil(height / TILE_UM - 0.25), math.ceil(width / TILE_UM - 0.25))
         self.batches: list[Profiles] = []
 
-    def push(self, frames: Array) -> Profiles:
-        """Add the next ``uint8 (n, y, x)`` slices, which are on the device, and return theirs."""
-        backend, xp = self._backend, self._backend.xp
-        tile = round(TILE_UM / WORKING_PIXEL_UM)
+    def empty_values(self, count: int) -> Array:
+        """Return room on the device for the features of `count` slices."""
+        return self._backend.xp.empty((count, *self._grid, len(self._names)), np.float32)
+
+    def push(self, frames: Array, out: Array | None = None) -> Profiles:
+        """Add the next ``uint8 (n, y, x)`` slices, which are on the device, and return theirs.
+
+        The features go into `out`, if it is given.
+        """
+        backend, tile = self._backend, round(TILE_UM / WORKING_PIXEL_UM)
         shape = (self._grid[0] * tile, self._grid[1] * tile)
 
         def featurise(batch: Array, origins: Array) -> Array:
             grey = resample(batch, WORKING_PIXEL_UM / self._pixel_size, shape, origins)
-            coded = xp.log(grey * (1 / DARK_GREY) + 1) * CODES_PER_LOG + 0.5
-            return texture_features(coded.astype(xp.uint8), tile, self._names).values
+            return texture_features(_log_coded(grey), tile, self._names).values
 
         shifts = self.registrar.push(frames)
         # Whole-pixel moves, since interpolation would smooth some slices more than others.
         origins = backend.put(np.rint(shifts).astype(np.float32))
-        values = backend.map_batches(featurise, frames, origins, item_bytes=48 * math.prod(shape))
+        values = self.empty_values(len(frames)) if out is None else out
+        backend.fill_batches(
+            featurise, frames, origins, out=values, item_bytes=48 * math.prod(shape)
+        )
         features = TextureFeatures(values, self._names)
-        self.batches.append(Profiles(features, backend.put(self._in_view(shifts)), self._z_step))
+        self.batches.append(Profiles(features, backend.put(self.in_view(shifts)), self._z_step))
         return self.batches[-1]
 
-    def _in_view(self, shifts: np.ndarray) -> np.ndarray:
+    def in_view(self, shifts: np.ndarray) -> np.ndarray:
+        """Return `Profiles.in_view`, on the host, for slices that have moved by `shifts`."""
         inside = []
         for axis, (tiles, size) in enumerate(zip(self._grid, self._shape, strict=True)):
             centres = np.minimum((np.arange(tiles) + 0.5) * TILE_UM / self._pixel_size, size - 1)
             moved = centres + shifts[:, axis, None]
             inside.append((moved >= 0) & (moved <= size))
         return inside[0][:, :, None] & inside[1][:, None, :]
+
+
+@device_constant
+def _log_steps() -> tuple[np.ndarray, np.ndarray]:
+    """Return the code at the start of each bin of grey, and the grey at which it next rises."""
+    rises = DARK_GREY * np.expm1((np.arange(256) + 0.5) / CODES_PER_LOG)
+    codes = np.searchsorted(rises, np.arange(255 * BINS_PER_GREY + 1) / BINS_PER_GREY, "right")
+    return codes.astype(np.uint8), rises[codes].astype(np.float32)
+
+
+def _log_coded(grey: Array) -> Array:
+    """Return ``log(1 + grey / DARK_GREY)`` in 8 bits. A table is quicker than a logarithm."""
+    backend = backend_of(grey)
+    codes = backend.xp.empty(grey.shape, np.uint8)
+    backend.kernels.quantise(grey.ravel(), BINS_PER_GREY, *_log_steps(backend), codes.ravel())
+    return codes
 
 
 def joined(batches: Sequence[Profiles]) -> Profiles:
@@ -118,6 +145,10 @@ def profile_stack(
     """Register and featurise a whole ``(z, y, x)`` stack, a batch at a time."""
     levels = grey_range(stack)
     profiler = Profiler(backend, stack.shape[1:], pixel_size, z_step, features)
+    values, done = profiler.empty_values(len(stack)), 0
     for frames in backend.stream(stack, profiler.registrar.item_bytes):
-        profiler.push(to_uint8(frames, levels))
-    return joined(profiler.batches), profiler.registrar.result
+        profiler.push(to_uint8(frames, levels), values[done : done + len(frames)])
+        done += len(frames)
+    registration = profiler.registrar.result
+    in_view = backend.put(profiler.in_view(registration.shifts))
+    return Profiles(TextureFeatures(values, tuple(features)), in_view, z_step), registration

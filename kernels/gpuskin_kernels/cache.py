@@ -1,7 +1,10 @@
 """Keep compiled kernels on disk, also when the install is read-only."""
 
 import contextlib
+import functools
+import hashlib
 import os
+import re
 import stat
 import tempfile
 from collections.abc import Callable
@@ -10,26 +13,47 @@ from typing import Any
 
 import numba
 
+PACKAGE = Path(__file__).parent
+_IMPORT = re.compile(rb"^from gpuskin_kernels\.([\w.]+) import", re.MULTILINE)
+
 
 def compile_cached(jit: Callable[..., Any], function: Callable[..., Any], **options: Any) -> Any:
     """Wrap `function` in `jit`, with a cache beside the code, at home, or in a temporary folder."""
     with contextlib.suppress(RuntimeError):  # Neither the install nor the home can be written.
-        return _mending(jit(cache=True, **options)(function))
+        return _guarded(jit(cache=True, **options)(function), function)
     folder = _private_folder()
     if folder is None:
         return jit(**options)(function)
     configured, numba.config.CACHE_DIR = numba.config.CACHE_DIR, folder
     try:
-        return _mending(jit(cache=True, **options)(function))
+        return _guarded(jit(cache=True, **options)(function), function)
     finally:
         numba.config.CACHE_DIR = configured
 
 
-def _mending(dispatcher: Any) -> Any:
-    """Make a kernel compile again if its cache is damaged, where Numba would fail on every run."""
+@functools.cache
+def _sources(path: Path) -> frozenset[bytes]:
+    """Return the digests of a module, and of all of this package that it imports."""
+    text = path.read_bytes()
+    digests = frozenset([hashlib.sha256(text).digest()])
+    for name in _IMPORT.findall(text):
+        stem = PACKAGE.joinpath(*name.decode().split("."))
+        digests |= _sources(stem / "__init__.py" if stem.is_dir() else stem.with_suffix(".py"))
+    return digests
+
+
+def _guarded(dispatcher: Any, function: Callable[..., Any]) -> Any:
+    """Make a kernel compile again if anything in it has changed, or its cache is damaged.
+
+    Numba watches only the kernel's own file, and fails on every run once a cache is cut short.
+    """
     cache = getattr(dispatcher, "_cache", None)  # The CUDA simulator has none.
     if cache is None:
         return dispatcher
+    files = [Path(function.__code__.co_filename)]
+    if hasattr(function, "compiled_with"):
+        files.append(Path(function.compiled_with))
+    cache._cache_file._source_stamp = sorted(frozenset().union(*map(_sources, files)))
     load = cache.load_overload
 
     def load_or_forget(*arguments: Any) -> Any:

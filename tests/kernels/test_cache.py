@@ -42,6 +42,10 @@ def test_a_read_only_install_and_home_still_cache_and_a_damaged_cache_is_mended(
             file.write_bytes(file.read_bytes()[:100])
         assert run() == list("1120")
     assert run() == list("1121")
+    # Numba itself would miss a change in a module that the kernel imports.
+    with (package / "cpu/compile.py").open("a") as imported:
+        imported.write("# changed")
+    assert run() == list("1120")
     # What another user could have planted is not loaded.
     (tmp_path / f"gpuskin-kernels-{os.getuid()}").chmod(0o777)
     assert run() == list("1120")

@@ -6,6 +6,14 @@ from scipy import ndimage
 from tests.support import oracles
 
 
+def noise(*shape):
+    return np.random.default_rng(shape).normal(size=shape).astype("f4")
+
+
+def waves(*shape):
+    return noise(*shape, 2).view("c8")[..., 0]
+
+
 def ragged_images(tile):
     """Two images of 1×2 tiles and a remainder: noisy, flat, saturated and nearly flat."""
     images = np.random.default_rng(0).integers(0, 256, (2, tile + 2, 2 * tile + 3), np.uint8)
@@ -76,9 +84,105 @@ def clip_and_smooth_cases():
         yield (images, limits, window, stride), smooth[:, ::stride, ::stride]
 
 
+def quantise_cases():
+    values = np.float32([0, 0.29, 0.3, 0.99, 1, 1.2, 1.7, 2.5, 40])
+    codes, edges = np.uint8([0, 1, 1, 2]), np.float32([0.3, 1.1, 1.1, 1.6])
+    yield (values, 2.0, codes, edges), np.digitize(values, edges[[0, 1, 3]]).astype("u1")
+
+
+def fold_spectra_cases():
+    spectra, gains = waves(2, 7), waves(1, 3)[0]
+    expected = np.full((2, 5), np.nan, "c8")
+    expected[:, [4, 0, 2]] = np.column_stack([spectra[:, [6, 1]], spectra[:, 1].conj()]) * gains
+    yield (spectra, np.uint32([6, 1, 1]), np.uint32([4, 0, 2]), gains, 2), expected
+
+
+def band_summaries_cases():
+    means = np.abs(noise(11, 16))
+    means[0], means[1, 1:6], means[1, 0] = 0, 0, 1e4
+    energies, (bright, dark, square, cube) = means[:, :6].astype(float), means[:, 12:].T
+    floored = energies.mean(axis=1) + 1e-5
+    summaries = [
+        energies.mean(axis=1),
+        np.log(floored) - np.log(energies + 1e-5).mean(axis=1),
+        np.abs(energies @ np.exp(2j * np.pi * np.arange(6) / 6)) / 6 / floored,
+        bright / np.sqrt(floored),
+        dark / np.sqrt(floored),
+        cube / (square + 1e-3) ** 1.5,
+    ]
+    yield (means,), np.column_stack([means[:, :12], *summaries])
+
+
+def copy_columns_cases():
+    values, expected = noise(9, 4), np.full((9, 3), np.nan)
+    expected[:, [2, 0]] = values[:, [1, 3]]
+    yield (values, np.uint32([1, 3]), np.uint32([2, 0])), expected
+
+
+def mean_magnitudes_cases():
+    images = noise(2, 5, 131)
+    yield (images, 2, 1.5), 1.5 * np.abs(images[:, ::2]).mean(axis=(1, 2))
+
+
+def edge_weights_cases():
+    images = noise(2, 5, 12) + 4
+    images[1, :3] = 0
+    pairs = (images[:, 2:, 1:-1], images[:, :-2, 1:-1]), (images[:, 1:-1, 2:], images[:, 1:-1, :-2])
+    contrast = np.hypot(*((a - b) / (a + b + 1e-20) for a, b in pairs))
+    yield (images, 0.2, 0.5, 0.4), np.interp(contrast, (0.2, 0.38), (1, 0.4))
+
+
+def weigh_and_centre_cases():
+    (images, weights), level = noise(2, 2, 3, 131), noise(3, 131) / 100
+    product, expected = images * weights, np.full((2, 4, 133), np.nan)
+    expected[:, :3, :131] = product - product.sum(axis=(1, 2), keepdims=True) * level
+    yield (images, weights, level), expected
+
+
+def unit_spectra_cases():
+    spectra, gains, multiplicity = waves(3, 4, 131), noise(4, 131), np.abs(noise(131))
+    spectra[1] = 0
+    energy = (np.abs(spectra * gains) ** 2 * multiplicity).sum(axis=(1, 2), keepdims=True)
+    yield (spectra, gains, multiplicity), spectra * gains / np.sqrt(energy + 1e-20)
+
+
+def highest_samples_cases():
+    surfaces, weights = noise(3, 4, 131), np.abs(noise(4, 131))
+    surfaces[1] = 0
+    places = np.unravel_index((surfaces * weights).reshape(3, -1).argmax(axis=1), (4, 131))
+    yield (surfaces, weights), np.column_stack([*places, (surfaces**2).sum(axis=(1, 2))])
+
+
+def waves_near_cases():
+    samples, numbers, weights = np.float32([[9, 0, 9], [9, 4, 9]]), np.arange(-3, 4), noise(7)
+    roots = np.exp(2j * np.pi * np.arange(14) / 14).astype("c8")
+    pixels = 2 * samples[:, 1, None, None] + np.arange(-2, 3)[:, None]
+    expected = np.exp(2j * np.pi * pixels * numbers / 14) * weights
+    yield (samples, 1, 2, numbers, roots, weights), expected
+
+
+def summits_cases():
+    """Quadrics, whose tops are known, around the samples (0, 1) and (5, 2) of 6×8."""
+    samples, tops = np.float32([[0, 1, 16], [5, 2, 4]]), np.array([[-0.8, 0.3], [0.2, 0.6]])
+    overlap, evidence = 1 + np.abs(noise(12, 16)) / 100, np.abs(noise(6, 8))
+    patches, expected = [], []
+    for (y, x, squares), top in zip(samples.astype(int), tops, strict=True):
+        dy, dx = np.mgrid[-2:3, -2:3] - top[:, None, None]
+        shared = np.roll(overlap, (2 - 2 * y, 2 - 2 * x), (0, 1))[:5, :5]
+        patches.append((0.9 - 0.2 * dy**2 - 0.1 * dx**2 + 0.05 * dy * dx) * shared + 1j)
+        shift = 3 * (top + np.array([2 * y - 12 * (y > 2), 2 * x]))
+        expected.append(
+            [*shift, 0.9, patches[-1].real.max() * evidence[y, x] / (squares / 4) ** 0.5]
+        )
+    yield (np.array(patches, "c8"), samples, 2, overlap, evidence, 4.0, 3.0), expected
+
+
 def check(kernels, name, put=np.asarray, get=np.asarray):
+    """An `out` starts as NaN, which is expected wherever a kernel leaves it."""
     for arguments, expected in globals()[f"{name}_cases"]():
-        out = put(np.full(np.shape(expected), np.nan, np.float32))
+        expected = np.asarray(expected)
+        dtype = {"f": "f4", "c": "c8"}.get(expected.dtype.kind, expected.dtype)
+        out = put(np.full(expected.shape, np.nan if expected.dtype.kind in "fc" else 99, dtype))
         arguments = (put(value) if isinstance(value, np.ndarray) else value for value in arguments)
         getattr(kernels, name)(*arguments, out)
         np.testing.assert_allclose(get(out), expected, rtol=2e-5, atol=2e-5, err_msg=name)

@@ -13,7 +13,7 @@ from gpuskin.ops.texture.gabor import GABOR
 from gpuskin.ops.texture.glcm import GLCM
 from gpuskin.ops.texture.moments import MOMENTS
 from gpuskin.ops.texture.spectrum import SPECTRUM
-from gpuskin.ops.texture.tiles import map_tiles
+from gpuskin.ops.texture.tiles import by_tile, map_tiles, per_tile
 from gpuskin.ops.texture.wavelet import WAVELETS
 
 FAMILIES = {
@@ -85,20 +85,30 @@ def texture_features(
         for family in FAMILIES.values()
         if (parts := [part for part, own in family.parts.items() if set(own) & set(names)])
     ]
-    computed = [name for family, parts in needed for part in parts for name in family.parts[part]]
+    computed = tuple(family.parts[part] for family, parts in needed for part in parts)
     backend = backend_of(images)
-    order = _indices(backend, tuple(computed.index(name) for name in names))
+    columns = _columns(backend, computed, names)
 
     def work(batch: Array) -> Array:
-        blocks = [block for family, parts in needed for block in family.compute(batch, tile, parts)]
-        return backend.xp.take(backend.xp.concatenate(blocks, axis=-1), order, axis=-1)
+        out = per_tile(batch, tile, len(names))
+        blocks = (block for family, parts in needed for block in family.compute(batch, tile, parts))
+        for block, (sources, targets) in zip(blocks, columns, strict=True):
+            block = block.astype(np.float32, copy=False)
+            backend.kernels.copy_columns(by_tile(block), sources, targets, by_tile(out))
+        return out
 
     memory = max(family.bytes_per_pixel for family, _ in needed)
     reach = max(family.reach for family, _ in needed)
     return TextureFeatures(map_tiles(work, images, tile, MIN_TILE, memory, reach), names)
 
 
-_indices = device_constant(np.array)
+@device_constant
+def _columns(parts: tuple[tuple[str, ...], ...], names: tuple[str, ...]) -> tuple[np.ndarray, ...]:
+    """Return for each part ``(2, n)``: where its features lie in it, and where among `names`."""
+    pairs = (
+        [(i, names.index(own)) for i, own in enumerate(part) if own in names] for part in parts
+    )
+    return tuple(np.array(pair, np.uint32).T.copy() for pair in pairs)
 
 
 @functools.lru_cache

@@ -6,14 +6,15 @@ statistics are taken over those samples.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import scipy.fft
 
 from gpuskin.backend import Array, backend_of, device_constant
 from gpuskin.ops.resample import resample
-from gpuskin.ops.texture.tiles import Family, per_tile
-from gpuskin_kernels.constants import DOUBLE_COSINES, DOUBLE_SINES, ORIENTATIONS
+from gpuskin.ops.texture.tiles import Family, by_tile, per_tile
+from gpuskin_kernels.constants import ORIENTATIONS
 
 WAVELENGTHS = (6, 10, 16, 26)
 LOG_FREQUENCY_SD = 0.33
@@ -28,8 +29,6 @@ MAX_SAMPLE_GAP = 8
 REACH = 2 * max(WAVELENGTHS)
 # The last two pixels are not worth a second ring of the usual 50 px tiles around a window.
 WINDOW_REACH = REACH - 2
-# Far below the energy of 8-bit rounding; it keeps a flat tile's ratios finite.
-ENERGY_FLOOR = 1e-5
 SUMMARIES = ("energy", "anisotropy", "coherence", "bright_blobs", "dark_blobs", "polarity")
 
 
@@ -43,12 +42,18 @@ def _samples(tile: int, wavelength: int) -> int:
     return int(scipy.fft.next_fast_len(needed, real=True))
 
 
-@device_constant
-def _folded_filters(rows: int, columns: int, tile: int, wavelength: int) -> tuple[np.ndarray, ...]:
-    """Return where each bin of the small spectra comes from, and its gain; ``(6, y, x)`` each.
+class _Fold(NamedTuple):
+    """The arguments of the kernel `fold_spectra`: one entry for each bin that a filter passes."""
 
-    The source is the half spectrum of a real image, followed by its conjugate.
-    """
+    sources: Array
+    targets: Array
+    gains: Array
+    direct: int
+
+
+@device_constant
+def _folded_filters(rows: int, columns: int, tile: int, wavelength: int) -> _Fold:
+    """Return how a real image's half spectrum folds into six small spectra."""
     height, width, samples = rows * tile, columns * tile, _samples(tile, wavelength)
     half = width // 2 + 1
     top = math.exp(CUTOFF * LOG_FREQUENCY_SD) / wavelength
@@ -64,40 +69,20 @@ def _folded_filters(rows: int, columns: int, tile: int, wavelength: int) -> tupl
     direction = np.arctan2(fy, fx)
     direction[direction < -np.pi / 2] += 2 * np.pi
     # A phase ramp puts the samples at the centres of equal parts of a tile.
-    ramp = np.exp(1j * np.pi * (fy + fx) * (tile / samples - 1)) * (samples / tile) ** 2
-    origin = np.where(kx >= 0, ky % height * half + kx, (height + -ky % height) * half - kx)
-    source = np.zeros((ORIENTATIONS, rows * samples, columns * samples), np.intp)
-    gains = np.zeros(source.shape, np.complex64)
+    ramp = np.exp(1j * np.pi * (fy + fx) * (tile / samples - 1)) / (height * width)
+    origin = np.where(kx >= 0, ky % height * half + kx, -ky % height * half - kx)
+    shape = ORIENTATIONS, rows * samples, columns * samples
+    bins, gains = np.full(shape, -1), np.zeros(shape, np.complex64)
     for orientation in range(ORIENTATIONS):
         squared_sds = radial + ((direction - orientation * np.pi / ORIENTATIONS) / ANGLE_SD) ** 2
         passed = np.flatnonzero(squared_sds < CUTOFF**2)
-        folded = orientation, ky[passed] % source.shape[1], kx[passed] % source.shape[2]
-        source[folded], gains[folded] = origin[passed], _gain(squared_sds[passed]) * ramp[passed]
-    return source, gains
-
-
-@device_constant
-def _double_angles() -> np.ndarray:
-    return DOUBLE_COSINES + 1j * DOUBLE_SINES
-
-
-def _summarise(means: Array) -> Array:
-    """Turn the kernel's 16 means into a scale's features."""
-    backend = backend_of(means)
-    xp = backend.xp
-    energies = means[..., :ORIENTATIONS]
-    bright, dark, square, cube = (means[..., i] for i in range(-4, 0))
-    energy = energies.mean(axis=-1)
-    floored = energy + ENERGY_FLOOR
-    summaries = [
-        energy,
-        xp.log(floored) - xp.log(energies + ENERGY_FLOOR).mean(axis=-1),
-        xp.abs((energies * _double_angles(backend)).mean(axis=-1)) / floored,
-        bright / xp.sqrt(floored),
-        dark / xp.sqrt(floored),
-        cube / (square + 100 * ENERGY_FLOOR) ** 1.5,
-    ]
-    return xp.concatenate([means[..., : 2 * ORIENTATIONS], xp.stack(summaries, axis=-1)], axis=-1)
+        folded = orientation, ky[passed] % shape[1], kx[passed] % shape[2]
+        bins[folded], gains[folded] = passed, _gain(squared_sds[passed]) * ramp[passed]
+    targets = np.flatnonzero(bins >= 0)
+    mirrored = kx[bins.flat[targets]] < 0
+    targets = np.concatenate([targets[~mirrored], targets[mirrored]])
+    sources = origin[bins.flat[targets]].astype(np.uint32)
+    return _Fold(sources, targets.astype(np.uint32), gains.flat[targets], int((~mirrored).sum()))
 
 
 def _compute(images: Array, tile: int, wavelengths: list[int]) -> list[Array]:
@@ -108,19 +93,23 @@ def _compute(images: Array, tile: int, wavelengths: list[int]) -> list[Array]:
     rows, columns = (
         scipy.fft.next_fast_len(size // tile + 2 * margin) for size in images.shape[1:]
     )
-    origins = xp.full((len(images), 2), -margin * tile, xp.float32)
-    spectrum = backend.fft.rfft2(resample(images, 1, (rows * tile, columns * tile), origins))
-    spectrum = xp.concatenate([spectrum, spectrum.conj()], axis=1).reshape(len(images), -1)
+    count, shape = len(images), (rows * tile, columns * tile)
+    spectra = backend.fft.rfft2(resample(images, 1, shape, -margin * tile))
+    spectra = xp.ascontiguousarray(spectra).reshape(count, -1)
     results = []
     for wavelength in wavelengths:
-        source, gains = _folded_filters(backend, rows, columns, tile, wavelength)
-        bands = xp.take(spectrum, source, axis=1)
-        bands *= gains
-        responses = xp.ascontiguousarray(backend.fft.ifft2(bands, overwrite_x=True))
         samples = _samples(tile, wavelength)
+        fold = _folded_filters(backend, rows, columns, tile, wavelength)
+        bands = xp.zeros((count, ORIENTATIONS, rows * samples, columns * samples), xp.complex64)
+        backend.kernels.fold_spectra(spectra, *fold, bands.reshape(count, -1))
+        responses = backend.fft.ifft2(bands, norm="forward", overwrite_x=True)
         means = per_tile(images, tile, 2 * ORIENTATIONS + 4)
-        backend.kernels.band_statistics(responses, samples, margin * samples, means)
-        results.append(_summarise(means))
+        backend.kernels.band_statistics(
+            xp.ascontiguousarray(responses), samples, margin * samples, means
+        )
+        features = per_tile(images, tile, 2 * ORIENTATIONS + len(SUMMARIES))
+        backend.kernels.band_summaries(by_tile(means), by_tile(features))
+        results.append(features)
     return results
 
 

@@ -110,3 +110,8 @@ def per_tile(images: Array, tile: int, *trailing: int) -> Array:
     xp = backend_of(images).xp
     count, height, width = images.shape
     return xp.empty((count, height // tile, width // tile, *trailing), xp.float32)
+
+
+def by_tile(values: Array) -> Array:
+    """Return ``(..., features)`` as ``(tiles, features)``, which is a view if it is contiguous."""
+    return backend_of(values).xp.ascontiguousarray(values).reshape(-1, values.shape[-1])

@@ -2,6 +2,7 @@
 
 from gpuskin_kernels.cpu.bands import band_statistics
 from gpuskin_kernels.cpu.centres import nearest_centre
+from gpuskin_kernels.cpu.compile import portable_kernels
 from gpuskin_kernels.cpu.filters import band_pass, clip_and_smooth
 from gpuskin_kernels.cpu.glcm import glcm
 from gpuskin_kernels.cpu.moments import tile_moments
@@ -16,3 +17,6 @@ __all__ = [
     "resample",
     "tile_moments",
 ]
+_portable = portable_kernels()
+globals().update(_portable)
+__all__ += list(_portable)

@@ -4,6 +4,7 @@ from gpuskin_kernels.cuda.bands import band_statistics
 from gpuskin_kernels.cuda.centres import nearest_centre
 from gpuskin_kernels.cuda.filters import band_pass, clip_and_smooth
 from gpuskin_kernels.cuda.glcm import glcm
+from gpuskin_kernels.cuda.lanes import portable_kernels
 from gpuskin_kernels.cuda.moments import tile_moments
 from gpuskin_kernels.cuda.resample import resample
 
@@ -16,3 +17,6 @@ __all__ = [
     "resample",
     "tile_moments",
 ]
+_portable = portable_kernels()
+globals().update(_portable)
+__all__ += list(_portable)
