@@ -11,11 +11,12 @@ from gpuskin.io.models import read_model
 if TYPE_CHECKING:
     from gpuskin.learn.model import Model
     from gpuskin.lesion.embedding import Transformer
+    from gpuskin.mosaic import TextureModel
     from gpuskin.rcm import DEJModel
 
 
-def load_model(path: str | Path) -> DEJModel | Model:
-    """Read the ``model.json`` that ``rcm train`` or ``lesion train`` wrote, in any release.
+def load_model(path: str | Path) -> DEJModel | Model | TextureModel:
+    """Read any release's ``model.json`` of ``rcm train``, ``lesion train`` or ``mosaic texture``.
 
     Parameters
     ----------
@@ -23,9 +24,9 @@ def load_model(path: str | Path) -> DEJModel | Model:
 
     Returns
     -------
-    rcm.DEJModel or learn.model.Model
+    rcm.DEJModel, learn.model.Model or mosaic.TextureModel
         The first is the `model` of `rcm.locate_dej`. The second turns a lesion's features into
-        probabilities.
+        probabilities. The third is the `model` of `mosaic.map_texture`.
     """
     stored = read_model(path)
     with blaming(path):
@@ -33,6 +34,10 @@ def load_model(path: str | Path) -> DEJModel | Model:
             from gpuskin.rcm import DEJModel
 
             return DEJModel.from_dict(stored)
+        if stored["kind"] == "texture":
+            from gpuskin.mosaic import TextureModel
+
+            return TextureModel.from_dict(stored)
         from gpuskin.learn.model import Model
 
         return Model.from_dict(stored)

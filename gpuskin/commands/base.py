@@ -119,7 +119,9 @@ class Command:
     def main(self) -> None:
         """Run, print the main figures, and say where the rest is. Exit with 1 on a failure."""
         summary = self.run()
-        counts = {key: summary.get(key) for key in ("succeeded", "failed", "excluded")}
+        counts = {
+            key: summary.get(key) for key in ("succeeded", "no_junction", "failed", "excluded")
+        }
         counts["skipped"] = summary.get("skipped") or None
         counts["passed_over"] = len(summary.get("passed_over", ())) or None
         for key, value in (counts | self.printed(summary)).items():

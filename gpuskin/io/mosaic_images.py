@@ -1,6 +1,8 @@
 """Reading and writing whole mosaics."""
 
-from collections.abc import Sequence
+import itertools
+import math
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +10,7 @@ import numpy as np
 import tifffile
 
 from gpuskin.backend import thread_map
-from gpuskin.errors import InputError
+from gpuskin.io.files import reading
 from gpuskin.io.notes import record
 from gpuskin.io.output import whole_file
 from gpuskin.io.pixels import BAND_ROWS, Intensities, footer_rows, is_colour, to_grey, told_range
@@ -21,10 +23,6 @@ TIFF_TILE = 512
 
 def read_mosaic(path: Path) -> tuple[np.ndarray, Spacing]:
     """Read an assembled image as grey ``(y, x)`` at its own bit depth, without any footer."""
-    if path.is_dir():
-        raise InputError(
-            f"{path}: is a folder; give an image, such as `mosaic stitch` makes of tiles"
-        )
     tell_doubts(raster := open_image(path))
     samples = Intensities(raster, MAX_PIXELS).first[0]
     image = to_grey(samples)
@@ -53,15 +51,18 @@ def halved(image: np.ndarray) -> np.ndarray:
 def pyramid(image: np.ndarray) -> list[np.ndarray]:
     """Return `image` and its halvings, down to one that fits in a TIFF tile."""
     levels = [image]
-    while max(levels[-1].shape[:2]) > TIFF_TILE and min(levels[-1].shape[:2]) > 1:
+    while _is_halved(levels[-1].shape):
         levels.append(halved(levels[-1]))
     return levels
 
 
-def _sizes(pixel_size: float | None) -> dict[str, Any]:
-    if pixel_size is None:
-        return {}
-    sizes = {f"PhysicalSize{axis}": pixel_size for axis in "XY"}
+def _is_halved(shape: Sequence[int] | np.ndarray) -> bool:
+    return max(shape[:2]) > TIFF_TILE and min(shape[:2]) > 1
+
+
+def _sizes(pixel_size: float | None, z_step: float | None = None) -> dict[str, Any]:
+    steps = {"X": pixel_size, "Y": pixel_size, "Z": z_step}
+    sizes = {f"PhysicalSize{axis}": step for axis, step in steps.items() if step}
     return sizes | {f"{key}Unit": "µm" for key in sizes}
 
 
@@ -73,20 +74,60 @@ def _resolution(pixel_size: float | None, scale: int = 1) -> dict[str, Any]:
 
 def write_pyramid(path: Path, levels: Sequence[np.ndarray], pixel_size: float | None) -> None:
     """Write a `pyramid` as a tiled OME-TIFF, with the pixel size in µm if it is known."""
-    colour = levels[0].ndim == 3
+    metadata = {"axes": "YXS" if levels[0].ndim == 3 else "YX", **_sizes(pixel_size)}
+    _write_levels(path, [(level, level.shape) for level in levels], levels[0].dtype, metadata)
+
+
+def _write_levels(
+    path: Path, levels: Sequence[tuple[Any, tuple[int, ...]]], dtype: Any, metadata: dict[str, Any]
+) -> None:
+    """Write each level's pixels, which are an array or its tiles in turn, and have that shape."""
     # Grain hardly compresses, and compressing would take longer than all the rest of the stitch.
     options: dict[str, Any] = {
         "tile": (TIFF_TILE, TIFF_TILE),
-        "photometric": "rgb" if colour else "minisblack",
+        "photometric": "rgb" if "S" in metadata["axes"] else "minisblack",
+        "dtype": dtype,
     }
-    metadata = {"axes": "YXS" if colour else "YX", **_sizes(pixel_size)}
-    big = levels[0].nbytes > 2**31
+    big = math.prod(levels[0][1]) * dtype.itemsize > 2**31
     with whole_file(path) as partial, tifffile.TiffWriter(partial, bigtiff=big, ome=True) as tiff:
-        for index, level in enumerate(levels):
+        for index, (pixels, shape) in enumerate(levels):
             role = (
                 {"subfiletype": 1} if index else {"subifds": len(levels) - 1, "metadata": metadata}
             )
-            tiff.write(level, **options, **role, **_resolution(pixel_size, 2**index))
+            resolution = _resolution(metadata.get("PhysicalSizeX"), 2**index)
+            tiff.write(pixels, shape=shape, **options, **role, **resolution)
+
+
+def write_cube(
+    path: Path,
+    files: Sequence[Path],
+    corners: np.ndarray,
+    shape: Sequence[int],
+    pixel_size: float | None,
+    z_step: float | None,
+) -> None:
+    """Write the mosaics in `files` as one ``(z, y, x)`` pyramid, holding one at a time.
+
+    Each has its top left at its one of `corners`, in a frame of `shape` that is else 0.
+    """
+    with tifffile.TiffFile(files[0]) as first:
+        dtype, channels = first.pages.first.dtype, first.pages.first.shape[2:]
+    shapes = [np.array(shape)]
+    while _is_halved(shapes[-1]):
+        shapes.append(shapes[-1] // 2)
+
+    def tiles(halvings: int) -> Iterator[np.ndarray]:
+        for file, (top, left) in zip(files, corners, strict=True):
+            mosaic, plane = tifffile.imread(file), np.zeros((*shape, *channels), dtype)
+            plane[top : top + len(mosaic), left : left + mosaic.shape[1]] = mosaic
+            for _ in range(halvings):
+                plane = halved(plane)
+            for y, x in itertools.product(*(range(0, side, TIFF_TILE) for side in plane.shape[:2])):
+                yield plane[y : y + TIFF_TILE, x : x + TIFF_TILE]
+
+    sizes = [(len(files), *size.tolist(), *channels) for size in shapes]
+    metadata = {"axes": "ZYXS" if channels else "ZYX", **_sizes(pixel_size, z_step)}
+    _write_levels(path, [(tiles(n), size) for n, size in enumerate(sizes)], dtype, metadata)
 
 
 def write_channels(path: Path, maps: np.ndarray, names: Sequence[str], pixel_size: float) -> None:
@@ -94,3 +135,9 @@ def write_channels(path: Path, maps: np.ndarray, names: Sequence[str], pixel_siz
     metadata = {"axes": "CYX", "Channel": {"Name": list(names)}, **_sizes(pixel_size)}
     with whole_file(path) as partial:
         tifffile.imwrite(partial, maps, ome=True, photometric="minisblack", metadata=metadata)
+
+
+def read_channels(path: Path, count: int) -> np.ndarray:
+    """Read the ``(count, y, x)`` maps that `write_channels` wrote."""
+    with reading(path), tifffile.TiffFile(path) as tiff:
+        return tiff.asarray().reshape(count, *tiff.pages.first.shape)

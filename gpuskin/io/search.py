@@ -1,5 +1,6 @@
 """Telling a folder's stacks, mosaics and photographs from its other contents."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,10 +13,11 @@ from gpuskin.io.files import (
     files_in,
     image_files,
     is_dicom,
+    is_hidden,
     series_files,
 )
 from gpuskin.io.masks import SAMPLE_SIDE, two_colours
-from gpuskin.io.naming import MASK_ENDINGS, key, without_ending
+from gpuskin.io.naming import MASK_ENDINGS, key, natural_order, without_ending
 from gpuskin.io.notes import pass_over
 from gpuskin.io.photos import MAX_PHOTO_PIXELS
 from gpuskin.io.raster import open_image, open_raster
@@ -31,6 +33,10 @@ _VIVASCOPE_SNAPSHOTS = re.compile(
     r"\S+ \S+?( ?#.*| \d\d?)?",
     re.IGNORECASE,
 )
+_VIVASCOPE_CUBE = re.compile(r"viva ?cube(?![a-z]).*", re.IGNORECASE)
+# How tiles and slices are named. Mosaics are often numbered too, so a number alone says nothing.
+_PART = re.compile(r"v\d{7}|(.*[^a-z])?(tile|slice)\W?_?\d.*|.*r\d+\W?_?c\d+", re.IGNORECASE)
+_NO_MOSAICS = ("cube.ome.tif", "features.ome.tif", "clusters.tif", "true-layers.tif")
 Content = Literal["slice", "stack", "mosaic", "unreadable"]
 
 
@@ -104,10 +110,41 @@ def stacks_in(folder: Path) -> list[Path]:
     return stacks
 
 
+def _holds_tiles(folder: Path) -> bool:
+    return sum(any(map(str.isdecimal, file.stem)) for file in series_files(folder)) > 1
+
+
+def cube_levels(folder: Path) -> list[Path]:
+    """List a VivaCube's folders of tiles from the top down, or none if `folder` is no cube."""
+    if not _VIVASCOPE_CUBE.fullmatch(Path(os.path.abspath(folder)).name):  # noqa: PTH100
+        return []
+    levels = [level for level in folder.glob("*/") if level.is_dir() and not is_hidden(level.name)]
+    levels = [one for one in levels if _VIVASCOPE_MOSAIC.fullmatch(one.name) or _is_level(one)]
+    return sorted(levels, key=lambda level: natural_order(level.name))
+
+
+def _is_level(folder: Path) -> bool:
+    other = _VIVASCOPE_STACK.match(folder.name) or _VIVASCOPE_SNAPSHOTS.fullmatch(folder.name)
+    return not other and any(map(str.isdecimal, folder.name)) and _holds_tiles(folder)
+
+
+def assembled_in(folder: Path) -> list[Path]:
+    """List the assembled mosaics directly in `folder`, and note its other images."""
+    files = sorted({*image_files(folder), *filter(is_dicom, files_in(folder))})
+    parts = [file for file in files if _PART.fullmatch(file.stem)]
+    if len(parts) > 1 or _VIVASCOPE_SNAPSHOTS.fullmatch(folder.name):
+        pass_over(folder, "it holds tiles, slices or single frames")
+        return []
+    for file in (file for file in files if file.name in _NO_MOSAICS):
+        pass_over(file, "it is a result of gpuskin's, and no single mosaic")
+    return [file for file in files if file.name not in _NO_MOSAICS]
+
+
 def mosaics_in(folder: Path) -> list[Path]:
-    """Return `folder` if it holds numbered images, and is not an export of something else."""
-    numbered = sum(any(map(str.isdecimal, file.stem)) for file in series_files(folder))
-    if numbered < 2 or any(path.is_dir() for path in folder.glob("Viva*")):
+    """Return `folder` if it is a cube, or holds numbered images and is no other export."""
+    if cube_levels(folder):
+        return [folder]
+    if not _holds_tiles(folder) or any(path.is_dir() for path in folder.glob("Viva*")):
         return []
     if _VIVASCOPE_STACK.match(folder.name) or _VIVASCOPE_SNAPSHOTS.fullmatch(folder.name):
         pass_over(folder, "by its name it holds no mosaic")

@@ -2,15 +2,21 @@
 
 import itertools
 import math
+from dataclasses import dataclass
 
 import numpy as np
 import scipy.fft
 from scipy import ndimage
 
 from gpuskin import ops
-from gpuskin.backend import Array, Backend, thread_count, to_host
+from gpuskin.backend import Array, Backend, backend_for, thread_count, to_host
+from gpuskin.errors import InputError, require_positive
+from gpuskin.ops.grey import as_images
 from gpuskin.ops.texture.gabor import WINDOW_REACH
 
+CELL_UM = 25.0
+MIN_CELL_PIXELS, MAX_CELL_PIXELS = 16, 512
+MAX_CELLS = 2**19
 BLOCK_PIXELS = 1600
 # Blocks in memory at once, however many cores there are.
 MAX_BLOCKS = 8
@@ -20,6 +26,90 @@ DARK, BRIGHT_PERCENTILE, FLAT_VARIANCE = 0.1, 90, 0.5
 # Only the log-Gabor filters see past a cell, so only they are run over the halo.
 _WIDE = [index for index, name in enumerate(ops.FEATURE_NAMES) if name.startswith("gabor_")]
 _LOCAL = [index for index in range(len(ops.FEATURE_NAMES)) if index not in _WIDE]
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The features of each square cell of an image, from its top left corner; on the host.
+
+    Attributes
+    ----------
+    features : ndarray of float32, (features, rows, cols)
+        In the order of `ops.FEATURE_NAMES`; NaN in empty cells.
+    shape : (int, int)
+        Of the image, px.
+    cell : int
+        A cell's side, px.
+    pixel_size : float
+        µm.
+    """
+
+    features: np.ndarray
+    shape: tuple[int, ...]
+    cell: int
+    pixel_size: float
+
+    @property
+    def areas(self) -> np.ndarray:
+        """Each cell's area within the image in µm², ``(rows, cols)``; 0 if it is empty."""
+        sides = (np.minimum(size - np.arange(0, size, self.cell), self.cell) for size in self.shape)
+        return np.outer(*sides) * self.pixel_size**2 * np.isfinite(self.features[0])
+
+
+def measure_cells(
+    image: Array, pixel_size: float, cell_size: float = CELL_UM, device: str = "auto"
+) -> Cells:
+    """Measure the texture all over a large image.
+
+    Parameters
+    ----------
+    image : array, (y, x)
+        Types other than ``uint8`` pass through `gpuskin.ops.to_uint8`.
+    pixel_size : float
+        µm.
+    cell_size : float
+        A cell's side in µm. It is rounded to whole pixels, and to at least 16.
+    device : {"auto", "cpu", "gpu"}
+
+    Returns
+    -------
+    Cells
+    """
+    require_positive(pixel_size=pixel_size, cell_size=cell_size)
+    backend, image = backend_for(device, image), to_host(as_images(image, 2))
+    cell = _cell_pixels(image.shape, cell_size / pixel_size)
+    image = eight_bits(image)
+    with backend.active():
+        features = stream_features(backend, image, cell)
+    moments = (features[ops.FEATURE_NAMES.index(f"moment_{n}")] for n in ("mean", "variance"))
+    empty = empty_cells(image, cell, *moments)
+    if empty.all():
+        raise InputError("has no cells that are not empty; it is flat, or shows no skin")
+    features[:, empty] = np.nan
+    return Cells(features, image.shape, cell, pixel_size)
+
+
+def eight_bits(image: np.ndarray) -> np.ndarray:
+    """Apply `ops.to_uint8` to a large host image, with no temporary of its size."""
+    if image.dtype == np.uint8:
+        return image
+    levels, result = ops.grey_range(image), np.empty(image.shape, np.uint8)
+    for top in range(0, len(image), 256):
+        result[top : top + 256] = ops.to_uint8(image[top : top + 256], levels)
+    return result
+
+
+def _cell_pixels(shape: tuple[int, ...], wanted: float) -> int:
+    if wanted > MAX_CELL_PIXELS:
+        raise InputError(
+            f"a cell would be {wanted:.0f} px wide, past {MAX_CELL_PIXELS}; lower --cell-size"
+        )
+    cell = max(round(wanted), MIN_CELL_PIXELS)
+    if min(shape) < cell:
+        raise InputError(f"at {shape[1]}×{shape[0]} px, it is narrower than a cell of {cell} px")
+    if shape[0] * shape[1] > MAX_CELLS * cell**2:
+        raise InputError(f"holds more than {MAX_CELLS:,} cells of {cell} px; raise --cell-size")
+    return cell
 
 
 def _split(cells: int, most: int, rim: int) -> tuple[int, int]:

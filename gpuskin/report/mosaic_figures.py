@@ -1,13 +1,20 @@
-"""Previews of a mosaic, and the colours of its seams and clusters."""
+"""Views of a mosaic, and the colours of its seams and clusters."""
 
 import colorsys
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from PIL import Image
 
-from gpuskin.ops.resample import resample
+from gpuskin.backend import thread_map
+from gpuskin.report.page import image_uri, thumbnail
 
-PREVIEW_PIXELS = 1800
+# A page holds this many of a mosaic's pixels, in about 6 MB. Browsers draw no longer side.
+ZOOMED_PIXELS, LONGEST_SIDE = 25_000_000, 16_000
+OVERVIEW_PIXELS = 220
+WHITE_PERCENTILE = 99.8
 SCORE_COLOURS = np.array([(255, 140, 0), (255, 230, 60), (60, 200, 255)])
 CLUSTER_COLOURS = (
     *("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#f0e442", "#d55e00"),
@@ -17,12 +24,14 @@ CLUSTER_COLOURS = (
 
 def stretched(pixels: np.ndarray, white: float) -> np.ndarray:
     """Return `pixels` as 8 bits, in which `white` is 255."""
-    return np.clip(pixels * np.float32(255 / white), 0, 255).astype(np.uint8)
+    scaled = pixels * np.float32(255 / white)
+    return np.clip(scaled, 0, 255, out=scaled).astype(np.uint8)
 
 
-def white(pixels: np.ndarray) -> float:
+def white(image: np.ndarray) -> float:
     """Return the level to show as white."""
-    return float(np.percentile(pixels[::4, ::4], 99.8)) or 1.0
+    step = math.isqrt(image.size) // 500 + 1
+    return float(np.percentile(image[::step, ::step], WHITE_PERCENTILE)) or 1.0
 
 
 def _hex(colour: Sequence[float] | np.ndarray) -> str:
@@ -41,8 +50,47 @@ def cluster_colour(label: int) -> str:
     return _hex(np.multiply(colorsys.hsv_to_rgb(label * 0.618 % 1, 0.75, 0.9), 255))
 
 
-def reduced(image: np.ndarray) -> np.ndarray:
-    """Return `image` at no more than `PREVIEW_PIXELS` a side."""
-    scale = max(max(image.shape) / PREVIEW_PIXELS, 1)
-    shape = (max(round(image.shape[0] / scale), 1), max(round(image.shape[1] / scale), 1))
-    return resample(image[None], scale, shape)[0]
+class View:
+    """A ``(y, x)`` or ``(y, x, 3)`` mosaic in 8 bits, reduced to what a page can hold.
+
+    `pixel_size` is in µm, if it is known.
+    """
+
+    def __init__(self, image: np.ndarray, pixel_size: float | None) -> None:
+        self.shape, self.pixel_size, self.white = image.shape[:2], pixel_size, white(image)
+        too_large = math.sqrt(math.prod(self.shape) / ZOOMED_PIXELS), max(self.shape) / LONGEST_SIDE
+        self._reduction = step = math.ceil(max(too_large))
+        # In bands, since a copy of the whole in floats would be four times its size.
+        bands = np.split(image, range(64 * step, len(image), 64 * step))
+        self._pixels = np.concatenate(thread_map(self._reduced, bands))
+
+    def _reduced(self, band: np.ndarray) -> np.ndarray:
+        if band.dtype == np.uint8:
+            return stretched(np.asarray(Image.fromarray(band).reduce(self._reduction)), self.white)
+        return np.asarray(Image.fromarray(stretched(band, self.white)).reduce(self._reduction))
+
+    def zoomable(self) -> dict[str, Any]:
+        """Return the `view` of the macro in ``mosaic/viewer.html``."""
+        return {
+            "image": image_uri(self._pixels),
+            "reduction": self._reduction,
+            "height": self.shape[0],
+            "width": self.shape[1],
+            "pixel_size": self.pixel_size,
+        }
+
+    def overview(self, label: str) -> dict[str, Any]:
+        """Return a `thumbnail` of the whole."""
+        step = math.ceil(max(self._pixels.shape) / OVERVIEW_PIXELS)
+        small = np.asarray(Image.fromarray(self._pixels).reduce(step))
+        size = np.multiply(self.shape, self.pixel_size or 1)
+        return thumbnail(label, small, size, unit="µm" if self.pixel_size else "px")
+
+
+def cluster_overview(labels: np.ndarray, cell_size: float) -> dict[str, Any]:
+    """Return a `thumbnail` of a map of clusters, whose cells are `cell_size` µm wide."""
+    colours = ["#000000", *map(cluster_colour, range(1, int(labels.max()) + 1))]
+    palette = np.array([list(bytes.fromhex(colour[1:])) for colour in colours], np.uint8)
+    size = np.ceil(np.multiply(labels.shape[::-1], OVERVIEW_PIXELS / max(labels.shape)))
+    small = Image.fromarray(palette[labels]).resize(size.astype(int).tolist(), Image.Resampling.BOX)
+    return thumbnail("clusters", np.asarray(small), np.multiply(labels.shape, cell_size))

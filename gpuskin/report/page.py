@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import functools
 import io
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -70,6 +71,42 @@ def image_uri(pixels: np.ndarray) -> str:
     content = io.BytesIO()
     Image.fromarray(pixels).save(content, "JPEG", quality=80)
     return _data_uri(content, "jpeg")
+
+
+def thumbnail(
+    label: str,
+    pixels: np.ndarray,
+    size: Sequence[float] | np.ndarray,
+    *,
+    unit: str = "µm",
+    stretched: bool = False,
+    lines: Mapping[str, np.ndarray] | None = None,
+    key: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Return a small picture for ``thumbnail`` in ``figures.js``, which adds its scale bar.
+
+    Parameters
+    ----------
+    label : str
+    pixels : ndarray of uint8, (y, x) or (y, x, 3)
+    size : (float, float)
+        What it shows, down and across, in `unit`.
+    stretched : bool
+        Whether it fills a fixed box, with a scale for each axis, as a cut through a stack does.
+    lines : mapping of str to ndarray, optional
+        By colour: distances from the top at even steps across, in `unit`. NaN is a gap.
+    key : mapping, optional
+        A colour bar's ``colours``, and the texts at its ``top`` and ``bottom``.
+    """
+    return {
+        "label": label,
+        "image": image_uri(pixels),
+        "size": [float(side) for side in size],
+        "unit": unit,
+        "stretched": stretched,
+        "lines": [{"colour": one, "depths": script_array(y)} for one, y in (lines or {}).items()],
+        "key": key,
+    }
 
 
 def script_array(values: np.ndarray, decimals: int = 1) -> list[Any]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuskin.backend import thread_map
+from gpuskin.choices import Corner, Order
 from gpuskin.errors import UsageError, require_positive
 from gpuskin.mosaic import Scan
 from gpuskin.mosaic.layout import Layout
@@ -45,20 +46,23 @@ class Stage:
         SD of the multiplicative speckle.
     blank : tuple of int
         Tiles that get no light.
+    depth : float or None
+        Below the skin's surface, µm. None is the junction's mean depth.
     """
 
     grid: tuple[int, int] = (4, 4)
     tile: tuple[int, int] = (500, 500)
     pixel_size: float = 0.5
     overlap: float = 0.1
-    order: str = "snake-rows"
-    start: str = "top-left"
+    order: Order = "snake-rows"
+    start: Corner = "top-left"
     jitter: float = 3.0
     drift: float = 0.0
     shading: float = 0.3
     gain: float = 0.12
     grain: float = 0.15
     blank: tuple[int, ...] = ()
+    depth: float | None = None
 
 
 @dataclass(frozen=True)
@@ -90,7 +94,7 @@ class SimulatedMosaic:
 def simulate_mosaic(
     skin: Skin | str = "fair", stage: Stage | None = None, seed: int = 0
 ) -> SimulatedMosaic:
-    """Simulate the tiles of a mosaic that cuts through the DEJ.
+    """Simulate the tiles of a mosaic, which by default cuts through the DEJ.
 
     Parameters
     ----------
@@ -116,7 +120,7 @@ def simulate_mosaic(
     positions += rng.normal(0, stage.jitter, positions.shape)
     positions -= positions.min(axis=0)
     extent = np.ceil((positions.max(axis=0) + stage.tile) * stage.pixel_size).astype(int)
-    scene, layers = _section(skin, min(int(extent.max()) + 2, MAX_GROWN_UM), seed)
+    scene, layers = _section(skin, min(int(extent.max()) + 2, MAX_GROWN_UM), stage.depth, seed)
     gains = rng.lognormal(0, stage.gain, count)
     gains[list(stage.blank)] = 0
     y, x = np.ogrid[-1 : 1 : stage.tile[0] * 1j, -1 : 1 : stage.tile[1] * 1j]
@@ -145,9 +149,12 @@ def _mirrored(indices: np.ndarray, size: int) -> np.ndarray:
     return np.minimum(indices, 2 * size - 1 - indices)
 
 
-def _section(skin: Skin | str, size: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the light from a square of skin at the junction's mean depth, and its layers."""
-    depth = (skin if isinstance(skin, Skin) else SKIN_TYPES.get(skin, Skin())).thickness
+def _section(
+    skin: Skin | str, size: int, depth: float | None, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the light from a square of skin at `depth`, and its layers."""
+    if depth is None:
+        depth = (skin if isinstance(skin, Skin) else SKIN_TYPES.get(skin, Skin())).thickness
     # A fibre spreads over several µm of depth, so the planes to each side are grown too.
     scope = Microscope(size, 3, 1.0, SECTION_STEP_UM, depth - SECTION_STEP_UM, motion=0, grain=0)
     scan = simulate_stack(skin, scope, seed)

@@ -10,7 +10,15 @@ from gpuskin.errors import InputError
 from gpuskin.io.files import KNOWN_SUFFIXES, files_in, image_files, is_dicom, is_hidden, reading
 from gpuskin.io.naming import key
 from gpuskin.io.notes import pass_over
-from gpuskin.io.search import is_mask_name, mosaics_in, photo_files, stacks_in, without_masks
+from gpuskin.io.search import (
+    assembled_in,
+    cube_levels,
+    is_mask_name,
+    mosaics_in,
+    photo_files,
+    stacks_in,
+    without_masks,
+)
 from gpuskin.io.tables import TOTALS
 from gpuskin.study.items import INDEX, REPORT, RESULTS, SUMMARY, Inputs
 
@@ -35,13 +43,9 @@ def _outermost(folders: list[Path]) -> list[Path]:
     """Leave out a folder within a mosaic's, which holds its thumbnails or an earlier result."""
     mosaics = set(folders)
     inner = {folder for folder in folders if mosaics.intersection(folder.parents)}
-    for folder in sorted(inner):
+    for folder in sorted(inner.difference(*map(cube_levels, mosaics))):
         pass_over(folder, "it lies within a mosaic's folder")
     return [folder for folder in folders if folder not in inner]
-
-
-def _nothing(folder: Path) -> list[Path]:
-    return []
 
 
 PHOTOS = Inputs(
@@ -70,7 +74,12 @@ STACKS = Inputs(
     batch=6,
 )
 TILE_FOLDERS = Inputs(noun="mosaics", in_folder=mosaics_in, sift=_outermost, own_folder=True)
-MOSAIC_IMAGES = Inputs(noun="mosaics", in_folder=_nothing, own_folder=True)
+MOSAIC_IMAGES = Inputs(
+    noun="mosaics",
+    forms="assembled images, such as `mosaic stitch` makes of tiles",
+    in_folder=assembled_in,
+    own_folder=True,
+)
 
 
 def _walk(

@@ -105,7 +105,8 @@ class Outcome:
     figures : mapping
         The input's columns in ``results.csv``.
     extras : mapping
-        Small things for the command's own table or report: a row of features, a thumbnail.
+        Small things for the command's own table or report: a row of features, or the
+        ``thumbnails`` that a study's page shows in the input's row.
     warnings, libraries, seconds, device
         The runner fills these in from the input's `Run`.
     """
@@ -200,6 +201,9 @@ class Job:
         The stored form of a model that `compute` holds. Another model redoes every input.
     ignores : sequence of str
         The settings that do not affect an input's outcome.
+    step : str
+        The name of a job that only prepares for the next. Its files in an input's own folder have
+        a record to themselves, and no summary or report.
     """
 
     inputs: Inputs
@@ -209,3 +213,4 @@ class Job:
     tables: Sequence[str] = ()
     model: Mapping[str, Any] | None = None
     ignores: Sequence[str] = ()
+    step: str = ""

@@ -40,7 +40,7 @@ class Task:
         """Return the guard of an item's files."""
         out, companions = self.request.out, item.files[1:]
         if self.job.inputs.own_folder:
-            return Outputs(self.request, out / item.place, [item.path], "", companions)
+            return Outputs(self.request, out / item.place, [item.path], self.job.step, companions)
         return Outputs(self.request, out, [item.path], item.name, companions)
 
     def _prefix(self, item: Item) -> str:
@@ -48,7 +48,8 @@ class Task:
 
     def check(self, item: Item) -> None:
         """Raise an error if a file that must be kept is in the way of an item's outputs."""
-        closing = closing_files(self.request) if self.job.inputs.own_folder else []
+        closes = self.job.inputs.own_folder and not self.job.step
+        closing = closing_files(self.request) if closes else []
         names = (self._prefix(item) + name for name in (*self.job.outputs, *closing))
         self.outputs(item).check(names)
 
@@ -96,7 +97,7 @@ class Task:
 
     def _is_current(self, item: Item, outputs: Outputs) -> bool:
         record = outputs.record
-        lacks_report = self.request.report and not record.report
+        lacks_report = self.request.report and not (record.report or self.job.step)
         if record.settings != self._settings(item) or lacks_report or not outputs.whole():
             return False
         try:

@@ -36,8 +36,12 @@ def _sha256(path: Path) -> str:
 def _files(path: Path) -> dict[str, Path]:
     """Return an input's files. Their names matter only in a folder, where they give the order."""
     from gpuskin.io.files import series_files
+    from gpuskin.io.search import cube_levels
 
-    return {file.name: file for file in series_files(path)} if path.is_dir() else {"": path}
+    if not path.is_dir():
+        return {"": path}
+    files = (file for folder in cube_levels(path) or [path] for file in series_files(folder))
+    return {file.relative_to(path).as_posix(): file for file in files}
 
 
 def content_of(path: Path) -> str:

@@ -26,7 +26,7 @@ from gpuskin.errors import GpuskinError, OutputError, UsageError
 from gpuskin.io.naming import natural_order
 from gpuskin.io.notes import noting, pass_over
 from gpuskin.io.output import plain, write_csv, write_text
-from gpuskin.report.study import Entry, index_report
+from gpuskin.report.study import Entry, review_page
 from gpuskin.study import finding
 from gpuskin.study.items import (
     INDEX,
@@ -70,6 +70,8 @@ class Study:
     ----------
     run : Run
         Of the study's own tables and summary.
+    alone : bool
+        Whether there is one input, whose results go straight into the output folder.
     items : list of Item
         The inputs that were given, in the order of their names.
     results : list of Result
@@ -88,7 +90,7 @@ class Study:
         self._root = root = remembered or common
         self._given = {finding.absolute(path) for path in request.inputs}
         self._whole_folder = root in self._given or bool(remembered and record.whole_folder)
-        self._alone = remembered is None and self._is_one_result(found)
+        self.alone = remembered is None and self._is_one_result(found)
         self._others = self._other_members(record) if remembered else {}
         # To redo a study, a user deletes its records. Those in its inputs' folders go with them.
         self._afresh = request.overwrite and not record.members
@@ -96,7 +98,7 @@ class Study:
         self.results: list[Result] = []
 
         outputs = Outputs(request, out, [root] if root else request.inputs, STUDY)
-        if not self._alone:
+        if not self.alone:
             outputs.same_input = remembered is not None or self._includes(record)
         self.run = Run(request, outputs)
         self.run.take(notes)
@@ -110,7 +112,7 @@ class Study:
         self.run.summary["settings"]["sheet"] = sheet
         self.items = items[: len(self.items)]
         self._others = {item.name: item for item in items[len(self.items) :]}
-        if self._alone and items[0].excluded:
+        if self.alone and items[0].excluded:
             raise UsageError(f"{items[0].path}: is excluded by {sheet}, so there is nothing to do")
 
     def _is_one_result(self, found: Mapping[Path, str | None]) -> bool:
@@ -133,7 +135,7 @@ class Study:
         }
 
     def _items(self, found: Mapping[Path, str | None]) -> list[Item]:
-        if self._alone:
+        if self.alone:
             return [Item(path, path.name, "") for path in found]
         root, out = self._root, self._request.out
         for tree in filter(Path.is_dir, self._request.inputs):
@@ -182,11 +184,11 @@ class Study:
             with noting() as notes:
                 self.items = _with_companions(self.items, companions)
             self.run.take(notes)
-        results = {} if self._alone else self._known_results()
+        results = {} if self.alone else self._known_results()
         pending = [item for item in self.items if not (item.name in results or item.excluded)]
         for item in pending:
             self._task.check(item)
-        if not self._alone:  # The study is remembered even if this run is killed.
+        if not self.alone:  # The study is remembered even if this run is killed.
             self._record({name: item.problem for name, item in self._others.items()}, interim=True)
         out = self._request.out
         folders = {out, *(out / item.place for item in self.items)}
@@ -201,23 +203,41 @@ class Study:
             self._verified(results[name]) for name in sorted(results, key=natural_order)
         ]
 
+    def go_on_with(self, job: Job) -> None:
+        """Make `job` what `process` runs, on every input that has a result by now.
+
+        That takes in the study's other inputs. Those that have failed stay so.
+        """
+        self._task, errors = (
+            Task(self._request, job),
+            {one.item.name: one.error for one in self.results},
+        )
+        self.items = [replace(one, problem=errors.get(one.name, one.problem)) for one in self.items]
+        self.items += [
+            self._others.pop(one.item.name)
+            for one in self.succeeded
+            if one.item.name in self._others
+        ]
+
     def _known_results(self) -> dict[str, Result]:
         """Refuse if the study's tables cannot be written. Return the results that need no work."""
         request, job = self._request, self._task.job
-        index = [INDEX] if request.report and job.outputs and not job.inputs.own_folder else []
+        index = [INDEX] if self._has_index else []
         self.run.outputs.check([*job.tables, RESULTS, *index, *closing_files(request)])
-        known = {}
+        known, said = {}, set(self.errors)
         for item in self.items:
             migrate_item(self._task, item)
             if item.excluded:
                 continue
             if item.problem:
-                log.error("%s", item.problem)
+                if item.problem not in said:
+                    log.error("%s", item.problem)
                 known[item.name] = Result(item, error=item.problem)
             elif not self._afresh and (result := self._task.recall(item)):
                 known[item.name] = result
         if skipped := sum(result.skipped for result in known.values()):
-            log.info("%d of %d %s are complete already", skipped, len(self.items), job.inputs.noun)
+            state = f"have their {job.step}" if job.step else "are complete"
+            log.info("%d of %d %s %s already", skipped, len(self.items), job.inputs.noun, state)
         return known
 
     def _record(self, errors: Mapping[str, str | None], interim: bool) -> None:
@@ -228,7 +248,7 @@ class Study:
 
     def _compute(self, pending: Sequence[Item]) -> dict[str, Result]:
         request, results = self._request, {}
-        if request.scheduler or (request.workers and not self._alone):
+        if request.scheduler or (request.workers and not self.alone):
             from gpuskin.study.cluster import process_on_cluster
 
             fresh = process_on_cluster(self._task, pending)
@@ -300,16 +320,16 @@ class Study:
     def finish(self, figures: Summary | None = None, page: Page | None = None) -> Summary:
         """Write ``results.csv``, the report (by default an index) and the summary."""
         out = self._request.out
-        if self._alone:
+        if self.alone:
             if error := self.results[0].error:
                 raise OutputError(error)
             return json.loads((out / SUMMARY).read_bytes())
         write_csv(self.run.path(RESULTS), *results_table(self._rows()))
         self._summarise()
         # A command's own report, such as a gallery, need not show every input.
-        if page and self._request.report and self._task.job.outputs:
-            write_text(self.run.path(INDEX), self._index(plain(self.run.summary)))
-        summary = self.run.finish(figures or {}, page or self._index)
+        if page and self._has_index:
+            write_text(self.run.path(INDEX), self.review(plain(self.run.summary)))
+        summary = self.run.finish(figures or {}, page or self.review)
         check_held(out)
         self._record({one.item.name: one.error for one in self.results}, interim=False)
         return summary
@@ -346,12 +366,30 @@ class Study:
         summary["stage_seconds"] |= {stage: round(spent, 3) for stage, spent in seconds.items()}
         summary["libraries"] |= {stage: "; ".join(sorted(one)) for stage, one in libraries.items()}
 
-    def _index(self, summary: Summary) -> str:
-        entries = []
-        for result in self.results:
-            link = min(result.written, key=lambda name: not name.endswith(REPORT), default=None)
-            entries.append(Entry(result.item.name, link, result.error, result.figures))
-        return index_report(entries, summary)
+    @property
+    def _has_index(self) -> bool:
+        job = self._task.job
+        return self._request.report and bool(job.outputs) and not job.inputs.own_folder
+
+    def review(self, summary: Summary, template: str = "study.html", **content: Any) -> str:
+        """Return the page that lists every input. A command's own `template` may extend it."""
+        return review_page(list(map(_entry, self._rows())), summary, template, **content)
+
+
+def _entry(result: Result) -> Entry:
+    def fitness(name: str) -> tuple[bool, int]:
+        return not name.endswith(REPORT), name.count("/")
+
+    return Entry(
+        name=result.item.name,
+        result=min(result.written, key=fitness, default=None),
+        status=result.status,
+        notes=[*filter(None, [result.error]), *result.outcome.warnings],
+        figures=result.figures,
+        spacing=result.item.spacing,
+        subject=result.item.subject,
+        thumbnails=result.outcome.extras.get("thumbnails", ()),
+    )
 
 
 def _remembered_root(

@@ -29,7 +29,8 @@ def _role(column: str) -> str | None:
 
 
 def _described(item: Item, row: Mapping[str, str], sheet: Path) -> Item:
-    subject, spacing, excluded = {}, {}, False
+    subject, excluded = {}, False
+    spacing: dict[str, float] = {}
     for column, text in row.items():
         role, said = _role(column), f"{sheet}: has {text!r} as the {column} of {item.name}"
         if role is None:

@@ -9,6 +9,7 @@ from PIL import Image
 
 from gpuskin import ops
 from gpuskin.io.mosaic_images import read_mosaic
+from tests.support.browser import saved_figure
 from tests.support.cli import gpuskin, summary_of
 from tests.support.dicom import save_dicom
 from tests.support.mosaics import (
@@ -192,8 +193,9 @@ def test_a_faulty_image_gets_one_line(tmp_path):
     out = "-o", tmp_path / "out"
     Image.fromarray(IMAGE).save(tmp_path / "a.png", dpi=(72, 72))
     assert "--pixel-size" in refusal("texture", tmp_path / "a.png", *out)
-    assert "is a folder" in refusal("texture", tmp_path, *out)
-    assert "No such file" in refusal("texture", tmp_path / "none.tif", *out)
+    save_tiles(tmp_path / "tiles", "v{n:07}.bmp")
+    assert "`mosaic stitch` makes of tiles" in refusal("texture", tmp_path / "tiles", *out)
+    assert "no such file" in refusal("texture", tmp_path / "none.tif", *out)
     tifffile.imwrite(tmp_path / "stack.tif", TILES)
     assert "several images" in refusal("texture", tmp_path / "stack.tif", *out)
     tifffile.imwrite(tmp_path / "huge.tif", shape=(40_000, 40_000), dtype=np.uint8)
@@ -223,13 +225,78 @@ def test_from_simulation_to_reports(open_page, tmp_path):
 
     page = open_page(joined / "report.html")
     assert "<b>&é" in page.inner_text("h1")
-    assert page.locator("#seams line").count() == 7
+    assert colourful(saved_figure(page, "#mosaic")) > 0
     page.uncheck("#show")
-    assert page.locator("#seams").is_hidden()
+    whole = saved_figure(page, "#mosaic")
+    assert colourful(whole) == 0
+    # The mosaic is 700 µm wide and fills the view, so the white bar of 200 µm is 2/7 of that.
+    bar = (whole[-32, :, 0] == 255).cumsum()
+    assert bar[len(bar) // 2] / len(bar) == pytest.approx(2 / 7, abs=0.01)
+    page.dblclick("#mosaic")
+    page.click("#zoom-in")
+    scale = page.evaluate("viewer.scale")
+    page.click("#zoom-all")
+    assert scale == pytest.approx(4 * page.evaluate("viewer.scale"))
+
     page = open_page(mapped / "report.html")
     assert "not diagnoses" in page.inner_text("body")
-    assert page.locator("#clusters img").count() == 18
-    tinted = """canvas => canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height)
-        .data.filter((value, i) => i % 4 == 3 && value).length"""
+    assert summary_of(mapped)["clusters"][0]["description"] in page.inner_text("#clusters")
     page.uncheck("[data-label='1']")
-    assert page.eval_on_selector("#labels", tinted) == (clusters > 1).sum()
+    assert colourful(saved_figure(page, "#mosaic")) == pytest.approx(
+        (clusters > 1).mean(), abs=0.05
+    )
+    page.locator("#clusters canvas").nth(12).click()
+    y, x = page.locator("#clusters canvas").nth(12).evaluate("patch => patch.place")
+    assert clusters[int(y // 25), int(x // 25)] == 3
+    assert page.evaluate("viewer.scale") > 2
+
+
+def colourful(image):
+    return (np.ptp(image[..., :3], axis=2) > 10).mean()
+
+
+def save_cube(folder, slides, blank=()):
+    """Save a level for each slide of the skin, all under the same places of the stage."""
+    for level, (down, right) in enumerate(slides, 1):
+        tiles = cut_tiles(CELLS, image=scene()[40 + down :, 40 + right :])[0]
+        if level in blank:
+            tiles = as_bytes(np.random.default_rng(level).normal(60, 9, tiles.shape))
+        folder.mkdir(exist_ok=True, parents=True)
+        save_tiles(folder / f"VivaBlock #{level + 7}", "v{n:07}.bmp", tiles=tiles)
+
+
+def test_a_cube_is_stitched_into_one_frame_though_the_skin_slid(tmp_path, open_page):
+    cube, out = tmp_path / "VivaCube #1", tmp_path / "out"
+    save_cube(cube, [(0, 0), (0, 0), (9, -30), (-4, 70)], blank=[1])
+    options = "--pixel-size", 0.5, "--z-step", 20, "-o", out
+    assert "levels: 4" in gpuskin("mosaic", "stitch", cube, *options).out
+    with tifffile.TiffFile(out / "cube.ome.tif") as tiff:
+        (volume, half), axes = (one.asarray() for one in tiff.series[0].levels), tiff.series[0].axes
+        assert 'PhysicalSizeZ="20' in tiff.ome_metadata
+    assert (axes, half.shape) == ("ZYX", (4, *(side // 2 for side in volume.shape[1:])))
+    common = volume[1:, 40:340, 110:600].reshape(3, -1)
+    assert np.corrcoef(common).min() > 0.97
+    # The top level shows nothing, so it takes the others' layout and the stage's place.
+    rows = rows_of(out, "levels.csv")
+    assert [row["placed_by"] for row in rows] == ["", "stage", "images", "images"]
+    assert abs(int(rows[0]["x"]) - int(rows[1]["x"])) <= 3
+    assert summary_of(out / "VivaBlock #8")["order"] == "snake-rows"
+    page = open_page(out / "report.html")
+    page.click("text=VivaBlock #10 >> nth=-1")
+    assert page.locator("#mosaic").is_visible()
+
+
+def test_a_cube_is_one_input_of_a_study_and_is_known_by_its_tiles(tmp_path):
+    tree, out = tmp_path / "export", tmp_path / "out"
+    save_cube(tree / "ann/VivaCube #1", [(0, 0), (5, 5)])
+    save_tiles(tree / "ann/VivaBlock #1")
+    command = "mosaic", "stitch", tree, "-o", out, "--no-report"
+    assert gpuskin(*command).status == 0
+    assert [row["levels"] for row in rows_of(out)] == ["", "2"]
+    assert "passed_over" not in summary_of(out)
+    assert "skipped: 2" in gpuskin(*command).out
+    save_cube(tree / "ann/VivaCube #1", [(0, 0), (9, 5)])
+    assert "skipped: 1" in gpuskin(*command).out
+    assert rows_of(out / "ann/VivaCube #1", "levels.csv")[1]["y"] == "9"
+    save_cube(other := tmp_path / "VivaCube #2", [(1, 1), (2, 2)])
+    assert "another input" in refusal("stitch", other, "-o", out / "ann/VivaCube #1", "--no-report")

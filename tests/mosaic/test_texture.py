@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -5,7 +7,7 @@ from scipy import ndimage
 from gpuskin import ops
 from gpuskin.backend import backend_for
 from gpuskin.errors import InputError, UsageError
-from gpuskin.mosaic import map_texture, stitch
+from gpuskin.mosaic import fit_texture, map_texture, measure_cells, model, stitch
 from gpuskin.mosaic.features import stream_features
 from gpuskin.simulate.mosaic import Stage, simulate_mosaic
 from tests.support.mosaics import as_bytes, dermis_shares, majority_accuracy, scene
@@ -49,6 +51,7 @@ def test_two_textures_make_two_clusters(options):
     fibres = found.described[int(np.median(right)) - 1]
     assert (fibres.typical[:, 1] >= 16).all()
     assert any("anisotropy" in name and sds > 0.5 for name, sds in fibres.distinguishing.items())
+    assert "fibres" in fibres.description
 
 
 @pytest.mark.parametrize("blur", [0, 1, 3])
@@ -82,6 +85,18 @@ def test_clusters_follow_the_layers_of_simulated_skin():
     assert 0.3 < (shares > 0.5).mean() < 0.7
     assert majority_accuracy(labels, shares > 0.5) > 0.85
     assert majority_accuracy(labels, shares > 0.5, np.abs(shares - 0.5) >= 0.4) > 0.93
+
+
+def test_fitting_holds_a_bounded_sample_in_which_each_mosaic_counts(monkeypatch):
+    monkeypatch.setattr(model, "MAX_FITTED_CELLS", 1000)
+    blobs, fibres = (measure_cells(half, 1.0) for half in np.hsplit(two_textures(), 2))
+    fit_texture([blobs, fibres], clusters=2)
+    tracemalloc.start()
+    fitted = fit_texture([blobs] * 90 + [fibres] * 30, clusters=2)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 120 * model.descriptors_of(blobs.features).values.nbytes / 2
+    assert (fitted.assign(model.descriptors_of(fibres.features))[0] == 2).all()
 
 
 def test_a_repeated_pattern_gets_an_answer():

@@ -82,7 +82,7 @@ def test_a_cluster_gives_what_this_process_does(scheduler, tmp_path, monkeypatch
     there = copy_study([tree], Path("there"), scheduler=scheduler)
     assert os.getpid() not in {result.outcome.extras["process"] for result in there.results}
     assert rows_of(Path("there")) == rows_of(Path("here"))
-    assert 'href="1/4_copy.txt"' in Path("there/report.html").read_text(encoding="utf-8")
+    assert '"link": "1/4_copy.txt"' in Path("there/report.html").read_text(encoding="utf-8")
     assert redone(copy_study([tree], Path("there"))) == []
 
 

@@ -212,7 +212,7 @@ def test_the_device_is_chosen_before_any_reader_starts(tree, out, monkeypatch):
 def test_a_command_with_its_own_report_still_gets_an_index(tree, out):
     copy_study([tree], out, page=lambda summary: "a gallery")
     assert (out / "report.html").read_text() == "a gallery"
-    assert 'href="b/x_copy.txt"' in (out / "inputs.html").read_text(encoding="utf-8")
+    assert '"link": "b/x_copy.txt"' in (out / "inputs.html").read_text(encoding="utf-8")
 
 
 def test_progress_gives_the_rate_and_the_time_left():
@@ -229,7 +229,7 @@ def test_names_stay_text_and_links_lead_to_results(tmp_path, out, open_page, mon
     assert (rows_of(out)[0]["input"][:4], rows_of(out)[0]["text"]) == ("'=in", "'=1+1")
     page = open_page(out / "report.html")
     assert page.locator("img").count() == 0
-    assert "is broken" in page.inner_text("#failed")
+    assert "is broken" in page.inner_text("#results tr:has(.failed)")
     for _ in range(2):
         page.click("#results th:has-text('length')")
     assert page.locator("#results td a").all_inner_texts() == list(names)[1::-1]

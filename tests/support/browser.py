@@ -2,6 +2,9 @@ import contextlib
 import importlib.util
 import shutil
 
+import numpy as np
+from PIL import Image
+
 from tests.support.needs import need
 
 FLAGS = [
@@ -39,3 +42,17 @@ def open_browser():
         yield open_page
         browser.close()
     assert not problems
+
+
+def downloaded(page, button):
+    """Click a button, and return the path of the file that it offers."""
+    with page.expect_download() as download:
+        page.click(button)
+    return download.value.path()
+
+
+def saved_figure(page, selector):
+    """Save a figure as a user would, and return its RGB pixels."""
+    page.hover(selector)
+    with Image.open(downloaded(page, "#save >> text=PNG")) as image:
+        return np.asarray(image.convert("RGB"))

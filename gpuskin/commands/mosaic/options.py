@@ -5,6 +5,7 @@ import re
 import typer
 
 from gpuskin.errors import UsageError
+from gpuskin.study import Item
 
 GRID = typer.Option(metavar="ROWSxCOLS", help="Rows and columns of tiles.")
 # From oil immersion to a 1× objective. No size in this range is still in it when 1,000 times off.
@@ -26,11 +27,18 @@ def share_of(percent: float) -> float:
     return percent / 100
 
 
-def check_pixel_size(pixel_size: float | None) -> None:
+def check_pixel_size(pixel_size: float | None, source: str = "--pixel-size") -> None:
     """Refuse a ``--pixel-size`` that no microscope has, such as one in mm or nm."""
     least, most = PIXEL_RANGE_UM
     if pixel_size is not None and not least <= pixel_size <= most:
         raise UsageError(
-            f"--pixel-size is {pixel_size:g} µm, but a mosaic's is {least:g} to {most:g} µm;"
+            f"{source} is {pixel_size:g} µm, but a mosaic's is {least:g} to {most:g} µm;"
             " check its unit"
         )
+
+
+def pixel_size_for(item: Item, flag: float | None) -> float | None:
+    """Return the pixel size that the sheet or else the flag gives an item, if any."""
+    pixel_size = item.spacing.get("pixel_size", flag)
+    check_pixel_size(pixel_size, f"{item.path}: the sheet's pixel_size")
+    return pixel_size

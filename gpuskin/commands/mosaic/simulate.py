@@ -13,7 +13,7 @@ from gpuskin.choices import Order, SimulatedSkin
 from gpuskin.commands.base import Command, length_option
 from gpuskin.commands.mosaic.options import GRID, grid_of, share_of
 from gpuskin.io.output import write_csv, write_map
-from gpuskin.report.page import image_uri, render
+from gpuskin.report.page import render
 from gpuskin.study import Summary
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ TRUE_POSITIONS, TRUE_LAYERS = "true-positions.csv", "true-layers.tif"
 
 @dataclass(frozen=True, kw_only=True)
 class Simulate(Command):
-    """Write simulated tiles through the junction, with their true positions and layers."""
+    """Write simulated tiles, with their true positions and layers."""
 
     name = "mosaic simulate"
     shown = ("skin", "tiles", "dermis_fraction")
@@ -36,12 +36,17 @@ class Simulate(Command):
     order: Annotated[Order, typer.Option(help="How the scan runs.")] = "snake-rows"
     overlap: Annotated[float, typer.Option(metavar="PERCENT", help="Of a tile.")] = 10
     pixel_size: Annotated[float, length_option("Pixel size in µm.")] = 0.5
+    depth: Annotated[
+        float | None, length_option("Below the skin's surface; by default, the junction's mean.")
+    ] = None
 
     def run(self) -> Summary:
         from gpuskin.simulate.mosaic import DERMIS, Stage, simulate_mosaic
 
         grid, overlap = grid_of(self.grid), share_of(self.overlap)
-        stage = Stage(grid, (self.size, self.size), self.pixel_size, overlap, self.order)
+        stage = Stage(
+            grid, (self.size, self.size), self.pixel_size, overlap, self.order, depth=self.depth
+        )
         names = [f"tile-{index:04}.tif" for index in range(math.prod(grid))]
         with self.result(*(f"tiles/{name}" for name in names), TRUE_POSITIONS, TRUE_LAYERS) as run:
             with run.stage("simulate", "numpy, scipy"):
@@ -66,13 +71,14 @@ def page(scan: SimulatedMosaic, summary: Summary) -> str:
     """Return the page for simulated tiles and their truth."""
     import numpy as np
 
-    from gpuskin.report import mosaic_figures as draw
+    from gpuskin.report.mosaic_figures import View
     from gpuskin.simulate.mosaic import DERMIS
 
-    layers = draw.reduced(np.where(scan.layers == DERMIS, np.uint8(70), np.uint8(200)))
-    figures = {
-        "The first tiles": image_uri(np.hstack(list(scan.tiles[:3]))),
-        "True layers: the epidermis is light, the dermis dark": image_uri(layers.astype(np.uint8)),
-    }
-    title = f"Simulated mosaic of {summary['skin']} skin"
-    return render("figures.html", title=title, kind="Simulation", summary=summary, figures=figures)
+    layers = np.where(scan.layers == DERMIS, np.uint8(70), np.uint8(200))
+    return render(
+        "mosaic/simulate.html",
+        title=f"Simulated mosaic of {summary['skin']} skin",
+        summary=summary,
+        view=View(np.hstack(list(scan.tiles[:3])), scan.pixel_size).zoomable(),
+        layers=View(layers, 1.0).overview("true layers"),
+    )

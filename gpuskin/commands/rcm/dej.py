@@ -98,7 +98,9 @@ class DEJ(JunctionOptions, SavedStackOptions, StudyCommand):
                     "output folder"
                 )
             study.process(lambda item: {"marks": self.marks or self._marks_beside_result(item)})
-            return study.finish()
+            lacking = sum(bool(result.figures.get("reason")) for result in study.succeeded)
+            apart = {"succeeded": len(study.succeeded) - lacking, "no_junction": lacking}
+            return study.finish(apart if lacking else {})
 
     def _marks_beside_result(self, item: Item) -> Path | None:
         """Return the marks in an item's output folder, unless they were made for another input."""
@@ -120,10 +122,12 @@ class DEJ(JunctionOptions, SavedStackOptions, StudyCommand):
         from gpuskin.io.marks import read_marks
         from gpuskin.io.sheets import read_table
         from gpuskin.rcm.marks import as_marks
+        from gpuskin.report.stack_thumbnails import stack_thumbnails
         from gpuskin.study.records import content_of
 
         note_stack(run, stack)
-        marks, extras = None, {}
+        marks = None
+        extras: Summary = {}
         if path := item.companions.get("marks"):
             with run.reading():
                 marks = read_marks(read_table(path), stack.layout)
@@ -143,6 +147,8 @@ class DEJ(JunctionOptions, SavedStackOptions, StudyCommand):
                 surface_at=self.surface_at,
             )
         summary = finish_dej(run, str(item.path), stack.pixels, result)
+        if self.report:
+            extras["thumbnails"] = stack_thumbnails(stack.pixels, result)
         return Outcome({name: summary.get(name) for name in COLUMNS}, extras)
 
 

@@ -36,6 +36,40 @@ function scaleBar(context, width, height, across, {down, unit = "µm"} = {}) {
   context.restore();
 }
 
+/** Return a canvas that shows a thumbnail from report/page.py, with its lines, key and scale bar. */
+function thumbnail({image, size: [down, across], unit, stretched, lines, key}, name) {
+  const SIDE = 104, STRETCHED_WIDTH = 208, KEY_WIDTH = key ? 44 : 0, DENSITY = 3;
+  const fit = SIDE / Math.max(down, across / 2);
+  const [width, height] = stretched ? [STRETCHED_WIDTH, SIDE] : [across * fit, down * fit];
+  const canvas = Object.assign(document.createElement("canvas"), {
+    width: Math.ceil(DENSITY * (width + KEY_WIDTH)), height: Math.ceil(DENSITY * height), role: "img", ariaLabel: name,
+  });
+  canvas.style.width = `${width + KEY_WIDTH}px`;
+  const context = canvas.getContext("2d"), picture = Object.assign(new Image(), {src: image});
+  picture.onload = () => {
+    context.scale(DENSITY, DENSITY);
+    context.drawImage(picture, 0, 0, width, height);
+    for (const {colour, depths} of lines) {
+      context.beginPath();
+      depths.forEach((depth, n) => {
+        const point = [width * (n + 0.5) / depths.length, height * depth / down];
+        if (depth !== null) depths[n - 1] === null ? context.moveTo(...point) : context.lineTo(...point);
+      });
+      Object.assign(context, {strokeStyle: colour, lineWidth: 1.2}).stroke();
+    }
+    scaleBar(context, width, height, across, {unit, down: stretched && down});
+    if (!key) return;
+    const ramp = context.createLinearGradient(0, 0, 0, height);
+    key.colours.forEach((colour, n) => ramp.addColorStop(n / (key.colours.length - 1), colour));
+    Object.assign(context, {fillStyle: "#fff"}).fillRect(width, 0, KEY_WIDTH, height);
+    Object.assign(context, {fillStyle: ramp}).fillRect(width + 2, 0, 5, height);
+    Object.assign(context, {fillStyle: "#1c2330", font: "9px sans-serif"});
+    context.fillText(key.top, width + 9, 8);
+    context.fillText(key.bottom, width + 9, height - 2);
+  };
+  return canvas;
+}
+
 // Any img, canvas or svg can be saved, with no markup of its own. Its alt or aria-label names the
 // file. An svg must be styled by attributes, since the page's style sheet does not go with it.
 addEventListener("DOMContentLoaded", () => {
