@@ -15,7 +15,7 @@ from gpuskin.learn.validation import Predictions, Validation, at_sensitivity, cr
 DEPTH_PREFIX = "depth_"
 # What is measured of each class against the rest.
 BY_CLASS = ("auc", "sensitivity", "specificity", "observed_over_expected")
-OF_A_SUBGROUP = ("auc", "sensitivity", "specificity", "brier_score")
+MAIN_SCORES = ("auc", "sensitivity", "specificity", "brier_score")
 
 
 def _squared_errors(found: Predictions) -> np.ndarray:
@@ -101,7 +101,7 @@ def subgroup_scores(found: Predictions, model: Model, positive: int) -> dict[str
     """Return the main scores of some of the rows, which may be none."""
     figures = {"images": len(found.labels), "positives": int((found.labels == positive).sum())}
     estimates = _estimates(found, model.classes, positive) if len(found.labels) else {}
-    names = (name + ending for name in OF_A_SUBGROUP for ending in ("", "_interval"))
+    names = (name + ending for name in MAIN_SCORES for ending in ("", "_interval"))
     return figures | {name: estimates.get(name) for name in names}
 
 

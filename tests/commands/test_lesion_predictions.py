@@ -175,6 +175,16 @@ def test_validation_says_what_would_make_its_scores_wrong(study, tmp_path):
     assert "knows only Melanoma, nevus" in refused("classify", study / "fresh", *options)
 
 
+@pytest.mark.parametrize(("grey", "sensitivity"), [(False, 1), (True, None)])
+def test_a_set_of_one_class_or_with_no_answer_has_no_auc(study, tmp_path, grey, sensitivity):
+    Image.open(study / "fresh/x25.png").convert("L" if grey else "RGB").save(tmp_path / "x25.png")
+    options = *training(study)[1:], "--by", "sex"
+    classify(study, tmp_path / "x25.png", tmp_path / "out", *options, report=True)
+    summary = summary_of(tmp_path / "out")
+    assert (summary["auc"], summary["sensitivity"]) == (None, sensitivity)
+    assert summary["withheld_by_class"] == {"Melanoma": int(grey), "nevus": 0}
+
+
 def test_the_operating_point_and_the_worst_errors(study, tmp_path, open_page):
     options = *training(study, "old"), "-o", tmp_path / "model", "--sensitivity"
     assert "a share" in refused("train", *options, 90)

@@ -91,7 +91,7 @@ def validate(
         "unlabelled": labels.unlabelled,
     }
     if not answered.any():
-        return figures, None
+        return figures | dict.fromkeys(scoring.MAIN_SCORES), None
     figures |= scoring.scores(every[answered], model, positive)
     figures["subgroups"] = {
         column: {

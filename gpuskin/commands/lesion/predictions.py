@@ -85,23 +85,23 @@ class Predictor:
             return
         self._refuse_gaps(table, way_out)
         model, blocks, names = self.stored.model, [table.values], list(table.names)
-        warnings = [list(own) for own in notes] if notes else [[] for _ in table.images]
+        assumed: list[list[str]] = [[] for _ in table.images]
         for covariate in self.stored.covariates:
             blocks.append(covariate.values([one.get(key(covariate.column)) for one in subjects]))
             names += covariate.features
             for row in np.flatnonzero(np.isnan(blocks[-1][:, 0])).tolist():
-                warnings[row].append(f"it has no {covariate.column}, so a typical one is assumed")
+                assumed[row].append(f"it has no {covariate.column}, so a typical one is assumed")
         values = np.hstack(blocks)
         found = screening.answer(model, self.stored.training, values, names)
         for row, (image, reason) in enumerate(zip(table.images, found.reasons, strict=True)):
-            doubts = [f"no prediction: {reason}"] if reason else found.doubts[row]
+            doubts = [f"no prediction: {reason}"] if reason else found.doubts[row] + assumed[row]
             answer = Answer(
                 image=image,
                 prediction=None if reason else model.classes[found.decisions[row]],
                 probabilities=found.probabilities[row].tolist(),
                 mask_quality=float(found.mask_quality[row]),
                 reason=reason,
-                warnings=(*doubts, *warnings[row]),
+                warnings=(*doubts, *(notes[row] if notes else ())),
             )
             self.answers.append(answer)
         self._own_masks += found.own_mask.tolist()
