@@ -24,21 +24,13 @@ def _templates() -> jinja2.Environment:
         jinja2.PackageLoader("gpuskin.report"),
         jinja2.PackageLoader("gpuskin", "commands"),
     )
-    environment = jinja2.Environment(
+    return jinja2.Environment(
         loader=jinja2.ChoiceLoader([shared, own]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals["plotly_js"] = _plotly_js
-    return environment
-
-
-def _plotly_js() -> str:
-    from plotly.offline import get_plotlyjs
-
-    return get_plotlyjs()
 
 
 def render(template: str, **content: Any) -> str:
@@ -64,12 +56,12 @@ def figure_uri(figure: Figure) -> str:
     return _data_uri(content, "png")
 
 
-def image_uri(pixels: np.ndarray) -> str:
+def image_uri(pixels: np.ndarray, quality: int = 80) -> str:
     """Return a ``uint8`` grey or RGB image as a JPEG for an ``<img src>``."""
     from PIL import Image
 
     content = io.BytesIO()
-    Image.fromarray(pixels).save(content, "JPEG", quality=80)
+    Image.fromarray(pixels).save(content, "JPEG", quality=quality)
     return _data_uri(content, "jpeg")
 
 

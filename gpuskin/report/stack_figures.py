@@ -1,5 +1,6 @@
-"""Figures of a stack and the surfaces in it."""
+"""A stack and the surfaces in it, as the small arrays that ``templates/stack.js`` draws."""
 
+import base64
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,14 +11,17 @@ import numpy as np
 from gpuskin.backend import thread_map
 from gpuskin.ops import to_uint8
 from gpuskin.ops.resample import resample
-from gpuskin.report.page import figure_uri, new_figure, script_array
+from gpuskin.report.page import image_uri
 
+# Together these hold a page under 6 MB, whatever the stack's size and noise.
 PREVIEW_PIXELS = 512
-MAP_SAMPLES = 128
-DEPTH_LABEL = "µm below the first slice"
-EPIDERMIS_COLOUR, JUNCTION_COLOUR, DERMIS_COLOUR = "#ff6b57", "#ffd633", "#4da3ff"
-Line = tuple[np.ndarray, str, str]
-"""A surface ``(y, x)`` in µm, and the colour and style of its line."""
+PREVIEW_VOXELS = 16_000_000
+SLICE_BYTES = 4_600_000
+JPEG_QUALITIES = (75, 60, 45, 30, 15, 5)
+MAP_SAMPLES = 200
+
+# A map is stored in 16 bits. The lowest value stands for unknown.
+_INT16 = np.iinfo(np.int16)
 
 
 @dataclass(frozen=True)
@@ -31,82 +35,76 @@ class Preview:
 
     @classmethod
     def of(
-        cls, stack: np.ndarray, shifts: np.ndarray, pixel_size: float, z_step: float
+        cls,
+        stack: np.ndarray,
+        shifts: np.ndarray,
+        pixel_size: float,
+        z_step: float,
+        voxels: int = PREVIEW_VOXELS,
     ) -> "Preview":
         """Register `stack` by `shifts`, black where a slice does not cover the frame."""
         stack = to_uint8(stack)
-        scale = max(max(stack.shape[1:]) / PREVIEW_PIXELS, 1)
-        shape = (round(stack.shape[1] / scale), round(stack.shape[2] / scale))
+        scale = max(max(stack.shape[1:]) / PREVIEW_PIXELS, math.sqrt(stack.size / voxels), 1)
+        rows, columns = (max(round(size / scale), 1) for size in stack.shape[1:])
         gain = 255 / max(float(np.percentile(stack[:, ::16, ::16], 99.5)), 1)
+        pixels = np.empty((len(stack), rows, columns), np.uint8)
 
-        def reduce(index: int) -> np.ndarray:
-            image = resample(stack[index, None], scale, shape, shifts[index, None])[0]
-            for axis, size in enumerate(stack.shape[1:]):
-                position = (np.arange(shape[axis]) + 0.5) * scale + shifts[index, axis]
-                image *= np.expand_dims((position >= 0) & (position <= size), 1 - axis)
-            return np.minimum(image * gain, 255).astype(np.uint8)
+        def reduce(index: int) -> None:
+            image = resample(stack[index, None], scale, (rows, columns), shifts[index, None])[0]
+            image *= gain
+            pixels[index] = np.minimum(image, 255, out=image)
+            for axis, lines in enumerate((pixels[index], pixels[index].T)):
+                position = (np.arange(len(lines)) + 0.5) * scale + shifts[index, axis]
+                lines[(position < 0) | (position > stack.shape[axis + 1])] = 0
 
-        pixels = np.stack(thread_map(reduce, range(len(stack))))
+        thread_map(reduce, range(len(stack)))
         return cls(pixels, stack.shape[1] * pixel_size, stack.shape[2] * pixel_size, z_step)
 
+    def slices(self, budget: int = SLICE_BYTES) -> list[str]:
+        """Return each slice as a JPEG, at the best quality that fits `budget` bytes in all."""
 
-def sampled(surface: np.ndarray) -> np.ndarray:
-    """Return at most `MAP_SAMPLES` evenly spread samples along each side of a map."""
-    stride = math.ceil(max(surface.shape) / MAP_SAMPLES)
-    return surface[stride // 2 :: stride, stride // 2 :: stride]
+        def encode(images: np.ndarray, quality: int) -> list[str]:
+            return thread_map(lambda image: image_uri(image, quality), images)
 
-
-def script_map(surface: np.ndarray) -> list[Any]:
-    """Return a map small enough for a page's script."""
-    return script_array(sampled(surface))
-
-
-def map_figure(
-    values: np.ndarray, pixel_size: float, label: str, colours: str = "viridis_r", **limits: Any
-) -> str:
-    """Draw a ``(y, x)`` map with its colour bar; NaN is grey."""
-    figure = new_figure(5.6, 4.7)
-    axes = figure.subplots()
-    height, width = np.multiply(values.shape, pixel_size)
-    stride = math.ceil(max(values.shape) / PREVIEW_PIXELS)
-    image = axes.imshow(values[::stride, ::stride], colours, extent=(0, width, height, 0), **limits)
-    axes.set(xlabel="x (µm)", ylabel="y (µm)", facecolor="#d5d8dc")
-    figure.colorbar(image, label=label, shrink=0.9)
-    return figure_uri(figure)
+        trial = self.pixels[:: max(len(self.pixels) // 6, 1)]
+        for quality in JPEG_QUALITIES:
+            # A few slices rule most qualities out, at a fraction of the cost.
+            if sum(map(len, encode(trial, quality))) / len(trial) > budget / len(self.pixels):
+                continue
+            if sum(map(len, slices := encode(self.pixels, quality))) <= budget:
+                return slices
+        return encode(self.pixels, JPEG_QUALITIES[-1])
 
 
-def cuts_figure(preview: Preview, lines: Mapping[str, Line], unit: str = "µm") -> str:
-    """Draw two xz and two yz cuts through the stack, with each surface as a line."""
-    bottom = (len(preview.pixels) - 0.5) * preview.z_step
-    figure = new_figure(11.5, 5.8)
-    for row, place in zip(figure.subplots(2, 2, sharey=True), (1 / 3, 2 / 3), strict=True):
-        for axis, axes in enumerate(row):
-            length, depth = (preview.width, preview.height)[:: 1 - 2 * axis]
-            along, across = ("xy", "yx")[axis]
-            index = int(place * preview.pixels.shape[axis + 1])
-            cut = preview.pixels.take(range(index - 1, index + 2), axis + 1).mean(axis=axis + 1)
-            extent = (0, length, bottom, -preview.z_step / 2)
-            axes.imshow(cut, "gray", vmin=0, vmax=255, extent=extent, aspect="auto")
-            for name, (surface, colour, style) in lines.items():
-                line = surface.take(int(place * surface.shape[axis]), axis)
-                positions = np.linspace(0, length, len(line))
-                axes.plot(positions, line, style, color=colour, lw=1.5, label=name)
-            title = f"{along}z cut at {across} = {place * depth:.0f} {unit}"
-            axes.set(title=title, xlabel=f"{along} ({unit})", ylim=extent[2:])
-        row[0].set_ylabel("depth (µm)" if unit == "µm" else "slice")
-    if lines:
-        handles, names = axes.get_legend_handles_labels()
-        figure.legend(handles, names, loc="outside lower center", ncols=len(lines), frameon=False)
-    return figure_uri(figure)
+def script_map(values: np.ndarray) -> dict[str, Any]:
+    """Return evenly spread samples of a ``(y, x)`` map, for a ``Field`` of ``canvas.js``."""
+    stride = max(values.shape) / min(max(values.shape), MAP_SAMPLES)
+    counts = (max(round(size / stride), 1) for size in values.shape)
+    centres = (
+        ((np.arange(count) + 0.5) * size / count).astype(int)
+        for count, size in zip(counts, values.shape, strict=True)
+    )
+    samples = values[np.ix_(*centres)]
+    known = np.isfinite(samples)
+    step = float(np.abs(samples[known]).max(initial=1)) / _INT16.max
+    levels = np.where(known, np.rint(samples / step), _INT16.min).astype("<i2")
+    return {"columns": levels.shape[1], "step": step, "levels": base64.b64encode(levels).decode()}
 
 
-def motion_figure(shifts: np.ndarray, scores: np.ndarray) -> str:
-    """Draw each slice's shift and its score."""
-    figure = new_figure(11.5, 2.8)
-    moved, matched = figure.subplots(1, 2)
-    moved.plot(shifts, label=["down (dy)", "right (dx)"])
-    moved.set(xlabel="slice", ylabel="moved since slice 0 (px)")
-    moved.legend(frameon=False)
-    matched.plot(range(1, len(scores)), scores[1:], ".-", color="#444")
-    matched.set(xlabel="slice", ylabel="match with earlier slice", ylim=(-0.03, 1.03))
-    return figure_uri(figure)
+def scene(
+    preview: Preview, maps: Mapping[str, np.ndarray], budget: int = SLICE_BYTES
+) -> dict[str, Any]:
+    """Return what a ``StackView`` of ``stack.js`` takes: slices, and ``(y, x)`` maps by name."""
+    return {
+        "width": preview.width,
+        "height": preview.height,
+        "zStep": preview.z_step,
+        "slices": preview.slices(budget),
+        "maps": {name: script_map(values) for name, values in maps.items()},
+    }
+
+
+def motion(shifts: np.ndarray, scores: np.ndarray) -> dict[str, Any]:
+    """Return what ``drawMotion`` of ``stack.js`` takes."""
+    down, right = shifts.astype(float).round(2).T.tolist()
+    return {"down": down, "right": right, "scores": scores.astype(float).round(3).tolist()}

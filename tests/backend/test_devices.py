@@ -20,7 +20,7 @@ def modules_after(code):
 
 def test_importing_ops_and_methods_touches_no_gpu_file_or_report_library():
     loaded = modules_after("import gpuskin.ops, gpuskin.rcm")
-    assert not loaded & {"cupy", "numba.cuda", "tifffile", "PIL", "matplotlib", "plotly", "dask"}
+    assert not loaded & {"cupy", "numba.cuda", "tifffile", "PIL", "matplotlib", "dask"}
 
 
 def test_auto_takes_a_working_gpu_unless_the_environment_says_cpu(stand_in, monkeypatch):

@@ -37,7 +37,7 @@ def test_two_experts_are_scored_and_compared(result, tmp_path, dark, open_page):
     assert summary["second_expert"]["bias_um"] == pytest.approx(summary["bias_um"] - 3, 1e-3)
     page = open_page(tmp_path / "scores/report.html")
     assert "3.00 ± 0.00 µm" in page.inner_text("#agreement")
-    page.locator("#surface canvas").first.wait_for()
+    assert page.evaluate("secondTruth.at(90, 90) - truth.at(90, 90)") == pytest.approx(3, abs=0.01)
 
 
 def test_labels_on_every_third_raw_slice(result, tmp_path, dark):

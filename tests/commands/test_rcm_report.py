@@ -1,12 +1,24 @@
 import numpy as np
+import pytest
 import tifffile
+from PIL import Image
 
+from gpuskin.report import stack_figures
+from gpuskin.report.page import render
 from tests.support.cli import gpuskin, summary_of
 
 MEAN_COLOUR = """canvas => {
     const {data} = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
     return [0, 2].map(c => data.filter((_, i) => i % 4 == c).reduce((a, b) => a + b));
 }"""
+BRIGHTEST_IN_CUT = """axis => {
+    const cut = view.cutImage(axis);
+    const {data} = cut.getContext("2d").getImageData(0, 0, cut.width, cut.height);
+    const grey = data.filter((_, i) => i % 4 == 0), index = grey.indexOf(Math.max(...grey));
+    return [Math.floor(index / cut.width), index % cut.width];
+}"""
+# Where a map's box lies in its canvas, and the length of its longer side.
+MAP_LEFT, MAP_TOP, MAP_SIDE = 58, 10, 430
 
 
 def report_of(stack, tmp_path, name="stack"):
@@ -16,13 +28,22 @@ def report_of(stack, tmp_path, name="stack"):
     return tmp_path / "report.html"
 
 
+def click_on_map(page, x, y, longest):
+    scale = MAP_SIDE / longest
+    page.click("#map", position={"x": MAP_LEFT + x * scale, "y": MAP_TOP + y * scale})
+
+
+def picture(page, name):
+    page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
+    return page.eval_on_selector(f"#{name}", "canvas => canvas.toDataURL()")
+
+
 def test_the_report_works_offline(open_page, dark, tmp_path):
     name = "<img src=x onerror=alert(1)> & é"
     page = open_page(report_of(dark.stack, tmp_path, name))
     assert name in page.inner_text("h1")
-    assert f"{summary_of(tmp_path)['mosaic_depth_um']:.1f} µm" in page.inner_text(".cards")
-    assert page.inner_text(".card.lead").startswith("good")
-    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 100)")
+    assert f"{summary_of(tmp_path)['mosaic_depth_um']:.1f} µm" in page.inner_text(".card.lead")
+    assert page.inner_text(".verdict").startswith("Quality: good")
 
     for index, redder in ((0, True), (35, False)):
         page.fill("#depth", str(index))
@@ -30,18 +51,51 @@ def test_the_report_works_offline(open_page, dark, tmp_path):
         red, blue = page.eval_on_selector("#slice", MEAN_COLOUR)
         assert (red > blue) == redder
 
-    surface = page.locator("#surface canvas").first
-    surface.hover()
-    eye = "document.getElementById('surface')._fullLayout.scene._scene.getCamera().eye.x"
-    before, box = page.evaluate(eye), surface.bounding_box()
-    page.mouse.down()
-    page.mouse.move(box["x"] + 40, box["y"] + box["height"] / 2, steps=4)
-    page.mouse.up()
-    page.wait_for_function(f"Math.abs({eye} - {before}) > 0.1")
+    before = picture(page, "cuts")
+    click_on_map(page, 60, 150, dark.stack.shape[1])
+    told = page.get_by_text("At x = 60, y = 150 µm").inner_text()
+    depth = tifffile.imread(tmp_path / "dej.tif")[149:151, 59:61].mean()
+    assert float(told.split()[-2]) == pytest.approx(depth, abs=0.7)
+    assert picture(page, "cuts") != before
+
+    page.hover("#cuts")
+    with page.expect_download() as download:
+        page.get_by_text("Save PNG").click()
+    assert Image.open(download.value.path()).width > 3000
+
+    before = picture(page, "surface")
+    page.drag_and_drop("#surface", "#surface", target_position={"x": 40, "y": 200})
+    assert picture(page, "surface") != before
+
+
+def test_the_cuts_pass_through_the_click_in_the_registered_stack(open_page, tmp_path):
+    stack, shifts = np.full((9, 80, 160), 40, np.uint8), np.zeros((9, 2))
+    stack[:, ::16, ::16] = 200  # These settle the display's gain.
+    shifts[5] = 3, -7
+    stack[5, 23 + 3 - 2 : 23 + 3 + 3, 120 - 7] = 255
+    stack[5, 23 + 3, 120 - 7 - 2 : 120 - 7 + 3] = 160
+    stack[5, 23 + 3, 120 - 7] = 255
+    preview = stack_figures.Preview.of(stack, shifts, 1, 2)
+    scene = stack_figures.scene(preview, {"dej": np.full((80, 160), np.float32(7))})
+    path = tmp_path / "page.html"
+    path.write_text(render("rcm/simulate.html", title="", summary={}, scene=scene))
+    page = open_page(path)
+    picture(page, "map")
+    click_on_map(page, 120.5, 23.5, 160)
+    assert page.evaluate(BRIGHTEST_IN_CUT, "x") == [5, 120]
+    assert page.evaluate(BRIGHTEST_IN_CUT, "y") == [5, 23]
 
 
 def test_a_stack_with_no_junction_shows_the_reason(open_page, tmp_path):
     noise = np.random.default_rng(0).integers(0, 256, (8, 100, 100), np.uint8)
     page = open_page(report_of(noise, tmp_path))
-    assert "do not follow one another" in page.inner_text(".alert")
+    assert "do not follow one another" in page.inner_text(".verdict")
+    page.get_by_text("the junction is unknown").wait_for()
     assert page.locator("#surface").count() == 0
+
+
+def test_even_pure_noise_keeps_to_the_budget_for_slices():
+    noise = np.random.default_rng(0).integers(0, 256, (300, 256, 256), np.uint8)
+    slices = stack_figures.Preview.of(noise, np.zeros((300, 2)), 1, 1).slices()
+    assert len(slices) == 300
+    assert stack_figures.SLICE_BYTES / 2 < sum(map(len, slices)) <= stack_figures.SLICE_BYTES

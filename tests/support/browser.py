@@ -8,7 +8,7 @@ from PIL import Image
 from tests.support.needs import need
 
 FLAGS = [
-    "--enable-unsafe-swiftshader",
+    "--disable-gpu",
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
@@ -38,7 +38,7 @@ def open_browser():
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=FLAGS)
         context = browser.new_context(offline=True, viewport={"width": 1250, "height": 900})
-        context.set_default_timeout(180_000)  # WebGL in software is slow on a busy machine.
+        context.set_default_timeout(60_000)
         yield open_page
         browser.close()
     assert not problems

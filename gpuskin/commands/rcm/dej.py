@@ -13,7 +13,7 @@ from gpuskin.commands.base import StudyCommand
 from gpuskin.commands.rcm.options import JunctionOptions, SavedStackOptions, note_stack
 from gpuskin.errors import UsageError, blaming
 from gpuskin.io.results import DEJ_FILES, MARKS, write_dej
-from gpuskin.report.page import image_uri, render
+from gpuskin.report.page import render
 from gpuskin.study import Item, Job, Outcome, Run, Summary
 from gpuskin.study.items import SUMMARY
 
@@ -166,37 +166,25 @@ def page(title: str, stack: np.ndarray, result: DEJResult, summary: Summary) -> 
     """Return the page for a located junction."""
     import numpy as np
 
-    from gpuskin.backend import thread_map
-    from gpuskin.report import stack_figures as draw
+    from gpuskin.rcm.marks import in_first_frame
+    from gpuskin.report.stack_figures import Preview, motion, scene
 
-    preview = draw.Preview.of(stack, result.shifts, result.pixel_size, result.z_step)
-    lines = {
-        "end of epidermis": (result.epidermis, draw.EPIDERMIS_COLOUR, "--"),
-        "junction": (result.dej, draw.JUNCTION_COLOUR, "-"),
-        "start of dermis": (result.dermis, draw.DERMIS_COLOUR, "--"),
-    }
-    maps = {}
-    if result.reason is None:
-        confidence = np.where(np.isfinite(result.dej), result.confidence, np.nan)
-        maps = {
-            "depth": draw.map_figure(result.dej, result.pixel_size, draw.DEPTH_LABEL),
-            "confidence": draw.map_figure(
-                confidence, result.pixel_size, "belief in ±4 µm", "magma", vmin=0, vmax=1
-            ),
-        }
-    scene = {
-        name: draw.script_map(getattr(result, name))
-        for name in ("dej", "epidermis", "dermis", "surface")
-    }
-    scene_size = {"width": preview.width, "height": preview.height, "zStep": result.z_step}
+    names = "dej", "epidermis", "dermis", "surface", "corneum"
+    maps = {name: getattr(result, name) for name in names}
+    maps["confidence"] = np.where(np.isfinite(result.dej), result.confidence, np.nan)
+    spacing = result.z_step, result.pixel_size, result.pixel_size
+    marks = (in_first_frame(result.marks, result.shifts) + np.array([0, 0.5, 0.5])) * spacing
+    preview = Preview.of(stack, result.shifts, result.pixel_size, result.z_step)
     return render(
         "rcm/dej.html",
         title=title,
         summary=summary,
-        maps=maps,
-        cuts=draw.cuts_figure(preview, lines if maps else {}),
-        motion=draw.motion_figure(result.shifts, result.scores),
-        slices=thread_map(image_uri, preview.pixels),
-        scene=scene | scene_size,
-        colours=[colour for _, colour, _ in lines.values()],
+        scene=scene(preview, maps)
+        | {"marks": [{"depth": depth, "y": y, "x": x} for depth, y, x in marks.tolist()]},
+        papillae=[
+            [round((pixel + 0.5) * result.pixel_size, 1) for pixel in summit] + [round(width, 1)]
+            for *summit, width in result.papillae[["x", "y", "diameter_um"]].tolist()
+        ],
+        stated_surface=result.surface_at,
+        motion=motion(result.shifts, result.scores),
     )

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -15,7 +15,7 @@ from gpuskin.commands.rcm.options import TruthOptions, truth_option
 from gpuskin.errors import InputError, UsageError
 from gpuskin.io.output import write_map
 from gpuskin.io.results import StoredDEJ, read_dej
-from gpuskin.report.page import render, script_array
+from gpuskin.report.page import render
 from gpuskin.study import Run, Summary
 
 if TYPE_CHECKING:
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from gpuskin.rcm.evaluation import AnyTruth
 
 ERROR_MAP = "error.tif"
-EXPERT_COLOURS = ("#35e07a", "#4dd2ff")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,36 +120,18 @@ def page(
     """Return the page that sets a junction beside the experts' depth maps."""
     import numpy as np
 
-    from gpuskin.report import stack_figures as draw
+    from gpuskin.report.stack_figures import Preview, scene
 
     stack = np.zeros(saved.shape, np.uint8) if stack is None else stack
-    preview = draw.Preview.of(stack, saved.shifts, saved.pixel_size, saved.z_step)
-    dej = saved.maps["dej"]
-    error = dej - experts[0]
-    lines = {"gpuskin": (dej, "#ff5544", "--")}
-    for number, (expert, colour) in enumerate(zip(experts, EXPERT_COLOURS, strict=False), 1):
-        lines[f"truth {number}" if len(experts) > 1 else "truth"] = (expert, colour, "-")
-    content: dict[str, Any] = {"error_map": None}
-    if np.isfinite(error).any():
-        limit = max(float(np.nanpercentile(np.abs(error), 99)), 1.0)
-        label = "found minus true depth (µm)"
-        content = {
-            "error_map": draw.map_figure(
-                error, saved.pixel_size, label, "RdBu_r", vmin=-limit, vmax=limit
-            ),
-            "scene": {
-                "dej": draw.script_map(np.where(np.isfinite(error), dej, np.nan)),
-                "width": preview.width,
-                "height": preview.height,
-            },
-            "colour": {
-                "surfacecolor": script_array(np.nan_to_num(np.abs(draw.sampled(error)))),
-                "colorscale": "YlOrRd",
-                "cmin": 0,
-                "cmax": limit,
-                "showscale": True,
-                "colorbar": {"title": {"text": "error (µm)"}, "len": 0.6, "thickness": 14},
-            },
-        }
-    cuts = draw.cuts_figure(preview, lines)
-    return render("rcm/evaluate.html", title=title, summary=summary, cuts=cuts, **content)
+    preview = Preview.of(stack, saved.shifts, saved.pixel_size, saved.z_step)
+    error = saved.maps["dej"] - experts[0]
+    maps = {"dej": saved.maps["dej"], "error": error}
+    maps |= dict(zip(("truth", "secondTruth"), experts, strict=False))
+    sizes = np.abs(error[np.isfinite(error)])
+    return render(
+        "rcm/evaluate.html",
+        title=title,
+        summary=summary,
+        scene=scene(preview, maps),
+        error_limit=max(float(np.percentile(sizes, 99)), 1.0) if sizes.size else None,
+    )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gpuskin.commands.base import StudyCommand
 from gpuskin.commands.rcm.options import SavedStackOptions, note_stack
@@ -82,11 +82,17 @@ def page(
     title: str, stack: np.ndarray, registered: np.ndarray, found: Registration, summary: Summary
 ) -> str:
     """Return the page for a registered stack: its motion, and cuts before and after."""
-    from gpuskin.report.stack_figures import Preview, cuts_figure, motion_figure
+    from gpuskin.report import stack_figures as draw
 
-    figures = {"Motion": motion_figure(found.shifts, found.scores)}
-    for heading, volume in {"Before": stack, "After": registered}.items():
-        figures[heading] = cuts_figure(Preview.of(volume, 0 * found.shifts, 1, 1), {}, "px")
+    def half_a_page(volume: np.ndarray) -> dict[str, Any]:
+        preview = draw.Preview.of(volume, 0 * found.shifts, 1, 1, draw.PREVIEW_VOXELS // 2)
+        return draw.scene(preview, {}, draw.SLICE_BYTES // 2)
+
     return render(
-        "figures.html", title=title, kind="Registration", summary=summary, figures=figures
+        "rcm/register.html",
+        title=title,
+        summary=summary,
+        before=half_a_page(stack),
+        after=half_a_page(registered),
+        motion=draw.motion(found.shifts, found.scores),
     )

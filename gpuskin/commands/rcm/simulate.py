@@ -66,12 +66,12 @@ class Simulate(Command):
 
 def page(scan: SimulatedStack, summary: Summary) -> str:
     """Return the page for a simulated stack and its truth."""
-    from gpuskin.report import stack_figures as draw
+    from gpuskin.report.stack_figures import Preview, scene
 
-    preview = draw.Preview.of(scan.stack, scan.shifts, scan.pixel_size, scan.z_step)
-    figures = {
-        "True junction": draw.map_figure(scan.dej, scan.pixel_size, draw.DEPTH_LABEL),
-        "Cuts": draw.cuts_figure(preview, {"true junction": (scan.dej, draw.JUNCTION_COLOUR, "-")}),
-    }
-    title = f"Simulated {summary['skin']} skin"
-    return render("figures.html", title=title, kind="Simulation", summary=summary, figures=figures)
+    preview = Preview.of(scan.stack, scan.shifts, scan.pixel_size, scan.z_step)
+    return render(
+        "rcm/simulate.html",
+        title=f"Simulated {summary['skin']} skin",
+        summary=summary,
+        scene=scene(preview, {"dej": scan.dej}),
+    )

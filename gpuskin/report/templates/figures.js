@@ -76,8 +76,7 @@ addEventListener("DOMContentLoaded", () => {
   const SMALLEST_PX = 80, PNG_SCALE = 4;
   const figureAt = target => {
     const figure = target.closest?.("img, canvas, svg");
-    const plotly = figure?.closest(".js-plotly-plot");  // It has a button of its own.
-    return figure && !plotly && figure.getBoundingClientRect().width >= SMALLEST_PX ? figure : null;
+    return figure && figure.getBoundingClientRect().width >= SMALLEST_PX ? figure : null;
   };
   const svgUrl = svg => URL.createObjectURL(
     new Blob([new XMLSerializer().serializeToString(svg)], {type: "image/svg+xml"}));

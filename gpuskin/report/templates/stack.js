@@ -1,0 +1,210 @@
+// Maps, slices and cuts of one stack. They share one point, which a click in any of them moves.
+
+const JUNCTION = {label: "junction", colour: "#ffd633", width: 2};
+const MARK = {label: "mark", colour: "#ff3df2", edge: "#fff", radius: 4};
+const GUIDE = {colour: "#ffffffb0", dash: [3, 4]};
+const FULL_WIDTH = 1180, HALF_WIDTH = 578;
+// A mark shows in a cut if it lies within this share of the field from it.
+const MARK_REACH = 0.02;
+
+class StackView {
+  /** `scene` is from `stack_figures.scene`. With `unit` "px", depths are slices. */
+  constructor({width, height, zStep, slices, maps, marks = []}, unit = "µm") {
+    Object.assign(this, {width, height, zStep, marks, unit, x: width / 2, y: height / 2, slice: 0});
+    this.maps = Object.fromEntries(
+      Object.entries(maps).map(([name, map]) => [name, new Field(map, width, height)]));
+    this.images = slices.map(src => Object.assign(new Image(), {src}));
+    this.listeners = [];
+    this.ready = Promise.all(this.images.map(image => new Promise(done => image.onload = done)));
+    for (const box of document.querySelectorAll(".tools input[type=checkbox]")) {
+      box.addEventListener("input", () => this.move({}));
+    }
+    this.move({});
+  }
+
+  /** Tell whether the checkbox `id` is ticked. What has no checkbox is shown. */
+  shows(id) { return document.getElementById(id)?.checked ?? true; }
+
+  onMove(listener) { this.listeners.push(listener); }
+
+  /** Change any of `x`, `y` and `slice`, and draw again with the next frame. */
+  async move({x = this.x, y = this.y, slice = this.slice}) {
+    this.x = clamp(x, 0, this.width);
+    this.y = clamp(y, 0, this.height);
+    this.slice = clamp(Math.round(slice), 0, this.images.length - 1);
+    await this.ready;
+    cancelAnimationFrame(this.frame);
+    this.frame = requestAnimationFrame(() => this.listeners.forEach(listener => listener()));
+  }
+
+  /** Move to the place nearest the middle at which `field` is known. */
+  moveOnto(field) {
+    let nearest = {distance: Infinity};
+    field.values.forEach((value, index) => {
+      const [x, y] = field.place(index % field.columns, Math.floor(index / field.columns));
+      const distance = Math.hypot(x - this.width / 2, y - this.height / 2);
+      if (!Number.isNaN(value) && distance < nearest.distance) nearest = {distance, x, y};
+    });
+    this.move(nearest);
+  }
+
+  /** Return the panel of a view from above. `drawImage(panel)` fills it whenever the point moves. */
+  plan(id, drawImage, marks = () => this.marks) {
+    const LONGEST = 430, scale = LONGEST / Math.max(this.width, this.height);
+    const box = {left: 58, top: 10, width: scale * this.width, height: scale * this.height};
+    const figure = new Figure(id, HALF_WIDTH, Math.max(box.height, 140) + 54);
+    const panel = new Panel(figure, box, [0, this.width], [0, this.height]);
+    this.onMove(() => {
+      figure.clear();
+      drawImage(panel);
+      if (this.shows("guides")) {
+        panel.line([[0, this.y], [this.width, this.y]], GUIDE);
+        panel.line([[this.x, 0], [this.x, this.height]], GUIDE);
+      }
+      if (this.shows("overlays")) marks().forEach(({x, y}) => panel.dot(x, y, MARK));
+      panel.axes(`x (${this.unit})`, `y (${this.unit})`);
+      panel.scaleBar({unit: this.unit});
+    });
+    this.steer(figure, [panel], (_, x, y) => ({x, y}));
+    return panel;
+  }
+
+  /** Let a pointer in `panels`, and the arrow keys, move the point. */
+  steer(figure, panels, pointAt) {
+    let held = -1;
+    figure.onDrag((x, y, first) => {
+      if (first) held = panels.findIndex(panel => panel.contains(x, y));
+      if (held >= 0) this.move(pointAt(held, ...panels[held].toValues(x, y)));
+    });
+    Object.assign(figure.canvas, {tabIndex: 0, className: "steered"}).onkeydown = event => {
+      const step = Math.max(this.width, this.height) / 100;
+      const change = {
+        ArrowLeft: {x: this.x - step}, ArrowRight: {x: this.x + step},
+        ArrowUp: {y: this.y - step}, ArrowDown: {y: this.y + step},
+      }[event.key];
+      if (!change) return;
+      event.preventDefault();
+      this.move(change);
+    };
+  }
+
+  /** Draw `field` in the colours of `scale`, and then call `decorate(panel)`. */
+  map(id, field, scale, label, {downward = false, decorate = () => {}} = {}) {
+    const image = field.image(scale);
+    this.plan(id, panel => {
+      panel.image(image, UNKNOWN);
+      const left = panel.left + panel.width + 16;
+      panel.figure.colourBar(scale, label, left, panel.top, panel.figure.height - 54, downward);
+      decorate(panel);
+    });
+  }
+
+  /** Draw a map of depths, and return its colour scale. */
+  depthMap(id, field, decorate) {
+    const scale = colourScale("depth", field.low, Math.max(field.high, field.low + 1));
+    this.map(id, field, scale, "µm below the first slice", {downward: true, decorate});
+    return scale;
+  }
+
+  /** Draw the point's slice. `layerAt(x, y, depth)` gives the index of one of `layers`, or null. */
+  slices(id, layers, layerAt) {
+    const OPACITY = 70, tints = layers.map(({colour}) => [...channels(colour), OPACITY]);
+    let tinted = {};
+    const near = () => this.marks.filter(({depth}) => Math.abs(depth / this.zStep - this.slice) <= 1);
+    this.plan(id, panel => {
+      const image = this.images[this.slice], depth = this.slice * this.zStep;
+      const right = panel.left + panel.width + 8;
+      panel.image(image);
+      panel.figure.text(`${depth.toFixed(1)} µm`, right, panel.top + 8, {align: "left"});
+      if (!layers.length || !this.shows("tint")) return;
+      if (tinted.depth !== depth) {
+        const pitch = this.width / image.width;
+        const tint = (column, row) => tints[layerAt((column + 0.5) * pitch, (row + 0.5) * pitch, depth)];
+        tinted = {depth, image: paint(image.width, image.height, tint)};
+      }
+      panel.image(tinted.image);
+      layers.forEach(({label, colour}, index) => {
+        const y = panel.top + 44 + 40 * index;
+        panel.figure.line([[right, y], [right + 24, y]], {colour, width: 8});
+        panel.figure.text(label, right, y + 15, {align: "left"});
+      });
+    }, near);
+  }
+
+  /** Return the vertical cut through the point along `axis`, "x" or "y". It is 3 pixels thick. */
+  cutImage(axis) {
+    const {width, height} = this.images[0], alongX = axis === "x";
+    const [length, breadth] = alongX ? [width, height] : [height, width];
+    const middle = Math.floor(breadth * (alongX ? this.y / this.height : this.x / this.width));
+    const cut = new OffscreenCanvas(length, this.images.length), context = contextOf(cut);
+    if (!alongX) context.setTransform(0, 1, 1, 0, 0, 0);
+    [-1, 0, 1].forEach((offset, count) => {
+      const at = clamp(middle + offset, 0, breadth - 1);
+      context.globalAlpha = 1 / (count + 1);  // A running mean.
+      this.images.forEach((image, slice) => alongX
+        ? context.drawImage(image, 0, at, length, 1, 0, slice, length, 1)
+        : context.drawImage(image, at, 0, 1, length, slice, 0, 1, length));
+    });
+    return cut;
+  }
+
+  /** Draw the two cuts through the point. Each of `lines` is a style with its `fields`. */
+  cuts(id, lines = []) {
+    const {unit} = this, drawn = lines.filter(({fields}) => fields.some(field => field.high >= -this.zStep / 2));
+    const styles = [...drawn, ...(this.marks.length ? [MARK] : [])];
+    const figure = new Figure(id, FULL_WIDTH, styles.length ? 300 : 274);
+    const depths = [-this.zStep / 2, (this.images.length - 0.5) * this.zStep];
+    const cuts = [["x", "y", this.width, this.height], ["y", "x", this.height, this.width]];
+    const panels = cuts.map(([, , length], index) => new Panel(
+      figure, {left: 58 + index * (FULL_WIDTH - HALF_WIDTH), top: 26, width: 504, height: 204},
+      [0, length], depths));
+
+    const drawCut = ([along, across, length, breadth], panel) => {
+      const place = this[across], SAMPLES = 400;
+      panel.image(this.cutImage(along));
+      if (this.shows("guides")) panel.line(depths.map(depth => [this[along], depth]), GUIDE);
+      if (this.shows("overlays")) {
+        const positions = range(SAMPLES + 1).map(index => index * length / SAMPLES);
+        for (const {fields, ...style} of drawn.toReversed()) {
+          for (const field of fields) {
+            const depthAt = at => along === "x" ? field.at(at, place) : field.at(place, at);
+            panel.line(positions.map(at => [at, depthAt(at)]), style);
+          }
+        }
+        this.marks.filter(mark => Math.abs(mark[across] - place) <= MARK_REACH * breadth)
+          .forEach(mark => panel.dot(mark[along], mark.depth, MARK));
+      }
+      const title = `${along}z cut at ${across} = ${place.toFixed(0)} ${unit}`;
+      panel.axes(`${along} (${unit})`, unit === "µm" ? "depth (µm)" : "slice", title);
+      panel.scaleBar({unit, down: unit === "µm" ? depths[1] - depths[0] : 0});
+    };
+    this.onMove(() => {
+      figure.clear();
+      cuts.forEach((cut, index) => drawCut(cut, panels[index]));
+      if (this.shows("overlays")) figure.legend(styles, FULL_WIDTH / 2, figure.height - 12);
+    });
+    this.steer(figure, panels, (index, at, depth) => ({[cuts[index][0]]: at, slice: depth / this.zStep}));
+  }
+}
+
+/** Plot each slice's shift and score, from `stack_figures.motion`. */
+function drawMotion(id, {down, right, scores}) {
+  const figure = new Figure(id, FULL_WIDTH, 260), slices = [-0.5, scores.length - 0.5];
+  const box = left => ({left, top: 26, width: 504, height: 190});
+  const series = values => values.map((value, slice) => [slice, value]);
+  const shifts = [...down, ...right], [low, high] = [Math.min(...shifts), Math.max(...shifts)];
+  const margin = Math.max(high - low, 10) / 20;
+  const moved = new Panel(figure, box(58), slices, [high + margin, low - margin]);
+  const styles = [
+    {label: "down (dy)", colour: "#1c4f8f", width: 1.8}, {label: "right (dx)", colour: "#c8501e", width: 1.8},
+  ];
+  [down, right].forEach((values, index) => moved.line(series(values), styles[index]));
+  moved.axes("slice", "moved since slice 0 (px)");
+  figure.legend(styles, moved.left + moved.width / 2, 12);
+
+  const matched = new Panel(figure, box(58 + FULL_WIDTH - HALF_WIDTH), slices, [1.03, -0.03]);
+  const points = series(scores).slice(1);
+  matched.line(points, {colour: "#444", width: 1.5});
+  points.forEach(point => matched.dot(...point, {colour: "#444", radius: 1.6}));
+  matched.axes("slice", "match with earlier slice");
+}
