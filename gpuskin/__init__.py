@@ -4,7 +4,12 @@ The names here are imported when they are first used, so that ``import gpuskin``
 """
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:  # For editors and type checkers.
+    from gpuskin import lesion, mosaic, ops, rcm, simulate  # noqa: F401
+    from gpuskin.api import load_model, load_network, load_result, plot, save_result  # noqa: F401
+    from gpuskin.io.stacks import read_stack  # noqa: F401
 
 __version__ = "0.2.0"
 
@@ -12,7 +17,10 @@ _PACKAGES = ("lesion", "mosaic", "ops", "rcm", "simulate")
 _FUNCTIONS = {
     "load_model": "gpuskin.api",
     "load_network": "gpuskin.api",
+    "load_result": "gpuskin.api",
+    "plot": "gpuskin.api",
     "read_stack": "gpuskin.io.stacks",
+    "save_result": "gpuskin.api",
 }
 __all__ = [*_PACKAGES, *_FUNCTIONS]
 

@@ -5,14 +5,148 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpuskin.errors import blaming
+import numpy as np
+
+from gpuskin.errors import InputError, OutputError, UsageError, blaming
+from gpuskin.io import results
 from gpuskin.io.models import read_model
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from gpuskin.io.stacks import Stack
     from gpuskin.learn.model import Model
     from gpuskin.lesion.embedding import Transformer
     from gpuskin.mosaic import TextureModel
-    from gpuskin.rcm import DEJModel
+    from gpuskin.rcm import DEJModel, DEJResult
+
+UNCHECKED = "release 0.1.0 found this junction without checking it; look at it, or locate it again"
+
+
+def plot(result: DEJResult, stack: Stack | np.ndarray | None = None) -> Figure:
+    """Draw the junction's depth map and, beside it, two vertical cuts through the stack.
+
+    Parameters
+    ----------
+    result : rcm.DEJResult
+    stack : Stack or array, (z, y, x), optional
+        The slices that `result` was found in, unregistered. Without them the cuts show only lines.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        A notebook shows it. It is not one of pyplot's, so a script keeps it with ``savefig``.
+    """
+    from gpuskin.report.result_figure import result_figure
+
+    return result_figure(result, None if stack is None else _pixels_of(stack, result))
+
+
+def _pixels_of(stack: Stack | np.ndarray, result: DEJResult) -> np.ndarray:
+    from gpuskin.backend import to_host
+
+    pixels = to_host(getattr(stack, "pixels", stack))
+    if pixels.shape != (shape := (len(result.shifts), *result.dej.shape)):
+        raise InputError(f"the result is of a stack of {shape}, not of this one of {pixels.shape}")
+    return pixels
+
+
+def save_result(
+    result: DEJResult, folder: str | Path, stack: Stack | None = None, *, overwrite: bool = False
+) -> None:
+    """Write the files of ``rcm dej``, except its report, so that `load_result` gives `result` back.
+
+    Parameters
+    ----------
+    result : rcm.DEJResult
+    folder : str or Path
+    stack : Stack, optional
+        From `read_stack`. Its path is noted, so that napari and ``rcm evaluate`` show its slices.
+    overwrite : bool
+        Replace whatever is in the way. Without it, only what this function saved for the same
+        stack is replaced, and only if nobody has changed it.
+
+    Raises
+    ------
+    OutputError
+        If a file that must be kept is in the way. Nothing has then been written.
+    """
+    from gpuskin.io.output import write_json
+    from gpuskin.rcm import DEJResult
+    from gpuskin.study.items import SUMMARY, Request
+    from gpuskin.study.outputs import Outputs, holding
+    from gpuskin.study.records import Record, digest
+
+    if not isinstance(result, DEJResult):
+        raise UsageError(f"save_result takes a DEJResult, not a {type(result).__name__}")
+    out, inputs = Path(folder), [stack.path.absolute()] if stack else []
+    request = Request(command="save_result", inputs=inputs, out=out, overwrite=overwrite)
+    summary = results.new_summary(request.command, inputs, {}, result.device)
+    summary["warnings"] = result.warnings
+    if stack:
+        _pixels_of(stack, result)
+        summary |= results.stack_facts(stack)
+    # A result does not know its stack's file, but no two stacks are registered alike.
+    contents = [digest([result.dej.shape, result.shifts + 0.0, result.scores + 0.0])]
+    with holding(request):
+        outputs = Outputs(request, out, inputs)
+        outputs.same_input = outputs.record.contents == contents
+        try:
+            outputs.check([*results.DEJ_FILES, SUMMARY])
+        except OutputError as error:  # The guard's advice names the command line's options.
+            cause = str(error).rpartition("; ")[0]
+            raise OutputError(f"{cause}; choose another folder, or pass overwrite=True") from None
+        try:
+            write_json(outputs.path(SUMMARY), summary | results.write_dej(outputs.path, result))
+            outputs.commit(Record(contents=contents))
+        finally:
+            outputs.discard()
+
+
+def load_result(folder: str | Path) -> DEJResult:
+    """Read the result that ``rcm dej``, ``rcm live`` or `save_result` wrote, in any release.
+
+    Parameters
+    ----------
+    folder : str or Path
+        One stack's folder.
+
+    Returns
+    -------
+    rcm.DEJResult
+        Its measures are those that were saved. Release 0.1.0 saved fewer, so the rest are taken
+        from its maps; its ``surface`` and ``corneum`` are NaN, and its ``quality`` is ``check``.
+    """
+    return result_of(results.read_dej(Path(folder)))
+
+
+def result_of(stored: results.StoredDEJ) -> DEJResult:
+    """Return the result that a folder's contents make."""
+    from gpuskin.rcm import DEJResult
+    from gpuskin.rcm.measures import MEASURES, Outside
+
+    summary, shape = stored.summary, stored.shape[1:]
+    unknown = np.full(shape, np.nan, np.float32)
+    hidden = stored.maps.get("hidden", np.zeros(shape, np.uint8))
+    reason = summary["reason"]
+    result = DEJResult(
+        **{name: stored.maps.get(name, unknown) for name in results.DEJ_MAPS},
+        wrinkle=hidden & results.WRINKLE > 0,
+        shadow=hidden & results.SHADOW > 0,
+        shifts=stored.shifts,
+        scores=stored.scores,
+        skin=summary["skin"],
+        quality=summary.get("quality", "none" if reason else "check"),
+        doubts=tuple(summary.get("doubts", [] if reason else [UNCHECKED])),
+        reason=reason,
+        marks=np.array(summary.get("mark_points", []), np.float64).reshape(-1, 3),
+        pixel_size=stored.pixel_size,
+        z_step=stored.z_step,
+        device=summary["device"],
+        surface_at=summary.get("surface_at_um"),
+        outside=Outside(*summary.get("outside", ())),
+    )
+    return result.with_measures({name: summary[name] for name in MEASURES if name in summary})
 
 
 def load_model(path: str | Path) -> DEJModel | Model | TextureModel:

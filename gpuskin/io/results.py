@@ -15,7 +15,7 @@ from gpuskin.io.output import write_csv, write_map, write_volume
 if TYPE_CHECKING:
     import numpy as np
 
-    from gpuskin.io.stacks import Layout
+    from gpuskin.io.stacks import Layout, Stack
 
 RESULT_FORMAT = 1
 # Each map's file, by the attribute of a result that holds it.
@@ -28,9 +28,11 @@ DEJ_MAPS = {
     "corneum": "corneum.tif",
 }
 LABELS, SHIFTS, PAPILLAE = "labels.ome.tif", "shifts.csv", "papillae.csv"
+# Where the junction cannot be seen: the sum of these values.
+HIDDEN, WRINKLE, SHADOW = "hidden.tif", 1, 2
 # A user's own file in a result folder. No command writes it.
 MARKS = "marks.csv"
-DEJ_FILES = (*DEJ_MAPS.values(), LABELS, SHIFTS, PAPILLAE)
+DEJ_FILES = (*DEJ_MAPS.values(), HIDDEN, LABELS, SHIFTS, PAPILLAE)
 
 
 def new_summary(
@@ -50,6 +52,18 @@ def new_summary(
     }
 
 
+def stack_facts(stack: Stack) -> dict[str, Any]:
+    """Return the keys of a summary that say what a stack lacks, and which slices were used."""
+    return {
+        "missing_slices": stack.missing,
+        "first_slice_depth_um": stack.start,
+        "saved_slices": stack.saved_slices,
+        "top_slice": stack.used[0],
+        "bottom_slice": stack.used[-1],
+        "spacing_stated": stack.spacing_stated,
+    }
+
+
 def write_shifts(path: Path, shifts: np.ndarray, scores: np.ndarray) -> None:
     """Write each slice's shift ``(z, 2)`` in pixels, and its score ``(z,)``."""
     # Adding zero turns -0.0 into 0.0.
@@ -62,6 +76,8 @@ def write_dej(path_of: Callable[[str], Path], result: Any) -> dict[str, Any]:
     """Write the `DEJ_FILES` of an `rcm.DEJResult`, and return its keys in the summary."""
     for attribute, name in DEJ_MAPS.items():
         write_map(path_of(name), getattr(result, attribute), result.pixel_size)
+    hidden = (WRINKLE * result.wrinkle + SHADOW * result.shadow).astype("uint8")
+    write_map(path_of(HIDDEN), hidden, result.pixel_size)
     labels = result.labels
     write_volume(path_of(LABELS), labels, result.pixel_size, result.z_step, compress=True)
     write_shifts(path_of(SHIFTS), result.shifts, result.scores)
@@ -74,6 +90,9 @@ def write_dej(path_of: Callable[[str], Path], result: Any) -> dict[str, Any]:
         "quality": result.quality,
         "reason": result.reason,
         "marks": len(result.marks),
+        "mark_points": result.marks,
+        "doubts": result.doubts,
+        "outside": result.outside,
         "surface_at_um": result.surface_at,
         **result.measures,
     }
@@ -86,7 +105,7 @@ class StoredDEJ:
     Attributes
     ----------
     maps : mapping of str to ndarray, (y, x)
-        By the keys of `DEJ_MAPS`, for those that the folder has.
+        By the keys of `DEJ_MAPS` and ``hidden``, for those that the folder has.
     shifts : ndarray, (z, 2)
     scores : ndarray, (z,)
     shape : tuple of int
@@ -120,6 +139,12 @@ class StoredDEJ:
         return Layout(self.shape, used, saved, self.pixel_size, self.z_step, stated)
 
 
+def is_dej_result(folder: Path) -> bool:
+    """Tell whether `folder` has the files that every release writes for a junction."""
+    needed = "summary.json", "dej.tif", "epidermis.tif", "dermis.tif", SHIFTS
+    return all((folder / name).is_file() for name in needed)
+
+
 def read_dej(folder: Path) -> StoredDEJ:
     """Read the result that ``rcm dej`` wrote for a stack, in this release or an earlier one."""
     import numpy as np
@@ -129,8 +154,7 @@ def read_dej(folder: Path) -> StoredDEJ:
     from gpuskin.io.stacks import MAX_SLICE_PIXELS
 
     with reading(folder):
-        needed = "summary.json", "dej.tif", "epidermis.tif", "dermis.tif", SHIFTS
-        whole = all((folder / name).is_file() for name in needed)
+        whole = is_dej_result(folder)
         summary = json.loads((folder / "summary.json").read_bytes()) if whole else {}
         if "reason" not in summary:  # Another command may have written here since.
             raise InputError(
@@ -138,7 +162,7 @@ def read_dej(folder: Path) -> StoredDEJ:
             )
         if summary["format_version"] > RESULT_FORMAT:
             raise InputError(f"{folder}: was written by a later release; update gpuskin")
-        files = {key: folder / name for key, name in DEJ_MAPS.items()}
+        files = {key: folder / name for key, name in (DEJ_MAPS | {"hidden": HIDDEN}).items()}
         motion = np.loadtxt(folder / SHIFTS, delimiter=",", skiprows=1, ndmin=2)
         return StoredDEJ(
             maps={

@@ -69,6 +69,11 @@ class Stack:
     saved_slices: int
     spacing_stated: bool
 
+    def __repr__(self) -> str:
+        size, x, z = "×".join(map(str, self.pixels.shape)), self.spacing.x, self.spacing.z
+        spacing = f"{x:g} µm a pixel, {z:g} µm a step" if x and z else "spacing unknown"
+        return f"<Stack {self.path.name!r}: {size} {self.pixels.dtype}, {spacing}>"
+
     @property
     def pixel_size(self) -> float:
         """The side of a pixel, µm. It is an `InputError` if that is unknown or not one length."""

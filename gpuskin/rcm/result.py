@@ -1,7 +1,7 @@
 """The junction at a slice's own size, and the measures taken from it."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from enum import IntEnum
 
 import numpy as np
@@ -25,7 +25,7 @@ class Layer(IntEnum):
     DERMIS = 3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class DEJResult:
     """The junction of one stack, as NumPy arrays in the first slice's frame.
 
@@ -131,8 +131,9 @@ class DEJResult:
             corneum=enlarge_layer(upper.corneum),
             wrinkle=enlarge(tiles.wrinkle) > 0.5,
             shadow=enlarge(tiles.shadow) > 0.5,
-            shifts=registration.shifts,
-            scores=registration.scores,
+            # To the decimals that shifts.csv keeps, so that a saved result is the same one.
+            shifts=registration.shifts.astype(np.float64).round(3),
+            scores=registration.scores.astype(np.float64).round(3),
             skin=tiles.skin,
             quality=tiles.quality,
             doubts=tiles.verdict.doubts,
@@ -144,6 +145,29 @@ class DEJResult:
             surface_at=upper.stated,
             outside=Outside(*(float(count / total) for count in ends)),
         )
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, DEJResult):
+            return NotImplemented
+        pairs = ((getattr(self, one.name), getattr(other, one.name)) for one in fields(self))
+        return all(
+            np.array_equal(a, b, equal_nan=True) if isinstance(a, np.ndarray) else a == b
+            for a, b in pairs
+        )
+
+    def __repr__(self) -> str:
+        size = "×".join(map(str, (len(self.shifts), *self.dej.shape)))
+        if not self.coverage:
+            return f"<DEJResult of {size}: no junction; see its reason>"
+        found = f"{np.nanmean(self.dej):.1f} µm deep over {self.coverage:.0%} of the field"
+        marked = f", {len(self.marks)} marks" if len(self.marks) else ""
+        return f"<DEJResult of {size}: {self.quality}, {self.skin} skin, {found}{marked}>"
+
+    def with_measures(self, measures: Measures) -> "DEJResult":
+        """Return a copy that reports `measures`, which were taken when it was saved."""
+        copy = replace(self)
+        vars(copy)["_measurement"] = replace(self._measurement, values=self.measures | measures)
+        return copy
 
     @property
     def coverage(self) -> float:

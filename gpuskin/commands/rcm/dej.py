@@ -89,6 +89,7 @@ class DEJ(JunctionOptions, SavedStackOptions, StudyCommand):
             read=self.read,
             compute=partial(self._locate, model),
             outputs=DEJ_FILES,
+            ignores=["marks"],  # They count as a companion, wherever they come from.
             model=None if model is None else model.to_dict(),
         )
         with self.study(job) as study:
@@ -97,12 +98,12 @@ class DEJ(JunctionOptions, SavedStackOptions, StudyCommand):
                     f"--marks is for one stack; in a study, put each stack's {MARKS} into its "
                     "output folder"
                 )
-            study.process(lambda item: {"marks": self.marks or self._marks_beside_result(item)})
+            study.process(lambda item: {"marks": self.marks or self.marks_beside_result(item)})
             lacking = sum(bool(result.figures.get("reason")) for result in study.succeeded)
             apart = {"succeeded": len(study.succeeded) - lacking, "no_junction": lacking}
             return study.finish(apart if lacking else {})
 
-    def _marks_beside_result(self, item: Item) -> Path | None:
+    def marks_beside_result(self, item: Item) -> Path | None:
         """Return the marks in an item's output folder, unless they were made for another input."""
         from gpuskin.study.outputs import Outputs
         from gpuskin.study.records import content_of
@@ -134,7 +135,8 @@ class DEJ(JunctionOptions, SavedStackOptions, StudyCommand):
             with blaming(path):
                 marks = as_marks(marks, stack.pixels.shape)
         beside = self.out / item.place / MARKS
-        if beside.is_file() and self._marks_beside_result(item) is None:
+        used = path is not None and path.resolve() == beside.resolve()
+        if not used and beside.is_file() and self.marks_beside_result(item) is None:
             run.warn(f"{beside}: is not on record for this input, so it is not used; --marks would")
             extras[FOREIGN_MARKS] = content_of(beside)
         with run.stage("dej"), blaming(item.path):

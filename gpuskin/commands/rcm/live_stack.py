@@ -23,6 +23,7 @@ from gpuskin.io.results import DEJ_FILES
 from gpuskin.io.spacing import Spacing, spacing_of
 from gpuskin.io.stacks import Stack
 from gpuskin.io.watch import Arrival, SliceWatcher
+from gpuskin.report.stack_thumbnails import stack_thumbnails
 from gpuskin.study import Item, Job, Outcome, Request, Run, log
 from gpuskin.study.finding import STACKS
 from gpuskin.study.items import REPORT
@@ -76,7 +77,8 @@ def stack_job(options: Live, model: rcm.DEJModel | None) -> Job:
 def _finish(run: Run, item: Item, stack: Stack, result: rcm.DEJResult) -> Outcome:
     note_stack(run, stack)
     summary = finish_dej(run, str(item.path), stack.pixels, result)
-    return Outcome({name: summary.get(name) for name in (*COLUMNS, "deep_enough")})
+    extras = {"thumbnails": stack_thumbnails(stack.pixels, result)} if run.request.report else {}
+    return Outcome({name: summary.get(name) for name in (*COLUMNS, "deep_enough")}, extras)
 
 
 def _print_line(line: dict[str, Any]) -> None:

@@ -13,6 +13,7 @@ from typer.core import TyperCommand
 from gpuskin.choices import Skin
 from gpuskin.commands.base import PixelSize, length_option, switch
 from gpuskin.errors import InputError, blaming
+from gpuskin.io.results import stack_facts
 from gpuskin.study import Item, Run
 
 if TYPE_CHECKING:
@@ -76,14 +77,7 @@ def note_stack(run: Run, stack: Stack) -> None:
     """Put what a stack lacks, and where it starts, into the summary."""
     if stack.missing:
         run.warn(f"no file for slice {', '.join(map(str, stack.missing))}")
-    run.summary |= {
-        "missing_slices": stack.missing,
-        "first_slice_depth_um": stack.start,
-        "saved_slices": stack.saved_slices,
-        "top_slice": stack.used[0],
-        "bottom_slice": stack.used[-1],
-        "spacing_stated": stack.spacing_stated,
-    }
+    run.summary |= stack_facts(stack)
 
 
 @dataclass(frozen=True, kw_only=True)
