@@ -12,9 +12,9 @@ import tifffile
 from gpuskin.backend import thread_map
 from gpuskin.io.files import reading
 from gpuskin.io.notes import record
-from gpuskin.io.output import whole_file
+from gpuskin.io.output import ome_sizes, resolution_tags, whole_file
 from gpuskin.io.pixels import BAND_ROWS, Intensities, footer_rows, is_colour, to_grey, told_range
-from gpuskin.io.raster import open_image, tell_doubts
+from gpuskin.io.raster import open_image
 from gpuskin.io.spacing import Spacing
 
 MAX_PIXELS = 2**29
@@ -23,7 +23,7 @@ TIFF_TILE = 512
 
 def read_mosaic(path: Path) -> tuple[np.ndarray, Spacing]:
     """Read an assembled image as grey ``(y, x)`` at its own bit depth, without any footer."""
-    tell_doubts(raster := open_image(path))
+    raster = open_image(path)
     samples = Intensities(raster, MAX_PIXELS).first[0]
     image = to_grey(samples)
     footer = footer_rows(image)
@@ -60,21 +60,10 @@ def _is_halved(shape: Sequence[int] | np.ndarray) -> bool:
     return max(shape[:2]) > TIFF_TILE and min(shape[:2]) > 1
 
 
-def _sizes(pixel_size: float | None, z_step: float | None = None) -> dict[str, Any]:
-    steps = {"X": pixel_size, "Y": pixel_size, "Z": z_step}
-    sizes = {f"PhysicalSize{axis}": step for axis, step in steps.items() if step}
-    return sizes | {f"{key}Unit": "µm" for key in sizes}
-
-
-def _resolution(pixel_size: float | None, scale: int = 1) -> dict[str, Any]:
-    if pixel_size is None:
-        return {}
-    return {"resolution": (1e4 / pixel_size / scale,) * 2, "resolutionunit": "CENTIMETER"}
-
-
 def write_pyramid(path: Path, levels: Sequence[np.ndarray], pixel_size: float | None) -> None:
     """Write a `pyramid` as a tiled OME-TIFF, with the pixel size in µm if it is known."""
-    metadata = {"axes": "YXS" if levels[0].ndim == 3 else "YX", **_sizes(pixel_size)}
+    sizes = ome_sizes(X=pixel_size, Y=pixel_size)
+    metadata = {"axes": "YXS" if levels[0].ndim == 3 else "YX", **sizes}
     _write_levels(path, [(level, level.shape) for level in levels], levels[0].dtype, metadata)
 
 
@@ -94,8 +83,8 @@ def _write_levels(
             role = (
                 {"subfiletype": 1} if index else {"subifds": len(levels) - 1, "metadata": metadata}
             )
-            resolution = _resolution(metadata.get("PhysicalSizeX"), 2**index)
-            tiff.write(pixels, shape=shape, **options, **role, **resolution)
+            size = metadata.get("PhysicalSizeX", 0) * 2**index
+            tiff.write(pixels, shape=shape, **options, **role, **resolution_tags(size, size))
 
 
 def write_cube(
@@ -126,13 +115,15 @@ def write_cube(
                 yield plane[y : y + TIFF_TILE, x : x + TIFF_TILE]
 
     sizes = [(len(files), *size.tolist(), *channels) for size in shapes]
-    metadata = {"axes": "ZYXS" if channels else "ZYX", **_sizes(pixel_size, z_step)}
+    spacing = ome_sizes(X=pixel_size, Y=pixel_size, Z=z_step)
+    metadata = {"axes": "ZYXS" if channels else "ZYX", **spacing}
     _write_levels(path, [(tiles(n), size) for n, size in enumerate(sizes)], dtype, metadata)
 
 
 def write_channels(path: Path, maps: np.ndarray, names: Sequence[str], pixel_size: float) -> None:
     """Write ``(channels, y, x)`` maps as an OME-TIFF with named channels."""
-    metadata = {"axes": "CYX", "Channel": {"Name": list(names)}, **_sizes(pixel_size)}
+    sizes = ome_sizes(X=pixel_size, Y=pixel_size)
+    metadata = {"axes": "CYX", "Channel": {"Name": list(names)}, **sizes}
     with whole_file(path) as partial:
         tifffile.imwrite(partial, maps, ome=True, photometric="minisblack", metadata=metadata)
 

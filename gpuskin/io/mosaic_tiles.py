@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,7 @@ from gpuskin.io.files import check_size, is_dicom, series_files
 from gpuskin.io.naming import natural_order
 from gpuskin.io.numbering import Field, name_fields, without_strays
 from gpuskin.io.pixels import Intensities, is_colour, to_grey, told_range
-from gpuskin.io.raster import open_image, tell_doubts
+from gpuskin.io.raster import open_image
 from gpuskin.io.spacing import Spacing
 
 MAX_TILES = 4096
@@ -48,17 +48,10 @@ class Numbering:
     line: int | None = None
     by_columns: bool = False
 
-    @classmethod
-    def of(
-        cls,
-        files: Sequence[Path],
-        numbers: np.ndarray,
-        line: int | None = None,
-        by_columns: bool = False,
-    ) -> "Numbering":
-        """Put `files` in the order of their `numbers`."""
-        order = np.argsort(numbers)
-        return cls(tuple(files[i] for i in order), tuple(numbers[order].tolist()), line, by_columns)
+
+def _in_order(files: Sequence[Path], numbers: np.ndarray) -> Numbering:
+    order = np.argsort(numbers)
+    return Numbering(tuple(files[i] for i in order), tuple(numbers[order].tolist()))
 
 
 def _lines(values: list[float]) -> np.ndarray:
@@ -77,7 +70,8 @@ def _as_grid(files: list[Path], slow: Field, fast: Field, count: int | None) -> 
     filled = len(files) >= MIN_GRID_FILLED * cells or (named and cells <= MAX_TILES)
     if len(set(numbers)) < len(files) or not filled or count not in (None, cells):
         return None
-    return Numbering.of(files, numbers, length, bool(_COLUMN.search(slow.label)))
+    by_columns = bool(_COLUMN.search(slow.label))
+    return replace(_in_order(files, numbers), line=length, by_columns=by_columns)
 
 
 def _as_count(files: list[Path], values: Sequence[float], count: int | None) -> Numbering | None:
@@ -86,7 +80,7 @@ def _as_count(files: list[Path], values: Sequence[float], count: int | None) -> 
     numbers = np.rint(np.subtract(values, min(values)) / np.diff(sorted(values)).min()).astype(int)
     span = int(numbers.max()) + 1
     fits = len(files) >= MIN_FILLED * span and count in (None, span)
-    return Numbering.of(files, numbers) if fits else None
+    return _in_order(files, numbers) if fits else None
 
 
 def number_tiles(folder: Path, count: int | None = None) -> Numbering:
@@ -118,12 +112,12 @@ def number_tiles(folder: Path, count: int | None = None) -> Numbering:
             return counted
     # Times and other uneven numbers give only the order.
     order = next((field.values for field in fields if field.is_time), range(len(files)))
-    return Numbering.of(files, np.argsort(np.argsort(order)))
+    return _in_order(files, np.argsort(np.argsort(order)))
 
 
 def read_tiles(files: Sequence[Path]) -> tuple[np.ndarray, Spacing]:
     """Return ``(n, y, x)`` tiles at their own bit depth, or ``(n, y, x, 3)`` if any has colour."""
-    tell_doubts(first := open_image(files[0]))
+    first = open_image(files[0])
     reader, folder = Intensities(first, MAX_TILE_PIXELS), files[0].parent
 
     def read_all(colour: bool) -> np.ndarray | None:

@@ -237,7 +237,8 @@ class Companions:
         self.folder, self._inputs, self._role = folder, inputs, role
         self.files = images_below(folder)
         self._outer = ""
-        for name, path in list(inputs.items())[:1]:
+        if inputs:
+            name, path = next(iter(inputs.items()))
             root = Path(os.path.abspath(path)).parents[name.count("/")]  # noqa: PTH100
             named = (part for file in self.files for part in file.relative_to(folder).parts[:-1])
             self._outer = outer_folders(root, named, folder)
@@ -277,14 +278,12 @@ class Companions:
         for endings in dict.fromkeys([(), self._role.endings]):
             # But arm_lesion.png is not the mask of arm.jpg if there is an arm_lesion.jpg.
             taken = {file for own in found.values() for file in own}
-            named = {
-                file: without_ending(stems[file], endings) for file in files if file not in taken
-            }
-            named = {
-                file: stem for file, stem in named.items() if not endings or stem != stems[file]
-            }
-            paths = list(named)
-            for name, own in zip(names, match(wanted, list(named.values())), strict=True):
+            paths, bare = [], []
+            for file, stem in stems.items():
+                if file not in taken and not (endings and without_ending(stem, endings) == stem):
+                    paths.append(file)
+                    bare.append(without_ending(stem, endings))
+            for name, own in zip(names, match(wanted, bare), strict=True):
                 if own.closest:
                     found[name] = [paths[position] for position in own.closest]
                 elif own.contested:

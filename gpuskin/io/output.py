@@ -155,6 +155,19 @@ def write_map(path: Path, image: np.ndarray, pixel_size: float) -> None:
         )
 
 
+def ome_sizes(**sizes: float | None) -> dict[str, Any]:
+    """Return tifffile's metadata for those sizes (µm) along X, Y and Z that are known."""
+    known = {f"PhysicalSize{axis}": size for axis, size in sizes.items() if size}
+    return known | {f"{name}Unit": "µm" for name in known}
+
+
+def resolution_tags(width: float | None, height: float | None) -> dict[str, Any]:
+    """Return tifffile's options for a pixel's size (µm). ImageJ by itself reads only these tags."""
+    if not (width and height):
+        return {}
+    return {"resolution": (UM_PER_CM / width, UM_PER_CM / height), "resolutionunit": "CENTIMETER"}
+
+
 def write_volume(
     path: Path,
     volume: np.ndarray,
@@ -170,16 +183,10 @@ def write_volume(
     import tifffile
 
     pixel_height = pixel_height or pixel_size
-    metadata: dict[str, Any] = {"axes": "ZYX"}
-    for axis, size in {"X": pixel_size, "Y": pixel_height, "Z": z_step}.items():
-        if size is not None:
-            metadata |= {f"PhysicalSize{axis}": size, f"PhysicalSize{axis}Unit": "µm"}
-    options: dict[str, Any] = {}
+    metadata = {"axes": "ZYX", **ome_sizes(X=pixel_size, Y=pixel_height, Z=z_step)}
+    options = resolution_tags(pixel_size, pixel_height)
     if compress:
         options |= {"compression": "zlib", "compressionargs": {"level": 1}}
-    if pixel_size and pixel_height:  # Without Bio-Formats, ImageJ reads only these tags.
-        resolution = UM_PER_CM / pixel_size, UM_PER_CM / pixel_height
-        options |= {"resolution": resolution, "resolutionunit": "CENTIMETER"}
     with whole_file(path) as partial:
         tifffile.imwrite(
             partial, volume, ome=True, photometric="minisblack", metadata=metadata, **options

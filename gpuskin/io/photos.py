@@ -10,7 +10,7 @@ from pathlib import Path
 import imagecodecs
 import numpy as np
 
-from gpuskin.errors import InputError
+from gpuskin.errors import InputError, blaming
 from gpuskin.io.formats import Raster
 from gpuskin.io.masks import lesion_in
 from gpuskin.io.notes import warn
@@ -23,7 +23,7 @@ from gpuskin.io.pixels import (
     upright,
     with_holes,
 )
-from gpuskin.io.raster import open_image, tell_doubts
+from gpuskin.io.raster import open_image
 
 # Phones reach 200 Mpx.
 MAX_PHOTO_PIXELS = 2**28
@@ -73,12 +73,10 @@ def read_photo(path: Path | str, longest_side: int | None = None) -> Photo:
     InputError
         If the file is damaged, or its header announces more than `MAX_PHOTO_PIXELS`.
     """
-    tell_doubts(raster := open_image(Path(path)))
+    raster = open_image(Path(path))
     samples = through_palette(raster, raster.read(MAX_PHOTO_PIXELS, longest_side)[0])
-    try:
+    with blaming(path):
         pixels = to_srgb(raster, _without_alpha(raster, samples))
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
     height, width = upright(np.empty((*raster.size, 0)), raster.orientation).shape[:2]
     pixels = np.ascontiguousarray(upright(pixels, raster.orientation))
     return Photo(pixels, (height, width), raster.orientation)

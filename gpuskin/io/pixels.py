@@ -9,7 +9,7 @@ from pathlib import Path
 import imagecodecs
 import numpy as np
 
-from gpuskin.errors import InputError
+from gpuskin.errors import InputError, blaming
 from gpuskin.io.formats import Raster
 from gpuskin.io.notes import record, warn
 from gpuskin.ops.grey import GreyRange, grey_range, photo_range, to_uint8
@@ -142,10 +142,8 @@ def to_grey(image: np.ndarray) -> np.ndarray:
 
 def told_range(path: Path, images: np.ndarray) -> GreyRange:
     """Return the `grey_range` of ``(..., y, x)`` images, and note it."""
-    try:
+    with blaming(path):
         levels = grey_range(images)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
     record(grey_range=list(levels))
     if levels.black:
         warn(f"{path}: its values have an offset, so {levels.black:g} is taken as black")

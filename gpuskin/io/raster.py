@@ -7,7 +7,6 @@ from gpuskin.io.files import FOREIGN_SUFFIXES, reading
 from gpuskin.io.formats import Raster
 from gpuskin.io.formats.pictures import open_picture
 from gpuskin.io.formats.tiff import open_tiff
-from gpuskin.io.notes import warn
 
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
@@ -42,9 +41,3 @@ def open_image(path: Path) -> Raster:
     if raster.tiled and raster.parts > 1:
         raise InputError(f"{path}: is one part of a mosaic; export it as one file")
     return raster
-
-
-def tell_doubts(raster: Raster) -> None:
-    """Warn of what was guessed in opening `raster`."""
-    for doubt in raster.doubts:
-        warn(doubt)

@@ -129,7 +129,7 @@ def _filled(path: Path, rows: Iterator[Row]) -> Iterator[Row]:
         yield from (row for row in rows if any(map(str.strip, row.cells)))
 
 
-def read_sheets(path: Path) -> list[Iterator[Row]]:
+def rows_by_sheet(path: Path) -> list[Iterator[Row]]:
     """Return the rows of each sheet that has any. A text file is one sheet, read as it is used."""
     suffix = path.suffix.lower()
     if path.is_dir():
@@ -240,5 +240,5 @@ class Table:
 
 def read_table(path: Path) -> Table:
     """Read the first sheet of a small table, below any titles and without a repeated header."""
-    header, rows = split_header(read_sheets(path)[0])
+    header, rows = split_header(rows_by_sheet(path)[0])
     return Table(path, header.texts, [row for row in rows if row.cells != header.cells])

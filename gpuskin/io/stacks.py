@@ -16,7 +16,7 @@ from gpuskin.io.formats import Raster
 from gpuskin.io.notes import record, warn
 from gpuskin.io.numbering import Order, number_slices, stated_order, without_strays
 from gpuskin.io.pixels import Intensities, footer_rows, is_colour, to_grey, told_range
-from gpuskin.io.raster import open_raster, tell_doubts
+from gpuskin.io.raster import open_raster
 from gpuskin.io.spacing import Spacing, pixel_size_of, spacing_of
 
 MAX_SLICES = 1000
@@ -225,7 +225,6 @@ class SliceReader:
     """Reads the files of one stack as grey ``(frames, y, x)``. The first settles the footer."""
 
     def __init__(self, first: Raster) -> None:
-        tell_doubts(first)
         self._intensities = Intensities(first, MAX_SLICE_PIXELS)
         footer = footer_rows(to_grey(self._intensities.first[0]))
         record(footer_rows=footer)

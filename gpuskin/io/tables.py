@@ -13,7 +13,15 @@ from gpuskin.errors import InputError, listed
 from gpuskin.io.files import IMAGE_SUFFIXES
 from gpuskin.io.naming import Match, key, loose_key, match, outer_folders, spelling
 from gpuskin.io.notes import warn
-from gpuskin.io.sheets import SAMPLE_ROWS, Row, Table, number, read_sheets, read_table, split_header
+from gpuskin.io.sheets import (
+    SAMPLE_ROWS,
+    Row,
+    Table,
+    number,
+    read_table,
+    rows_by_sheet,
+    split_header,
+)
 
 TOTALS = ("total", "sum", "mean", "average")
 CHUNK_ROWS = 2048
@@ -139,7 +147,7 @@ def feature_chunks(
     without : sequence of str or None
         Columns that are not features, such as the label.
     """
-    header, rows = split_header(read_sheets(path)[0])
+    header, rows = split_header(rows_by_sheet(path)[0])
     names, seen = header.texts, set()
     width = max(column + 1 for column, name in enumerate(names) if name)
     body = (row for row in rows if row.cells != header.cells)
@@ -178,7 +186,7 @@ def _labelled_sheet(path: Path, target: str | None) -> tuple[Table, int]:
             raise InputError(f"{path}: name the column of diagnoses with --target")
         return table, named[0 if _IMAGE_HEADER.fullmatch(key(table.header[named[1]])) else 1]
     tables = []
-    for rows in map(list, read_sheets(path)):
+    for rows in map(list, rows_by_sheet(path)):
         # A title may be the very word, but it stands alone.
         heads = [[key(text) for text in row.texts] for row in rows[:SAMPLE_ROWS]]
         tops = [i for i, keys in enumerate(heads) if key(target) in keys and any(keys[1:])]
@@ -351,7 +359,7 @@ def read_sheet(path: Path, names: Sequence[str], root: Path | None = None) -> li
 
 def read_loss(path: Path, classes: Sequence[str]) -> np.ndarray:
     """Read the cost of each decision (column) for each true class (row), in `classes`' order."""
-    rows, wanted = list(read_sheets(path)[0]), [key(name) for name in classes]
+    rows, wanted = list(rows_by_sheet(path)[0]), [key(name) for name in classes]
     keys = [[key(text) for text in row.texts] for row in rows]
     top = next((index for index, cells in enumerate(keys) if set(wanted) <= set(cells)), None)
     if top is None:

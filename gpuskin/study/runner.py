@@ -8,16 +8,12 @@ command then writes any table of its own, and finishes::
         study.process(companions=lambda item: {"mask": masks.of(item.name)})
         study.write_table("features.csv", header, rows_of(study.succeeded))
         return study.finish({"a_figure": 2}, page)
-
-An output folder remembers its study. Inputs that are run again by themselves keep their names and
-places, and the other inputs keep their rows.
 """
 
 import json
-import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -44,11 +40,12 @@ from gpuskin.study.migration import migrate_item, migrate_study
 from gpuskin.study.outputs import Outputs, check_held, holding, tidy
 from gpuskin.study.processing import Task
 from gpuskin.study.progress import tracked
-from gpuskin.study.records import STUDY, Member, Record, load_record, places_of, record_path
+from gpuskin.study.records import STUDY, Member, Record
+from gpuskin.study.roster import Roster
 from gpuskin.study.run import Page, Run, closing_files, log
 from gpuskin.study.sheet import results_table, with_sheet
 
-Companions = Callable[[Item], Mapping[str, Path | None]]
+CompanionFinder = Callable[[Item], Mapping[str, Path | None]]
 MAX_WARNINGS = 100
 
 
@@ -84,22 +81,16 @@ class Study:
         with noting() as notes:
             found = finding.find_inputs(task.job.inputs, request.inputs, out)
         migrate_study(task, task.job.tables)
-        record = load_record(record_path(out, request.command, STUDY))
-        common = finding.common_folder(request.inputs)
-        remembered = _remembered_root(record, out, common, found)
-        self._root = root = remembered or common
-        self._given = {finding.absolute(path) for path in request.inputs}
-        self._whole_folder = root in self._given or bool(remembered and record.whole_folder)
-        self.alone = remembered is None and self._is_one_result(found)
-        self._others = self._other_members(record) if remembered else {}
+        roster = Roster(task, found)
+        self.items, self._others = roster.items, {item.name: item for item in roster.others}
+        self.alone, self._whole_folder = roster.alone, roster.whole_folder
         # To redo a study, a user deletes its records. Those in its inputs' folders go with them.
-        self._afresh = request.overwrite and not record.members
-        self.items = self._items(found)
+        self._afresh = request.overwrite and roster.is_new
         self.results: list[Result] = []
 
-        outputs = Outputs(request, out, [root] if root else request.inputs, STUDY)
+        outputs = Outputs(request, out, [roster.root] if roster.root else request.inputs, STUDY)
         if not self.alone:
-            outputs.same_input = remembered is not None or self._includes(record)
+            outputs.same_input = roster.continues_record()
         self.run = Run(request, outputs)
         self.run.take(notes)
         if request.sheet:
@@ -115,63 +106,7 @@ class Study:
         if self.alone and items[0].excluded:
             raise UsageError(f"{items[0].path}: is excluded by {sheet}, so there is nothing to do")
 
-    def _is_one_result(self, found: Mapping[Path, str | None]) -> bool:
-        # The layout follows what was given, so that it stays the same as a study grows from one.
-        if len(self._request.inputs) > 1 or len(found) > 1 or not self._task.job.inputs.own_folder:
-            return False
-        (given,), (path,) = self._request.inputs, found
-        return path == given or (path.is_file() and path.parent == given)
-
-    def _other_members(self, record: Record) -> dict[str, Item]:
-        """Return the study's inputs that lie outside the paths which were given this time."""
-        assert self._root is not None
-        root = self._root
-        with suppress(ValueError):  # No relative path leads to another drive.
-            root = root if self._request.inputs[0].is_absolute() else Path(os.path.relpath(root))
-        return {
-            name: Item(root / name, name, member.place, problem=member.error)
-            for name, member in record.members.items()
-            if self._given.isdisjoint([self._root / name, *(self._root / name).parents])
-        }
-
-    def _items(self, found: Mapping[Path, str | None]) -> list[Item]:
-        if self.alone:
-            return [Item(path, path.name, "") for path in found]
-        root, out = self._root, self._request.out
-        for tree in filter(Path.is_dir, self._request.inputs):
-            if (
-                root
-                and (out / finding.absolute(tree).relative_to(root)).resolve() == tree.resolve()
-            ):
-                raise UsageError(
-                    f"{tree}: is an input, and would get the results; choose another -o"
-                )
-        paths = {finding.name_below(finding.absolute(path), root): path for path in found}
-        every = {name: item.path for name, item in self._others.items()} | paths
-        names = sorted(every, key=natural_order)
-        places = finding.places_for(names, {name for name in names if every[name].is_dir()})
-        return [
-            Item(paths[name], name, place, problem=found[paths[name]])
-            for name, place in zip(names, places, strict=True)
-            if name in paths
-        ]
-
-    def _includes(self, record: Record) -> bool:
-        """Tell whether each input with a result in the recorded study is among those given."""
-        if not record.members:
-            return True
-        given = {item.name: item for item in self.items}
-        out = self._request.out
-        places = {place for item in self.items for place in places_of([item.path], out)}
-        for name, member in record.members.items():
-            item = given.get(name, Item(out / name, name, ""))
-            old = self._task.outputs(replace(item, place=member.place))
-            lies_here = places.intersection(old.record.places)
-            if old.record.outcome and not (lies_here or (name in given and old.same_input)):
-                return False
-        return True
-
-    def process(self, companions: Companions | None = None) -> None:
+    def process(self, companions: CompanionFinder | None = None) -> None:
         """Run the job on each item that has no complete, current result.
 
         Parameters
@@ -392,21 +327,7 @@ def _entry(result: Result) -> Entry:
     )
 
 
-def _remembered_root(
-    record: Record, out: Path, common: Path | None, inputs: Iterable[Path]
-) -> Path | None:
-    """Return the folder of the study that `out` holds, if `inputs` belong to that study."""
-    emptied = record.outputs and not any((out / name).exists() for name in record.outputs)
-    if common is None or emptied:
-        return None
-    for root in (common, *common.parents):
-        if places_of([root], out).intersection(record.places):
-            names = (finding.name_below(finding.absolute(path), root) for path in inputs)
-            return root if record.whole_folder or record.members.keys() & names else None
-    return None
-
-
-def _with_companions(items: Sequence[Item], companions: Companions) -> list[Item]:
+def _with_companions(items: Sequence[Item], companions: CompanionFinder) -> list[Item]:
     """Give each item its companions. Leave out any that is another's companion."""
     prepared = []
     for item in items:

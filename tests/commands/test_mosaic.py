@@ -132,7 +132,8 @@ def test_many_mosaics_are_a_study_that_resumes(tmp_path):
     assert "skipped: 2" in gpuskin(*command).out
     shutil.rmtree(out / ".gpuskin")
     assert "--overwrite" in gpuskin(*command).err
-    assert gpuskin(*command, "--overwrite").out == "succeeded: 2\nfailed: 0\ndevice: cpu\n"
+    redone = gpuskin(*command, "--overwrite")
+    assert redone.out == "succeeded: 2\nfailed: 0\npassed_over: 2\ndevice: cpu\n"
 
 
 @pytest.mark.parametrize("command", ["stitch", "texture"])

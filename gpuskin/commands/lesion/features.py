@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from gpuskin.io.photos import Photo
     from gpuskin.io.pretrained import Source
     from gpuskin.io.tables import FeatureTable
-    from gpuskin.study.runner import Companions, Study
+    from gpuskin.study.runner import CompanionFinder, Study
 
     Loaded = tuple[Photo, np.ndarray | None, np.ndarray | None]
 
@@ -200,7 +200,7 @@ def _read(item: Item) -> Loaded:
     )
 
 
-def _companions(study: Study, settings: Measuring) -> Companions:
+def _companions(study: Study, settings: Measuring) -> CompanionFinder:
     """Return what finds an item's mask and depth map."""
     from gpuskin.io import naming
 

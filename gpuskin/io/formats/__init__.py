@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuskin.io.files import check_size, reading
+from gpuskin.io.notes import warn
 from gpuskin.io.spacing import Spacing
 
 # CMYK and alpha.
@@ -72,7 +73,7 @@ class Raster:
     tiled : bool
         Whether it is a DICOM mosaic.
     doubts : tuple of str
-        Warnings for whoever uses its pixels.
+        What was guessed about the file. `read` warns of them.
     """
 
     path: Path
@@ -107,6 +108,8 @@ class Raster:
         """
         check_size(self.path, self.size, max_pixels)
         check_size(self.path, (self.channels,), MAX_CHANNELS, "channels")
+        for doubt in self.doubts:
+            warn(doubt)
         with reading(self.path):
             samples = self.decode(longest_side)
             if len(samples) != self.frames or not samples.size or samples.dtype.kind not in "buif":
