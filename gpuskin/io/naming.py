@@ -192,8 +192,9 @@ def images_below(folder: Path) -> list[Path]:
     return images
 
 
-def _unnumbered(owner: str) -> str:
-    return re.sub("[0-9]+", "", owner)
+def _series(owner: str) -> str:
+    """Return ``p#`` for ``p1`` and ``p23``."""
+    return re.sub("[0-9]+", "#", owner)
 
 
 def outer_folders(root: Path, named: Iterable[str], tree: Path | None = None) -> str:
@@ -203,14 +204,14 @@ def outer_folders(root: Path, named: Iterable[str], tree: Path | None = None) ->
     `named` are the folders in the `tree`, or in the table's cells.
     """
     mirrored = {_owner(part) for part in set(named)} - {""}
-    series = {_unnumbered(owner) for owner in mirrored} - {""}
+    series = set(map(_series, mirrored)) - {"#"}
     outer, inside = "", tree and tree.resolve()
     for level in (root, *root.parents)[:-1] if mirrored else ():
         if inside and inside.is_relative_to(level.resolve()):
             break
         siblings = (_owner(sibling.name) for sibling in level.parent.glob("*/"))
         # p1 is one of a kind with the tree's p2, even if no p2 lies beside it.
-        if _unnumbered(_owner(level.name)) in series or not mirrored.isdisjoint(siblings):
+        if _series(_owner(level.name)) in series or not mirrored.isdisjoint(siblings):
             outer = f"{root.relative_to(level.parent).as_posix()}/"
     return outer
 
