@@ -4,13 +4,15 @@ import numpy as np
 
 from gpuskin.rcm.level import Level
 from gpuskin.rcm.masks import Masks
-from gpuskin.rcm.verdict import THICK_CORNEUM_UM
+from gpuskin.rcm.verdict import CORNEUM_EDGE_UM
 
 # Below this mean confidence, the mean error is expected to pass 3.5 µm.
 LEAST_CONFIDENCE = 0.66
 GREATEST_LEVEL_DOUBT_UM = 2.5
 LEAST_COVERAGE = 0.55
 GREATEST_OUTSIDE = 0.1
+# The stratum corneum is thinner than this except on palms, soles and plaques.
+THICK_CORNEUM_UM = 32.0
 
 
 def doubts_about(
@@ -45,7 +47,7 @@ def doubts_about(
         )
     thickness = (depth - masks.surface)[known & np.isfinite(masks.surface)]
     # If the stratum corneum's edge does not show, the first fall in brightness is the junction's.
-    if thickness.size and THICK_CORNEUM_UM < masks.corneum < np.median(thickness) - 15:
+    if thickness.size and THICK_CORNEUM_UM < masks.corneum < np.median(thickness) - CORNEUM_EDGE_UM:
         doubts.append(
             f"the stratum corneum seems to be {masks.corneum:.0f} µm thick; the method is not made "
             "for such skin, so look at the cuts"

@@ -30,7 +30,7 @@ from gpuskin.rcm.verdict import Quality, Verdict, judge_order, judge_surface
 # More rounds let the layers drift to whatever they explain best, which need not be the junction.
 ROUNDS = 2
 # The physical cues keep this much say beside the learnt layers, for the same reason.
-CUE_SHARE = 0.4
+CUE_SHARE = 0.6
 # A surface smoothed over this distance cannot have followed the noise.
 SMOOTH_UM = 20.0
 # A junction is seen only where the stack shows this much of both sides.
@@ -243,8 +243,10 @@ class JunctionFitter:
         else:
             smooth = Section.along(pool(depth, SMOOTH_UM / grid.tile), self._cues, grid)
             thickness = float(np.median((depth + level.offset - np.maximum(masks.top, 0))[inside]))
+            placement = verdicts.Placement(thickness, masks.corneum, float(inside.mean()))
+            fitted, smooth = (replace(one, level=level.offset) for one in (section, smooth))
             verdict = judge_surface(
-                section, smooth, level, thickness, masks.corneum, missing, self._settings
+                fitted, smooth, level.pigmented, placement, missing, self._settings
             )
         if model is None:
             return level, verdict

@@ -28,6 +28,8 @@ QUICK_Z_STEP_UM = 3.0
 DEEP_UM = 100.0
 # The stack is deep enough when this share of the field has shown this much dermis.
 ENOUGH_SHARE, ENOUGH_DERMIS_UM = 0.95, 8.0
+# An uncertain tile must show up to twice as much, by this many of its SDs.
+ENOUGH_SDS = 3.0
 
 
 @dataclass(frozen=True)
@@ -189,12 +191,16 @@ class LiveDEJ:
                 profiles, self._skin, self._model, self._settings, rounds=1
             ).fit()
         depth = tiles.depth + (skipped + (group - 1) / 2) * self._z_step
-        under = (len(self.frames) - 1) * self._z_step - depth[~(tiles.wrinkle | tiles.shadow)]
+        under = (len(self.frames) - 1) * self._z_step - depth
         if tiles.verdict.reason:
             return np.full_like(depth, np.nan), 0.0, 0.0, tiles.quality
         # Until dermis shows, the edge may be the stratum corneum's, with the junction to come.
-        enough = ENOUGH_DERMIS_UM if tiles.verdict.confirmed else self._settings.widest_band_um
-        in_dermis, settled = (float(np.mean(under > margin)) for margin in (0, enough))
+        enough: Array = (
+            ENOUGH_DERMIS_UM if tiles.verdict.confirmed else self._settings.widest_band_um
+        )
+        enough = np.maximum(enough, np.minimum(ENOUGH_SDS * tiles.spread, 2 * ENOUGH_DERMIS_UM))
+        visible = ~(tiles.wrinkle | tiles.shadow)
+        in_dermis, settled = (float(np.mean((under > margin)[visible])) for margin in (0, enough))
         return np.where(tiles.known, depth, np.nan), in_dermis, settled, tiles.quality
 
     def _full_fit(

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from gpuskin.rcm.corneum import corneum_thickness
-from gpuskin.rcm.maps import fill_nearest, odd_width, pool_known, widen
+from gpuskin.rcm.maps import fill_nearest, odd_width, pool_known, quadratic_fit, widen
 from gpuskin.rcm.order import SliceOrder, slice_order
 from gpuskin.rcm.profiles import DARK_GREY
 from gpuskin.rcm.surface import (
@@ -23,8 +23,10 @@ from gpuskin.rcm.surface import (
 WALL_REACH_UM, SHADOW_REACH_UM = 20.0, 12.0
 # A slice is spoilt if its brightness or fine detail is this many times below its neighbours'.
 SPOILT_FACTOR = 3.0
-# A shadow passes less than the first share of the light around it, and its rim the second.
-SHADOW_SHARE, PENUMBRA_SHARE = 0.66, 0.78
+# A surface that is seen over this share of the field is continued over the rest.
+CONTINUED_SHARE = 0.25
+# Shares of the light around it: in a shadow's core, in its penumbra, and in tiles that it grazes.
+SHADOW_SHARE, PENUMBRA_SHARE, RIM_SHARE = 0.66, 0.78, 0.87
 SURROUNDINGS_UM = 60.0
 # Uneven lighting may leave part of a field this dark, but a wider shadow is darker still.
 VIGNETTE_SHARE = 0.7
@@ -43,7 +45,7 @@ class Masks:
     shadow : ndarray of bool
         Under a hair or a bubble, or in a follicle.
     top : ndarray
-        The depth at which skin begins, µm; -inf where the stack starts in it.
+        The depth at which skin begins, µm; -inf where that is far above the stack, or unknown.
     surface : ndarray
         The skin's surface, µm below the first slice; NaN where it was not seen.
     corneum : float
@@ -87,7 +89,9 @@ def find_masks(
     shadow, follicle = _shadows(grey, in_view & ~spoilt[:, None, None], first, tile)
     furrow = find_wrinkles(top, shadow, tile, z_step)
     near_shadow = widen(shadow, SHADOW_REACH_UM / tile) | follicle
-    top = np.where(first > start, fill_nearest(top, ~near_shadow), -np.inf)
+    top = _whole_top(
+        fill_nearest(top, ~near_shadow), first > start, furrow | near_shadow, start * z_step
+    )
 
     living = np.maximum(top + USUAL_CORNEUM_UM, start * z_step)
     walls = ndimage.maximum_filter(living * furrow, size=odd_width(2 * WALL_REACH_UM, tile))
@@ -99,6 +103,17 @@ def find_masks(
     corneum = corneum_thickness(brightness, in_view & ~lost[:, None, None], surface, z_step)
     order = slice_order(brightness, usable, z_step)
     return Masks(usable, wrinkle, shadow | follicle, top, surface, corneum, in_view, order)
+
+
+def _whole_top(top: np.ndarray, seen: np.ndarray, hidden: np.ndarray, first: float) -> np.ndarray:
+    """Continue a surface that was `seen` in part to where it lies above the `first` depth.
+
+    The summit of a dome is often just above the stack, with its stratum corneum still inside.
+    """
+    above = np.full_like(top, -np.inf)
+    if (seen & ~hidden).mean() > CONTINUED_SHARE:
+        above = np.minimum(quadratic_fit(top, seen & ~hidden), first).astype(np.float32)
+    return np.where(seen, top, above)
 
 
 def _dips(level: np.ndarray) -> np.ndarray:
@@ -138,4 +153,5 @@ def _shadows(
         compact = variances[1] <= FOLLICLE_ASPECT**2 * variances[0]
         if compact and len(rows) > 1 and share[rows, columns].min() < FOLLICLE_SHARE:
             centres[round(rows.mean()), round(columns.mean())] = True
-    return shadow, widen(centres, FOLLICLE_RADIUS_UM / tile)
+    rim = ndimage.binary_dilation(shadow) & (share < RIM_SHARE)
+    return shadow | rim, widen(centres, FOLLICLE_RADIUS_UM / tile)

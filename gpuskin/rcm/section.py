@@ -44,11 +44,15 @@ class Edge(NamedTuple):
 
 @dataclass(frozen=True)
 class Section:
-    """Each cue at `OFFSETS` from a surface, ``(offsets, rows, cols)``, and where it was `seen`."""
+    """Each cue at `OFFSETS` from a surface, ``(offsets, rows, cols)``, and where it was `seen`.
+
+    Windows count from `level`, which is µm below that surface.
+    """
 
     cues: dict[Cue, np.ndarray]
     seen: np.ndarray
     tile: float
+    level: float = 0.0
 
     @classmethod
     def along(
@@ -74,7 +78,7 @@ class Section:
 
     def tile_means(self, cue: Cue, window: Window) -> np.ndarray:
         """Return each tile's mean of `cue` in `window`, ``(rows, cols)``; NaN where not seen."""
-        part = slice(*np.searchsorted(OFFSETS, window))
+        part = slice(*np.searchsorted(OFFSETS - self.level, window))
         counts = self.seen[part].sum(axis=0)
         totals = (self.cues[cue][part] * self.seen[part]).sum(axis=0)
         return np.divide(totals, counts, out=np.full_like(totals, np.nan), where=counts > 0)

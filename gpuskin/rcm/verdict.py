@@ -2,15 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from gpuskin.backend import backend_of, to_host
 from gpuskin.rcm.cues import CHANCE_ORIENTATION, ISOTROPIC, Cues
-from gpuskin.rcm.level import NUCLEI_SPOTS, Level
+from gpuskin.rcm.level import NUCLEI_SPOTS
 from gpuskin.rcm.order import SliceOrder
-from gpuskin.rcm.section import Cue, Estimate, Section, Window
+from gpuskin.rcm.section import Section, Window
 from gpuskin.rcm.settings import DEJSettings
 
 Quality = Literal["good", "check", "none"]
@@ -24,18 +24,19 @@ UPPER_CELLS: Window = (-26, -14)
 BASAL_CELLS: Window = (-8, -1)
 PAPILLARY_DERMIS: Window = (3, 15)
 DEEPER_DERMIS: Window = (15, 27)
+UNDER: Window = (3, 30)
 FIBRE_WINDOWS: tuple[Window, ...] = ((2, 14), (14, 30), (26, 44), (40, 62))
 # The least rise that counts as fibres, in either cue. Speckle alone gives up to 0.03.
 LEAST_FIBRES = 0.04
 # The fall in the cells' log energy, beyond the steady fall that haze gives. Fitting a surface to
 # an epidermis finds up to 0.2 in it. A real stack had about 0.6 at its junction.
 CLEAR_STEP, FAINT_STEP = 0.28, 0.16
-# Shallower than this, too little epidermis is in the stack to tell it from the top of the dermis.
-LEAST_EPIDERMIS_UM = 20.0
+# Where other signs are lacking or contrary, this share of the field must show the junction.
+BROAD_SHARE = 0.3
 # Pigmented basal cells stand this far above the dermis in `Cues.spots`.
 BASAL_SPOTS = 0.065
-# The stratum corneum is thinner than this except on palms, soles and plaques.
-THICK_CORNEUM_UM = 32.0
+# A surface this near the lower edge of the stratum corneum may be that edge.
+CORNEUM_EDGE_UM = 12.0
 # More jumps or a greater share of repeats than these leave no depth to be trusted.
 MOST_JUMPS, MOST_REPEATS = 2, 0.15
 
@@ -46,7 +47,7 @@ OUT_OF_ORDER = (
     "the slices do not follow one another in depth; check that they are one stack, and that "
     "their names put them in order"
 )
-BOTTOM_UP = "fibres lie above the cells, so the deepest slice may be first; try --bottom-up"
+BOTTOM_UP = "the layers are in reverse order, so the deepest slice may be first; try --bottom-up"
 NO_DERMIS = (
     "no end of the cells' texture was found, so the stack probably ends above the junction; "
     f"scan deeper or, {MARK_ADVICE}"
@@ -56,12 +57,16 @@ NO_EPIDERMIS = (
     f"junction; start higher or, {MARK_ADVICE}"
 )
 ONLY_CORNEUM = (
-    "the only edge found is the end of a thick stratum corneum, so the stack probably ends above "
+    "the only edge found is the end of the stratum corneum, so the stack probably ends above "
     f"the junction; scan deeper or, {MARK_ADVICE}"
 )
 NO_FIBRES = (
     "no fibres were found under the surface, so it may be another edge, such as the end of a thick "
     "stratum corneum; look at the cuts, or scan deeper"
+)
+SHALLOW = (
+    "the surface lies so near the top of the stack that it may be the end of the stratum corneum; "
+    "look at the cuts, or start higher"
 )
 FAINT = "the cells' texture ends only faintly; look at the cuts, and mark the junction if need be"
 
@@ -86,6 +91,8 @@ def judge_order(order: SliceOrder, slices: int) -> Verdict:
         return Verdict(UNCHANGING)
     if not order.ordered or len(order.jumps) > MOST_JUMPS:
         return Verdict(OUT_OF_ORDER)
+    if order.upside_down:
+        return Verdict(BOTTOM_UP)
     faults = {"does not follow from": order.jumps, "repeats": order.repeats}
     return Verdict(
         doubts=tuple(
@@ -108,74 +115,100 @@ def missing_layer(cues: Cues) -> str:
     return BOTTOM_UP if upper[0] > max(chance[0], lower[0] + LEAST_FIBRES) else NO_DERMIS
 
 
+class Placement(NamedTuple):
+    """Where a fitted surface lies.
+
+    Attributes
+    ----------
+    thickness : float
+        Its median depth below the skin's surface or, where that is not known, the first slice; µm.
+    corneum : float
+        The stratum corneum's thickness, µm; NaN if unknown.
+    share : float
+        Of the field, in which it lies within the stack.
+    """
+
+    thickness: float
+    corneum: float
+    share: float
+
+
 def judge_surface(
     section: Section,
     smooth: Section,
-    level: Level,
-    thickness: float,
-    corneum: float,
+    pigmented: bool,
+    placement: Placement,
     missing: str,
     settings: DEJSettings,
 ) -> Verdict:
-    """Judge a fitted surface by the cues across it.
+    """Judge a fitted surface by the cues across it: cells must end there, and dermis lie below.
 
     Parameters
     ----------
     section, smooth : Section
         Along the surface, and along a smoothed copy that cannot have followed the noise.
-    level : Level
-    thickness, corneum : float
-        The median depth of the junction below the skin's surface or, where that is not in the
-        stack, the first slice; and the stratum corneum's thickness. µm, NaN if unknown.
+    pigmented : bool
+        Whether a bright layer lies on it.
+    placement : Placement
     missing : str
         The stack's `missing_layer`, which is the reason if this is no junction.
     settings : DEJSettings
     """
-
-    def change(of: Section, cue: Cue, window: Window, minus: Window | None = None) -> Estimate:
-        def moved(span: Window) -> Window:
-            return span[0] + level.offset, span[1] + level.offset
-
-        return of.mean(cue, moved(window), minus and moved(minus))
-
-    fibre_cues: tuple[Cue, ...] = ("orientation", "fine_fibres")
-    fibrous = any(
-        (rise := change(smooth, cue, window, CELLS)).mean > LEAST_FIBRES
-        and rise.exceeds(0, SIGNIFICANT)
-        for cue in fibre_cues
-        for window in FIBRE_WINDOWS
-    )
-    if missing == BOTTOM_UP and not (fibrous and thickness > settings.thinnest_epidermis_um):
+    deep = placement.thickness > settings.thinnest_epidermis_um
+    fibres = _fibres_under(smooth)
+    fibrous = fibres > LEAST_FIBRES
+    if missing == BOTTOM_UP and not (fibrous and deep and placement.share > BROAD_SHARE):
         return Verdict(missing)
-    spots = change(section, "spots", UPPER_CELLS)
+    spots = section.mean("spots", UPPER_CELLS)
     nuclei = spots.mean < min(NUCLEI_SPOTS, -SIGNIFICANT * spots.error)
-    if change(section, "spots", (3, 30)).mean < min(NUCLEI_SPOTS, spots.mean / 2):
+    if section.mean("spots", UNDER).mean < min(NUCLEI_SPOTS, spots.mean / 2):
         return Verdict(NO_DERMIS if missing == NO_EPIDERMIS else missing)
 
     # Haze can hide the fibres, but nothing except dermis lies under a pigmented basal layer.
-    basal = change(section, "spots", BASAL_CELLS, PAPILLARY_DERMIS).exceeds(BASAL_SPOTS, 2)
-    basal &= level.pigmented and change(section, "spots", BASAL_CELLS).mean > BASAL_SPOTS
-    if (nuclei and fibrous) or (basal and (nuclei or fibrous)):
+    basal = pigmented and section.mean("spots", BASAL_CELLS).mean > BASAL_SPOTS
+    basal = basal and section.mean("spots", BASAL_CELLS, PAPILLARY_DERMIS).exceeds(BASAL_SPOTS, 2)
+    if sum((nuclei, basal, fibrous)) >= 2:
         return Verdict(confirmed=True)
 
-    step = change(smooth, "cell_energy", CELLS, PAPILLARY_DERMIS)
-    haze = [
-        fall.mean
-        for windows in ((UPPER_CELLS, CELLS), (PAPILLARY_DERMIS, DEEPER_DERMIS))
-        if math.isfinite((fall := change(smooth, "cell_energy", *windows)).mean)
-    ]
-    sharpness = step.mean - max(sum(haze) / len(haze), 0) if haze else math.nan
+    # In speckle only the step in texture is left, and the stratum corneum ends in one too.
+    step = _step_beyond_haze(smooth)
     # Upside down, a basal layer also ends in a step, but has more texture under it than over it.
-    if change(smooth, "cell_energy", UPPER_CELLS, DEEPER_DERMIS).mean < 0:
+    if nuclei or smooth.mean("cell_energy", UPPER_CELLS, DEEPER_DERMIS).mean < 0:
         return Verdict(missing)
-    if fibrous:
-        least = FAINT_STEP if thickness > LEAST_EPIDERMIS_UM else CLEAR_STEP
-        if not (sharpness > least and step.exceeds(0, SIGNIFICANT)):
-            return Verdict(missing)
-        return Verdict(confirmed=True) if sharpness > CLEAR_STEP else Verdict(doubts=(FAINT,))
-    clear = sharpness > CLEAR_STEP and step.exceeds(FAINT_STEP, SIGNIFICANT)
-    if nuclei or not (clear and thickness > settings.thinnest_epidermis_um):
-        return Verdict(missing)
-    if corneum > THICK_CORNEUM_UM and abs(thickness - corneum) < CELLS[1] - CELLS[0]:
-        return Verdict(ONLY_CORNEUM)
-    return Verdict(doubts=(NO_FIBRES,))
+    at_corneum = abs(placement.thickness - placement.corneum) < CORNEUM_EDGE_UM
+    if at_corneum and not fibres > 2 * LEAST_FIBRES:
+        return Verdict(ONLY_CORNEUM if step > CLEAR_STEP else missing)
+    if fibrous and step > CLEAR_STEP:
+        return Verdict(confirmed=True) if deep else Verdict(doubts=(SHALLOW,))
+    if fibrous and step > FAINT_STEP and deep:
+        return Verdict(doubts=(FAINT,))
+    cells_go_on = any(
+        smooth.mean("cell_energy", window, PAPILLARY_DERMIS).mean > step / 2
+        for window in FIBRE_WINDOWS
+    )
+    if step > CLEAR_STEP and deep and placement.share > BROAD_SHARE and not cells_go_on:
+        return Verdict(doubts=(NO_FIBRES,))
+    return Verdict(missing)
+
+
+def _fibres_under(section: Section) -> float:
+    """Return the greatest significant rise in either fibre cue, from the cells to below them."""
+    rises = [section.mean("fine_fibres", window, CELLS) for window in FIBRE_WINDOWS]
+    # Where the cells' texture ends, the edge of a shadow shows through; but it grows no further.
+    rises += [
+        section.mean("orientation", window, CELLS)
+        for window in FIBRE_WINDOWS[1:]
+        if section.mean("orientation", window, PAPILLARY_DERMIS).mean > LEAST_FIBRES / 2
+    ]
+    return max((rise.mean for rise in rises if rise.exceeds(0, SIGNIFICANT)), default=0.0)
+
+
+def _step_beyond_haze(section: Section) -> float:
+    """Return the fall in the cells' log energy, minus its steady fall to each side; 0 if unsure."""
+    step = section.mean("cell_energy", CELLS, PAPILLARY_DERMIS)
+    beside = (UPPER_CELLS, CELLS), (PAPILLARY_DERMIS, DEEPER_DERMIS)
+    falls = [section.mean("cell_energy", *windows).mean for windows in beside]
+    haze = list(filter(math.isfinite, falls))
+    if not (haze and step.exceeds(0, SIGNIFICANT)):
+        return 0.0
+    return step.mean - max(sum(haze) / len(haze), 0)

@@ -10,12 +10,7 @@ from gpuskin.io.stacks import read_stack
 from gpuskin.rcm import cues
 from gpuskin.rcm.profiles import profile_stack
 from gpuskin.simulate import Skin
-from tests.support.scans import answered, mean_error, small_scan
-
-
-def locate(scan, stack=None, **options):
-    stack = scan.stack if stack is None else stack
-    return rcm.locate_dej(stack, scan.pixel_size, scan.z_step, **options)
+from tests.support.scans import answered, locate, mean_error, small_scan
 
 
 @pytest.mark.parametrize("skin", ["dark", "fair"])
@@ -130,8 +125,9 @@ def test_errors_are_larger_where_confidence_is_lower(fair):
 def test_the_isotropic_level_is_that_of_white_noise():
     noise = np.random.default_rng(0).normal(100, 15, (8, 400, 400)).astype(np.uint8)
     profiles, _ = profile_stack(noise, 1.25, 2.0, backend_for("cpu"), cues.FEATURES)
-    fibres = cues.measure_cues(profiles)[0].fine_fibres
-    assert fibres.mean() == pytest.approx(cues.ISOTROPIC, abs=0.01)
+    found, _ = cues.measure_cues(profiles)
+    assert found.fine_fibres.mean() == pytest.approx(cues.ISOTROPIC, abs=0.01)
+    assert found.orientation.mean() < cues.CHANCE_ORIENTATION
 
 
 @pytest.mark.parametrize(
@@ -141,6 +137,7 @@ def test_the_isotropic_level_is_that_of_white_noise():
         ({"z_step": float("nan")}, UsageError, "z step must be"),
         ({"pixel_size": 500}, InputError, "check the pixel size"),
         ({"z_step": 1500}, InputError, "z step is 1500"),
+        ({"z_step": None}, UsageError, "give pixel_size and z_step"),
         ({"skin": "olive"}, UsageError, "olive"),
         ({"device": "tpu"}, UsageError, "tpu"),
     ],
@@ -161,11 +158,19 @@ def test_the_gpu_finds_the_cpus_junction(cupy, skin):
         assert found.coverage == pytest.approx(expected.coverage, abs=0.01)
 
 
-@pytest.mark.parametrize(("name", "skin"), [("dark", "dark"), ("fair-2", "fair")])
+@pytest.mark.parametrize(
+    ("name", "skin"),
+    [
+        ("dark", "dark"),
+        ("fair-2", "fair"),
+        ("speckled-domed", "fair"),
+        ("speckled-dark-tilted", "dark"),
+    ],
+)
 def test_stacks_from_an_independent_simulator(data, name, skin):
     stack = read_stack(data / "rcm" / name / "stack.tif")
     truth = tifffile.imread(data / "rcm" / name / "true-dej.tif")
-    result = rcm.locate_dej(stack.pixels, stack.spacing.x, stack.spacing.z)
-    assert result.skin == skin
+    result = rcm.locate_dej(stack)
+    assert (result.skin, result.quality) == (skin, "good")
     assert mean_error(result, truth) < 3
     assert answered(result, truth) > 0.85

@@ -1,4 +1,4 @@
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +8,7 @@ from gpuskin import rcm
 from gpuskin.errors import InputError
 from gpuskin.learn.relevance import select_relevant
 from gpuskin.rcm.training import train_model
-from tests.support.scans import mean_error, small_scan
+from tests.support.scans import answered, locate, marks_on, mean_error, small_scan, unlike_skin
 
 
 def truth_of(scan, values):
@@ -145,9 +145,9 @@ def test_a_model_still_finds_no_junction_where_there_is_none(training, fair, che
     "damage", [{"weights": [1.0]}, {"features": ["tone"] * 12}, {"level_um": None}, {"weights": 3}]
 )
 def test_a_damaged_model_is_refused(training, damage):
-    assert rcm.DEJModel.from_dict(asdict(training.model)) == training.model
+    assert rcm.DEJModel.from_dict(training.model.to_dict()) == training.model
     with pytest.raises(InputError, match="train it again"):
-        rcm.DEJModel.from_dict(asdict(training.model) | damage)
+        rcm.DEJModel.from_dict(training.model.to_dict() | damage)
 
 
 def test_training_and_models_run_on_the_gpu(cupy, fair):
@@ -155,3 +155,59 @@ def test_training_and_models_run_on_the_gpu(cupy, fair):
     cpu, gpu = (rcm.locate_dej(fair.stack, 1, 2, device, model=model) for device in ("cpu", "gpu"))
     assert mean_error(gpu, cpu.dej) < 0.25
     assert mean_error(gpu, fair.dej) < 3
+
+
+def slice_labels(scan):
+    shares = [np.mean(scan.dej < index * scan.z_step) for index in range(len(scan.stack))]
+    strata = np.array(["epidermis", "junction", "dermis"])[np.digitize(shares, (0.05, 0.95))]
+    return rcm.SliceLabels(dict(enumerate(strata.tolist())))
+
+
+@pytest.mark.parametrize(
+    ("label", "tolerance"),
+    [
+        (lambda scan: truth_of(scan, scan.dej), 2),
+        (lambda scan: rcm.MarkedTruth(marks_on(scan)), 2.5),
+        (slice_labels, 5),
+    ],
+    ids=["depth map", "marks", "slices"],
+)
+def test_a_model_replaces_cues_that_fail_on_its_stacks(label, tolerance):
+    own, other = unlike_skin(), unlike_skin(1)
+    model = train_model([rcm.prepare_example(own.stack, label(own), 1, 2)]).model
+    assert not model.checked_by_cues
+    for scan in (own, other):
+        result = locate(scan, model=model)
+        assert answered(result, scan.dej) > 0.9
+        assert mean_error(result, scan.dej) < tolerance
+    above = other.stack[: int(other.dej.min() / other.z_step)]
+    assert locate(other, above, model=model).quality == "none"
+
+
+def test_sparse_scores_of_cases_worked_by_hand():
+    dej = np.tile(np.linspace(10, 20, 101), (20, 1))
+    dej[0] = np.nan
+    shifts = np.zeros((16, 2))
+    shifts[5:] = 0, 10
+    marks = rcm.MarkedTruth(np.array([(4.0, 5, 0), (10, 5, 60), (6, 0, 50)]))
+    assert rcm.evaluate_sparse(dej, marks, shifts, z_step=2) == pytest.approx(
+        {"mean_error_um": 3.5, "sd_error_um": 1.5, "bias_um": -1.5, "answered": 2 / 3}
+    )
+    strata = {0: "corneum", 6: "epidermis", 7: "junction", 9: "junction", 10: "dermis"}
+    scores = rcm.evaluate_sparse(dej, rcm.SliceLabels(strata), shifts, z_step=2)
+    assert (scores["bias_um"], scores["slices_misclassified"]) == pytest.approx((-1, 1 / 5))
+    edges = scores["epidermis_mean_error_um"], scores["dermis_mean_error_um"]
+    assert edges == pytest.approx((2.5, 0.5))
+
+
+@pytest.mark.parametrize(
+    ("strata", "cause"),
+    [
+        ({0: "epidermis", 5: "junction"}, "one of dermis"),
+        ({0: "dermis", 5: "epidermis"}, "count slices from the top"),
+        ({0: "epidermis", 5: "fat"}, "not 'fat'"),
+    ],
+)
+def test_slice_labels_that_place_no_junction_are_refused(strata, cause):
+    with pytest.raises(InputError, match=cause):
+        rcm.SliceLabels(strata)

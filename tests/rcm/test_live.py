@@ -3,7 +3,7 @@ import pytest
 
 from gpuskin import rcm
 from gpuskin.errors import InputError
-from tests.support.scans import mean_error, small_scan
+from tests.support.scans import mean_error, small_scan, speckled_scan
 
 
 def push_all(scan, frames=None, **options):
@@ -50,3 +50,12 @@ def test_live_runs_on_the_gpu(cupy, dark):
     assert last.result.device == "gpu"
     assert last.dej_mean_um == pytest.approx(dark.dej.mean(), abs=2)
     assert mean_error(last, rcm.locate_dej(dark.stack, 1, 2).dej) < 0.25
+
+
+@pytest.mark.parametrize("traits", [{}, {"hairs": 1, "follicles": 1, "seed": 3}], ids=str)
+def test_live_says_stop_in_speckled_skin_and_never_above_the_junction(traits):
+    scan = speckled_scan(**traits)
+    stop = next(estimate for estimate in push_all(scan) if estimate.deep_enough)
+    assert 5 < stop.depth_um - np.nanpercentile(scan.dej, 95) < 40
+    assert stop.quality != "none"
+    assert stop.dej_mean_um == pytest.approx(np.nanmean(scan.dej), abs=3)

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from gpuskin import ops
 from gpuskin.simulate import Microscope, simulate_stack
-from tests.support.scans import small_scan
+from tests.support.scans import small_scan, speckled_scan
 
 
 def test_a_seed_fixes_the_stack():
@@ -34,3 +35,21 @@ def test_the_true_shifts_agree_with_scikit_image():
 def test_the_grain_is_that_of_a_real_slice():
     image = small_scan("fair", size=500, pixel_size=0.5, z_step=1.5).stack[10].astype(float)
     assert np.std(image / ndimage.gaussian_filter(image, 3)) == pytest.approx(0.15, abs=0.03)
+
+
+def test_realistic_skin_has_the_real_stacks_contrast_to_each_side_of_the_junction():
+    """The RMS of log(grey + 8) at wavelengths of 8 to 16 µm: 0.17 among cells, and 0.11 below."""
+    scan = speckled_scan()
+    frequency = np.hypot(*np.meshgrid(*[np.fft.fftfreq(280)] * 2))
+    spectra = np.fft.fft2(np.log(ops.apply_shifts(scan.stack, np.rint(scan.shifts)) + 8.0))
+    band = np.fft.ifft2(spectra * ((frequency > 1 / 16) & (frequency <= 1 / 8))).real
+    under = np.arange(len(band))[:, None, None] * scan.z_step - scan.dej
+    for offset, real in ((-15, 0.17), (12, 0.11)):
+        chosen = (np.abs(under - offset) < 3)[:, 40:-40, 40:-40]
+        assert band[:, 40:-40, 40:-40][chosen].std() == pytest.approx(real, abs=0.025)
+
+
+def test_a_hair_shades_all_that_is_under_it():
+    scan = speckled_scan(hairs=1, follicles=1, seed=3)
+    deep = ops.apply_shifts(scan.stack, scan.shifts)[-5:].mean(axis=0)
+    assert deep[np.isnan(scan.dej)].mean() < 0.8 * deep[np.isfinite(scan.dej)].mean()

@@ -1,8 +1,11 @@
 import functools
+from dataclasses import fields, replace
 
 import numpy as np
+from scipy import ndimage
 
-from gpuskin.simulate import Microscope, simulate_stack
+from gpuskin import rcm
+from gpuskin.simulate import REALISTIC_MICROSCOPE, REALISTIC_SKIN, Microscope, simulate_stack
 
 
 @functools.cache
@@ -14,9 +17,47 @@ def small_scan(skin, seed=0, **microscope):
     return scan
 
 
+@functools.cache
+def speckled_scan(seed=0, **traits):
+    """A stack of 280 µm like the real one, from above the skin. `traits` are of skin or optics."""
+    names = {field.name for field in fields(REALISTIC_SKIN)}
+    skin = {"hairs": 0, "dome": 0.0} | {name: traits[name] for name in names & set(traits)}
+    optics = {"size": 280, "pixel_size": 1.0, "z_step": 3.0, "slices": 42, "start": -6.0}
+    optics |= {name: traits[name] for name in set(traits) - names}
+    microscope = replace(REALISTIC_MICROSCOPE, **optics)
+    scan = simulate_stack(replace(REALISTIC_SKIN, **skin), microscope, seed)
+    scan.stack.flags.writeable = scan.dej.flags.writeable = False
+    return scan
+
+
+def marks_on(scan, count=8, deeper=0.0, seed=0):
+    """Clicks on the true junction, or `deeper` µm under it, in the raw slices' pixels."""
+    places = np.argwhere(np.isfinite(scan.dej[30:-30, 30:-30])) + 30
+    places = np.random.default_rng(seed).permutation(places)[:count]
+    slices = np.rint((scan.dej[tuple(places.T)] + deeper) / scan.z_step).astype(int)
+    return np.column_stack([slices, places + scan.shifts[slices]])
+
+
+def locate(scan, stack=None, **options):
+    stack = scan.stack if stack is None else stack
+    return rcm.locate_dej(stack, scan.pixel_size, scan.z_step, **options)
+
+
 def mean_error(result, truth):
     return np.nanmean(np.abs(result.dej - truth))
 
 
 def answered(result, truth):
     return np.isfinite(result.dej)[np.isfinite(truth)].mean()
+
+
+@functools.cache
+def unlike_skin(seed=0):
+    """A junction with mottle under it and none above, on which every physical cue fails."""
+    scan, rng = small_scan("fair", seed), np.random.default_rng(seed)
+    mottle = ndimage.gaussian_filter(rng.normal(size=scan.stack.shape), (1.5, 2, 2))
+    shading = ndimage.gaussian_filter(rng.normal(size=scan.stack.shape), (4, 8, 8))
+    under = np.arange(len(mottle))[:, None, None] * scan.z_step > scan.dej
+    texture = (0.1 + 0.2 * under) * mottle / mottle.std() + 0.1 * shading / shading.std()
+    stack = (90 * np.exp(texture + rng.normal(0, 0.1, under.shape))).clip(0, 255).astype(np.uint8)
+    return replace(scan, stack=stack, shifts=0 * scan.shifts)
