@@ -13,6 +13,8 @@ CANDIDATE_STEP_UM = 2.0
 # Tissue further than this from the junction says only which side it is on.
 REACH_UM = 18.0
 OPTICAL_SECTION_UM = 3.0
+# A junction is seen only where the stack shows this much of both sides.
+END_MARGIN_UM = 2.0
 
 
 class DepthGrid:
@@ -51,6 +53,10 @@ class DepthGrid:
     def put(self, table: np.ndarray) -> Array:
         """Return `table` on the volumes' device, in single precision."""
         return self.backend.put(np.ascontiguousarray(table, np.float32))
+
+    def holds(self, depth: np.ndarray) -> np.ndarray:
+        """Tell where the stack shows both sides of a junction at `depth`."""
+        return (depth >= END_MARGIN_UM) & (depth <= self.bottom - END_MARGIN_UM)
 
     def mean_depth(self, belief: Array) -> Array:
         """Return each tile's expected depth under ``belief (candidates, tiles)``."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gpuskin.errors import listed
 from gpuskin.rcm.level import Level
 from gpuskin.rcm.masks import Masks
 from gpuskin.rcm.verdict import CORNEUM_EDGE_UM
@@ -11,6 +12,7 @@ LEAST_CONFIDENCE = 0.66
 GREATEST_LEVEL_DOUBT_UM = 2.5
 LEAST_COVERAGE = 0.55
 GREATEST_OUTSIDE = 0.1
+MOST_LOST_SLICES = 1
 # The stratum corneum is thinner than this except on palms, soles and plaques.
 THICK_CORNEUM_UM = 32.0
 
@@ -45,6 +47,9 @@ def doubts_about(
             f"only {known.mean():.0%} of the field has a depth, as hair, follicles, wrinkles or "
             "motion hide the rest"
         )
+    if len(masks.lost) > MOST_LOST_SLICES:
+        lost = listed([str(index) for index in masks.lost])
+        doubts.append(f"slices {lost} are black or blurred, and were left out")
     thickness = (depth - masks.surface)[known & np.isfinite(masks.surface)]
     # If the stratum corneum's edge does not show, the first fall in brightness is the junction's.
     if thickness.size and THICK_CORNEUM_UM < masks.corneum < np.median(thickness) - CORNEUM_EDGE_UM:

@@ -3,38 +3,31 @@
 import functools
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple, get_args
+from typing import get_args
 
 import numpy as np
 from scipy import ndimage, special
 
-from gpuskin.backend import Array, backend_of, to_host
+from gpuskin.backend import backend_of
 from gpuskin.choices import Skin
 from gpuskin.errors import UsageError
 from gpuskin.rcm import verdict as verdicts
+from gpuskin.rcm.alignment import MEND_UM, ROUNDS, Aligner, Alignment
 from gpuskin.rcm.cues import measure_cues
 from gpuskin.rcm.depths import DepthGrid
 from gpuskin.rcm.doubts import doubts_about
-from gpuskin.rcm.evidence import cue_evidence, shallowness
-from gpuskin.rcm.layers import LayerModel
+from gpuskin.rcm.evidence import cue_evidence
 from gpuskin.rcm.level import LEAST_DOUBT_UM, SEARCH, Level, find_level
-from gpuskin.rcm.maps import pool, pool_known, quadratic_fit, widen
-from gpuskin.rcm.marks import REACH_UM, TileMarks
+from gpuskin.rcm.maps import pool, pool_known, widen
+from gpuskin.rcm.marks import OTHER_LAYER_UM, TileMarks
 from gpuskin.rcm.model import BAND_UM, DEJModel
 from gpuskin.rcm.profiles import Profiles
 from gpuskin.rcm.section import Section, steepest_rise
 from gpuskin.rcm.settings import DEJSettings
-from gpuskin.rcm.smoothing import overall_shape, polish, prior_about, propagate, softmax
 from gpuskin.rcm.verdict import Quality, Verdict, judge_order, judge_surface
 
-# More rounds let the layers drift to whatever they explain best, which need not be the junction.
-ROUNDS = 2
-# The physical cues keep this much say beside the learnt layers, for the same reason.
-CUE_SHARE = 0.6
 # A surface smoothed over this distance cannot have followed the noise.
 SMOOTH_UM = 20.0
-# A junction is seen only where the stack shows this much of both sides.
-END_MARGIN_UM = 2.0
 # Where dark spots under the surface are this strong, they are nuclei and it is not the junction.
 NUCLEI_BELOW = -0.12
 # A depth is given at most this far from tissue that was seen about the junction.
@@ -42,24 +35,17 @@ WIDEST_GAP_UM = 25.0
 # A smaller patch is as likely a wrinkle's wall or a hair as the tip of a papilla.
 MIN_COVERAGE = 0.035
 TOLERANCE_UM = 4.0
-# Where a whole stack is uncertain, its layers were learnt badly too. So each tile's SD is scaled
-# by their mean over this, within these bounds. Both were set on simulated stacks.
-USUAL_SPREAD_UM, SPREAD_SCALES = 2.5, (0.8, 2.0)
 # The least of its training stacks' contrast that a model must find again.
 MODEL_SHARE = 0.6
 # How far from the method's level a lab's marks are expected: SDs in µm, for a junction that was
 # found without them and for one that was not.
 LAB_LEVEL_UM, UNKNOWN_LEVEL_UM = 6.0, 100.0
-# Marks further than this from a fitted surface lie on another layer, and not on its other side.
-OTHER_LAYER_UM = 12.0
-# Marks bend the overall shape over the first distance, and the final surface over the second.
-RESHAPE_UM, MEND_UM = 60.0, 12.0
 UNLIKE_TRAINING = (
     "the texture changes nowhere as it did at the junctions that the model learnt; try without it "
     f"or, {verdicts.MARK_ADVICE}"
 )
 ONLY_MODEL = "only the model found this junction, and the physical cues did not; look at the cuts"
-ONLY_MARKS = "the surface rests on the marks, as the method by itself found none there"
+ONLY_MARKS = "the surface rests on the marks, as the method by itself found no junction there"
 
 
 @dataclass(frozen=True)
@@ -105,15 +91,6 @@ class TileSurface:
         return "none" if self.verdict.reason else "check" if self.verdict.doubts else "good"
 
 
-class _Fit(NamedTuple):
-    """A surface that the columns agree on, before its level is set."""
-
-    depth: np.ndarray
-    spread: np.ndarray
-    shape: np.ndarray
-    belief: Array
-
-
 def check_skin(skin: Skin) -> None:
     """Raise `UsageError` unless `skin` is a choice."""
     if skin not in get_args(Skin):
@@ -141,7 +118,7 @@ class JunctionFitter:
         )
         backend = backend_of(cues.usable)
         self.grid = grid = DepthGrid(backend, masks.usable.shape, profiles.z_step, profiles.tile)
-        self._layers = LayerModel(cues.sequences, cues.usable, grid)
+        self._aligner = Aligner(cues, masks, grid, self._settings)
         self._by_cues = model is None or model.checked_by_cues
         self._evidence = cue_evidence(cues, grid, self._settings) if self._by_cues else 0
         self._odds = None
@@ -155,16 +132,16 @@ class JunctionFitter:
         if marks is None:
             return self._finish(fit, level, verdict)
         found = verdict.reason is None
-        moved, _ = marks.level(fit.depth + level.offset, fit.spread, LAB_LEVEL_UM)
-        if not found or abs(moved) > OTHER_LAYER_UM:
-            fit, level, found = self._fit_from(marks), level._replace(offset=0), False
-            verdict = Verdict(doubts=(ONLY_MARKS, *filter(None, [self._order.reason])))
+        if not marks.follow(fit.depth + level.offset, found):
+            fit, level, found = self._aligner.from_marks(marks), level._replace(offset=0), False
         prior_sd = LAB_LEVEL_UM if found else UNKNOWN_LEVEL_UM
         moved, doubt = marks.level(fit.depth + level.offset, fit.spread, prior_sd)
-        level = Level(
-            level.offset + moved, min(doubt, level.doubt) if found else doubt, level.pigmented
-        )
-        fit = self._mend(fit, replace(marks, depths=marks.depths - level.offset))
+        if not found or abs(moved) > OTHER_LAYER_UM:
+            verdict = Verdict(doubts=(ONLY_MARKS, *filter(None, [self._order.reason])))
+        else:
+            doubt = min(doubt, level.doubt)
+        level = Level(level.offset + moved, doubt, level.pigmented)
+        fit = self._aligner.mended(fit, replace(marks, depths=marks.depths - level.offset))
         return self._finish(fit, level, verdict, marks)
 
     @functools.cached_property
@@ -172,62 +149,12 @@ class JunctionFitter:
         return judge_order(self._masks.order, len(self._masks.usable))
 
     @functools.cached_property
-    def _unmarked(self) -> tuple[_Fit, Level, Verdict]:
-        prior = shallowness(self._masks, self.grid, self._settings)
-        shape = overall_shape(self._evidence + prior, self._masks.usable.mean(axis=0), self.grid)
-        fit = self._refine(shape, prior)
+    def _unmarked(self) -> tuple[Alignment, Level, Verdict]:
+        fit = self._aligner.from_evidence(self._evidence, self._rounds)
         level, verdict = self._judge(fit.depth)
         if self._order.reason:
             return fit, level, self._order
         return fit, level, replace(verdict, doubts=self._order.doubts + verdict.doubts)
-
-    def _refine(
-        self,
-        shape: np.ndarray,
-        prior: Array,
-        belief: Array | None = None,
-        rounds: int | None = None,
-    ) -> _Fit:
-        """Align the columns about an overall `shape`, by layers that are learnt from `belief`."""
-        grid, step = self.grid, self._settings.neighbour_step_um
-        prior = prior + prior_about(shape, self._settings.relief_um, grid)
-        if belief is None:
-            belief = propagate(self._evidence + prior, grid, step)
-        prior += CUE_SHARE * self._evidence
-        for _ in range(rounds or self._rounds):
-            evidence = self._layers.evidence(belief) + prior
-            belief = propagate(evidence, grid, step)
-        depth = polish(grid.mean_depth(belief), evidence, grid, step)
-        variance = (belief * grid.distance_from(depth) ** 2).sum(axis=0)
-        depth, variance = to_host(grid.backend.xp.stack([depth, variance])).reshape(2, *grid.tiles)
-        spread, seen = np.sqrt(variance), self._inside(depth) * self._masks.usable.mean(axis=0)
-        spread *= np.clip(np.average(spread, weights=seen + 1e-6) / USUAL_SPREAD_UM, *SPREAD_SCALES)
-        return _Fit(depth, spread, shape, belief)
-
-    def _fit_from(self, marks: TileMarks) -> _Fit:
-        """Fit a surface from the marks alone: their neighbourhoods teach the layers."""
-        grid, surface = self.grid, self._masks.surface
-        seen = np.isfinite(surface)
-        # The junction runs parallel to the skin's surface, if enough of that was seen.
-        shape = quadratic_fit(surface, seen) if seen.mean() > 0.5 else np.zeros(grid.tiles)
-        shape += np.median(marks.depths - marks.sample(shape))
-        shape += marks.spread_out(marks.depths - marks.sample(shape), 2 * RESHAPE_UM)
-        near = grid.put(marks.nearest()[0].ravel() < REACH_UM)
-        belief = softmax(prior_about(*marks.neighbourhoods(), grid), grid) * near
-        return self._refine(
-            shape, prior_about(*marks.neighbourhoods(), grid), belief, self._rounds + 1
-        )
-
-    def _mend(self, fit: _Fit, marks: TileMarks) -> _Fit:
-        """Refit with the marks as evidence, and bend what still misses them."""
-        misses = marks.depths - marks.sample(fit.depth)
-        astray = np.abs(misses) > OTHER_LAYER_UM
-        shape = fit.shape + marks.spread_out(
-            astray * (marks.depths - marks.sample(fit.shape)), RESHAPE_UM
-        )
-        fit = self._refine(shape, prior_about(*marks.neighbourhoods(), self.grid), fit.belief, 1)
-        bend = marks.spread_out(marks.depths - marks.sample(fit.depth), MEND_UM)
-        return fit._replace(depth=fit.depth + bend)
 
     def _judge(self, depth: np.ndarray) -> tuple[Level, Verdict]:
         """Return how far below a fitted surface the junction lies, and whether it is one."""
@@ -236,7 +163,7 @@ class JunctionFitter:
         level = find_level(section)
         if self._skin != "auto":
             level = level._replace(pigmented=self._skin == "dark")
-        inside = self._inside(depth + level.offset) & ~(masks.wrinkle | masks.shadow)
+        inside = grid.holds(depth + level.offset) & ~(masks.wrinkle | masks.shadow)
         missing = verdicts.missing_layer(self._cues)
         if inside.mean() < MIN_COVERAGE:
             verdict = Verdict(missing)
@@ -261,11 +188,8 @@ class JunctionFitter:
                 verdict = Verdict(UNLIKE_TRAINING)
         return level._replace(offset=level.offset + model.level_um), verdict
 
-    def _inside(self, depth: np.ndarray) -> np.ndarray:
-        return (depth >= END_MARGIN_UM) & (depth <= self.grid.bottom - END_MARGIN_UM)
-
     def _finish(
-        self, fit: _Fit, level: Level, verdict: Verdict, marks: TileMarks | None = None
+        self, fit: Alignment, level: Level, verdict: Verdict, marks: TileMarks | None = None
     ) -> TileSurface:
         """Set the level, and keep the tiles in which the junction was seen."""
         grid, masks = self.grid, self._masks
@@ -276,7 +200,7 @@ class JunctionFitter:
         nucleated = ndimage.binary_opening(nucleated, np.ones((3, 3)))
         seen = np.isfinite(section.tile_means("spots", (-TOLERANCE_UM, TOLERANCE_UM)))
         slices = np.clip(np.rint(depth / grid.z_step).astype(int), 0, len(masks.in_view) - 1)
-        known = np.take_along_axis(masks.in_view, slices[None], axis=0)[0] & self._inside(depth)
+        known = np.take_along_axis(masks.in_view, slices[None], axis=0)[0] & grid.holds(depth)
         known &= widen(seen, WIDEST_GAP_UM / grid.tile) & ~(
             masks.wrinkle | masks.shadow | nucleated
         )
@@ -303,6 +227,6 @@ class JunctionFitter:
         if verdict.reason:
             return tiles
         doubts = doubts_about(
-            tiles.known, ~self._inside(depth), tiles.confidence, level, masks, depth
+            tiles.known, ~grid.holds(depth), tiles.confidence, level, masks, depth
         )
         return replace(tiles, verdict=replace(verdict, doubts=verdict.doubts + doubts))

@@ -19,6 +19,11 @@ MISS_FREEDOM = 4.0
 # A lone mark keeps about this share of its miss after one round of mending.
 UNMENDED_SHARE = 0.3
 MENDING_ROUNDS = 3
+# Marks further than this from a fitted surface lie on another layer, and not on its other side.
+OTHER_LAYER_UM = 12.0
+# Marks run parallel to a surface if they scatter about it by less than this share of their own
+# scatter, besides their clicks' error. It takes three to tell.
+PARALLEL_SHARE, PARALLEL_MARKS = 0.5, 3
 
 
 def as_marks(marks: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
@@ -83,6 +88,18 @@ class TileMarks:
         """Return a ``(rows, cols)`` map's value at each mark."""
         return ndimage.map_coordinates(values, self.places.T, order=1, mode="nearest")
 
+    def misses(self, depth: np.ndarray) -> np.ndarray:
+        """Return how far each mark lies below a ``(rows, cols)`` surface, µm."""
+        return self.depths - self.sample(depth)
+
+    def follow(self, depth: np.ndarray, trusted: bool) -> bool:
+        """Tell whether the marks bear out a surface's shape; a `trusted` one need only be near."""
+        misses = self.misses(depth)
+        if np.median(np.abs(misses)) < OTHER_LAYER_UM * (1 if trusted else 0.25):
+            return True
+        about, own = (np.abs(values - np.median(values)).mean() for values in (misses, self.depths))
+        return bool(len(misses) >= PARALLEL_MARKS and about < PARALLEL_SHARE * own + self.sd)
+
     def nearest(self) -> tuple[np.ndarray, np.ndarray]:
         """Return each tile's distance in µm from its nearest mark, and that mark's index."""
         distance, index = spatial.KDTree(self.places).query(
@@ -121,7 +138,7 @@ class TileMarks:
         A mark counts for less where the surface's own `spread` is large, and a stray one for
         little, since it more likely mends a wrong patch. The level is expected within `prior_sd`.
         """
-        misses = self.depths - self.sample(depth)
+        misses = self.misses(depth)
         scales = np.hypot(self.sd, self.sample(spread))
         levels = np.linspace(min(misses.min(), 0) - 10, max(misses.max(), 0) + 10, 401)
         standard = np.column_stack([(misses - levels[:, None]) / scales, levels / prior_sd])

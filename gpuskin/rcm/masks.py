@@ -32,6 +32,8 @@ SURROUNDINGS_UM = 60.0
 VIGNETTE_SHARE = 0.7
 # A follicle opens as a dark spot no longer than this for its width. Epidermis lines it.
 FOLLICLE_ASPECT, FOLLICLE_SHARE, FOLLICLE_RADIUS_UM = 2.0, 0.45, 52.0
+# Of the light in its hair's shadow, an opening passes less than this share.
+OPENING_SHARE = 0.55
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class Masks:
         The stratum corneum's mean thickness, µm; NaN if its lower edge was not seen.
     in_view : ndarray of bool, (z, rows, cols)
     order : SliceOrder
+    lost : ndarray of int
+        The slices that are black or blurred, between ones that show living skin.
     """
 
     usable: np.ndarray
@@ -62,6 +66,7 @@ class Masks:
     corneum: float
     in_view: np.ndarray
     order: SliceOrder
+    lost: np.ndarray
 
 
 def find_masks(
@@ -101,8 +106,20 @@ def find_masks(
     surface = surface_depth(grey, first, start, z_step)
     surface[wrinkle | near_shadow] = np.nan
     corneum = corneum_thickness(brightness, in_view & ~lost[:, None, None], surface, z_step)
+    shown = usable.any(axis=(1, 2))
+    within = (np.cumsum(shown) > 0) & (np.cumsum(shown[::-1])[::-1] > 0)
     order = slice_order(brightness, usable, z_step)
-    return Masks(usable, wrinkle, shadow | follicle, top, surface, corneum, in_view, order)
+    return Masks(
+        usable,
+        wrinkle,
+        shadow | follicle,
+        top,
+        surface,
+        corneum,
+        in_view,
+        order,
+        np.flatnonzero(spoilt & within),
+    )
 
 
 def _whole_top(top: np.ndarray, seen: np.ndarray, hidden: np.ndarray, first: float) -> np.ndarray:
@@ -142,16 +159,22 @@ def _shadows(
         around = np.maximum(pool_known(level, ~dark, SURROUNDINGS_UM / tile), floor)
         share = np.exp(level - around)
         dark = share < PENUMBRA_SHARE
-    neighbours = np.ones((3, 3))
-    shadow = ndimage.binary_propagation(share < SHADOW_SHARE, neighbours, mask=dark)
+    shadow = ndimage.binary_propagation(share < SHADOW_SHARE, np.ones((3, 3)), mask=dark)
 
-    centres = np.zeros_like(shadow)
-    spots, _ = ndimage.label(shadow, neighbours)
-    for rows, columns in ndimage.value_indices(spots, ignore_value=0).values():
-        # A tile's own extent adds a twelfth to the variance of its centre.
-        variances = np.linalg.eigvalsh(np.cov([rows, columns], bias=True)) + 1 / 12
-        compact = variances[1] <= FOLLICLE_ASPECT**2 * variances[0]
-        if compact and len(rows) > 1 and share[rows, columns].min() < FOLLICLE_SHARE:
-            centres[round(rows.mean()), round(columns.mean())] = True
+    # A follicle is a spot by itself, or a much darker one in the shadow of its own hair.
+    within_hair = min(np.median(share[shadow]), FOLLICLE_SHARE) if shadow.any() else 0
+    centres = _dark_spots(shadow, share) | _dark_spots(share < OPENING_SHARE * within_hair, share)
     rim = ndimage.binary_dilation(shadow) & (share < RIM_SHARE)
     return shadow | rim, widen(centres, FOLLICLE_RADIUS_UM / tile)
+
+
+def _dark_spots(mask: np.ndarray, share: np.ndarray) -> np.ndarray:
+    """Mark the centre of each part of `mask` that is round, and as dark as a follicle's opening."""
+    centres = np.zeros_like(mask)
+    parts, _ = ndimage.label(mask, np.ones((3, 3)))
+    for rows, columns in ndimage.value_indices(parts, ignore_value=0).values():
+        if len(rows) > 1 and share[rows, columns].min() < FOLLICLE_SHARE:
+            # A tile's own extent adds a twelfth to the variance of its centre.
+            short, long = np.linalg.eigvalsh(np.cov([rows, columns], bias=True)) + 1 / 12
+            centres[round(rows.mean()), round(columns.mean())] = long <= FOLLICLE_ASPECT**2 * short
+    return centres

@@ -71,9 +71,14 @@ def slice_order(brightness: np.ndarray, usable: np.ndarray, z_step: float) -> Sl
         np.inf
     )
     nearest = np.abs(distance.argmin(axis=1) - np.arange(len(index)))
-    ordered = np.mean(nearest <= max(OPTICAL_SECTION_UM / z_step, 1)) >= ORDERED_SHARE
+    reach = max(OPTICAL_SECTION_UM / z_step, 1)
+    ordered = np.mean(nearest <= reach) >= ORDERED_SHARE
     adjacent = np.diff(index) == 1
     beside = np.stack([np.r_[np.nan, steps[:-1]], np.r_[steps[1:], np.nan]])
+    # A slice that is far more like a distant one than like its neighbours is out of place.
+    misplaced = (nearest > 2 * reach) & (
+        JUMP_FACTOR / 2 * distance.min(axis=1) < np.fmin(np.r_[np.nan, steps], np.r_[steps, np.nan])
+    )
     jumps = index[1:][
         adjacent & (steps > np.maximum(JUMP_FACTOR * beside.max(axis=0), unrelated) + 1e-9)
     ]
@@ -83,7 +88,7 @@ def slice_order(brightness: np.ndarray, usable: np.ndarray, z_step: float) -> Sl
         bool(ordered),
         bool(unchanging),
         _ends_at_surface(brightness, z_step),
-        jumps.tolist(),
+        np.union1d(jumps, index[misplaced]).tolist(),
         repeats.tolist(),
     )
 

@@ -8,7 +8,8 @@ import numpy as np
 from scipy import ndimage
 
 from gpuskin.ops import Registration
-from gpuskin.rcm.junction import END_MARGIN_UM, TileSurface
+from gpuskin.rcm.depths import END_MARGIN_UM
+from gpuskin.rcm.junction import TileSurface
 from gpuskin.rcm.maps import fill_nearest
 from gpuskin.rcm.measures import Measurement, Measures, Outside, measure_skin
 from gpuskin.rcm.profiles import TILE_UM

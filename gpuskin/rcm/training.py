@@ -14,7 +14,7 @@ from gpuskin.ops.grey import as_images
 from gpuskin.rcm.cues import measure_cues
 from gpuskin.rcm.dej import PreparedStack
 from gpuskin.rcm.evaluation import AnyTruth
-from gpuskin.rcm.junction import OTHER_LAYER_UM
+from gpuskin.rcm.marks import OTHER_LAYER_UM
 from gpuskin.rcm.model import BAND_UM, DEJModel, features_for
 from gpuskin.rcm.profiles import TILE_UM, Profiles, profile_stack
 from gpuskin.rcm.result import DEJResult

@@ -115,12 +115,12 @@ def test_slices_are_counted_as_saved_and_depths_from_the_top_one_used(tmp_path, 
 
 def test_labels_of_whole_slices_are_scored_and_learnt_from(tmp_path):
     scan = small_scan("dark")
-    top, bottom = np.percentile(scan.dej, (5, 95)) / scan.z_step + 3
+    top, bottom = np.percentile(scan.dej, (5, 95)) / scan.z_step + 2
     layers = np.array(["Epidermis", "DEJ", "dermis"])[np.digitize(range(36), (top, bottom))]
     write_csv(tmp_path / "layers.csv", ("Slice", "Layer"), enumerate(layers))
     dej("a.tif", *SPACING)
     assert gpuskin("rcm", "evaluate", "out", "--truth", "layers.csv", "-o", "scores").status == 0
-    bias = np.median(scan.dej) - (top + bottom) / 2 * scan.z_step
+    bias = np.median(scan.dej) - (np.ceil(top) + np.ceil(bottom) - 1) / 2 * scan.z_step
     assert summary_of("scores")["bias_um"] == pytest.approx(bias, abs=2)
     assert 0.1 < summary_of("scores")["slices_misclassified"] < 0.25
     training = "a.tif", *SPACING, "--truth", "layers.csv", "-o", "model", "--no-report"

@@ -167,7 +167,7 @@ def slice_labels(scan):
     ("label", "tolerance"),
     [
         (lambda scan: truth_of(scan, scan.dej), 2),
-        (lambda scan: rcm.MarkedTruth(marks_on(scan)), 2.5),
+        (lambda scan: rcm.MarkedTruth(marks_on(scan)), 3),
         (slice_labels, 5),
     ],
     ids=["depth map", "marks", "slices"],

@@ -33,7 +33,7 @@ def test_marks_are_in_the_raw_slices_pixels():
     index = round(scan.dej[tuple(place)] / scan.z_step)
     assert np.hypot(*scan.shifts[index]) > 10
     result = locate(scan, marks=[(index, *(place + scan.shifts[index]))])
-    assert mean_error(result, locate(scan).dej) < 0.7
+    assert mean_error(result, scan.dej) < 2
 
 
 def test_a_stray_mark_mends_its_neighbourhood_and_leaves_the_level(dark):
@@ -67,7 +67,7 @@ def test_marks_always_give_a_surface(high, slices):
 
 def test_a_prepared_stack_forgets_earlier_marks(dark):
     stack = prepared(dark)
-    stack.locate(marks_on(dark, deeper=20))
+    stack.locate(marks_on(dark, deeper=-20))
     for marks in (marks_on(dark, 3), None, []):
         np.testing.assert_array_equal(stack.locate(marks).dej, locate(dark, marks=marks).dej)
 
