@@ -1,4 +1,7 @@
-"""How close the method comes to the true junction, and whether it knows when there is none."""
+"""How close the method comes to the true junction, and whether it knows when to doubt it."""
+
+from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import tifffile
@@ -12,6 +15,9 @@ from gpuskin.simulate import SimulatedStack
 
 ORDER = 20
 INDEPENDENT = ("dark", "fair", "fair-2", "tanned-from-above")
+SPECKLED = ("speckled", "speckled-domed", "speckled-papillae", "speckled-dark-tilted")
+MARKS, DEEPER_UM = 8, 6
+FAULTS = ("ends above the junction", "starts below the junction", "bottom-up", "shuffled")
 
 
 def independent_stack(name):
@@ -19,59 +25,121 @@ def independent_stack(name):
     stack, truth = read_stack(folder / "stack.tif"), tifffile.imread(folder / "true-dej.tif")
     shifts = np.loadtxt(folder / "true-shifts.csv", delimiter=",", skiprows=1)[:, 1:]
     unknown = np.full_like(truth, np.nan)
-    return SimulatedStack(
-        stack.pixels, truth, unknown, shifts, stack.spacing.x, stack.spacing.z, unknown
-    )
+    spacing = stack.pixel_size, stack.z_step
+    return SimulatedStack(stack.pixels, truth, unknown, shifts, *spacing, unknown)
 
 
-def truth_of(scan):
-    return rcm.as_truth(scan.dej, scan.stack.shape, scan.pixel_size, scan.z_step)
+def with_tilt(seed):
+    return dej_sweep.tilted(*dej_sweep.clean_settings(seed), 7)
 
 
-def coverage(scan, top, bottom):
-    """Return the coverage on the slices between two depths, or NaN if they are too few."""
-    part = scan.stack[int(np.ceil(max(top, 0) / scan.z_step)) : int(bottom / scan.z_step) + 1]
-    return rcm.locate_dej(part, scan.pixel_size, scan.z_step).coverage if len(part) > 3 else np.nan
+def with_power_steps(seed):
+    skin, microscope = dej_sweep.clean_settings(seed)
+    return skin, replace(microscope, power_steps=0.45)
 
 
-def score(scan):
-    result = rcm.locate_dej(scan.stack, scan.pixel_size, scan.z_step)
-    scores = rcm.evaluate_dej(result, truth_of(scan), len(scan.stack), scan.z_step)
-    true = rcm.surface_measures(scan.dej, scan.pixel_size, scan.surface)
-    error = np.abs(result.dej - scan.dej)
-    both = np.isfinite(error)
-    return {
+def clicks(scan, deeper):
+    """Return marks at random places on the true junction, each on its nearest slice."""
+    slices = np.rint((scan.dej + deeper) / scan.z_step)
+    places = np.argwhere((slices >= 0) & (slices < len(scan.stack)))
+    places = places[np.random.default_rng(0).choice(len(places), MARKS, replace=False)]
+    slices = slices[tuple(places.T)].astype(int)
+    raw = np.clip(places + scan.shifts[slices], 0, np.subtract(scan.dej.shape, 1))
+    return np.column_stack([slices, raw])
+
+
+def faulty_stacks(scan):
+    above = max(int((np.nanmin(scan.dej) - 3) / scan.z_step) + 1, 0)
+    below = int(np.ceil((np.nanmax(scan.dej) + 3) / scan.z_step))
+    shuffled = np.random.default_rng(0).permutation(scan.stack)
+    stacks = scan.stack[:above], scan.stack[below:], scan.stack[::-1], shuffled
+    return {fault: stack for fault, stack in zip(FAULTS, stacks, strict=True) if len(stack) > 3}
+
+
+def stopping_margin(scan):
+    estimates = map(rcm.LiveDEJ(scan.pixel_size, scan.z_step).push, scan.stack)
+    depth = next((one.depth_um for one in estimates if one.deep_enough), np.nan)
+    return depth - np.nanpercentile(scan.dej, 95)
+
+
+def score(scan, thorough=True):
+    spacing = scan.pixel_size, scan.z_step
+    prepared = rcm.prepare_stack(scan.stack, *spacing)
+    result = prepared.locate()
+    error, answered = np.abs(result.dej - scan.dej), np.isfinite(result.dej)
+    both, true = np.isfinite(error), np.isfinite(scan.dej)
+    scores = {
         "skin": result.skin,
-        "error": scores["mean_error_um"] or np.inf,
+        "quality": result.quality,
+        "error": error[both].mean() if both.any() else np.nan,
         "flat": np.nanmean(np.abs(scan.dej - np.nanmedian(scan.dej))),
-        "answered": 100 * scores["answered"],
-        "misclassified": 100 * (scores["misclassified"] or 0),
-        "confidence": result.confidence[both].mean(),
-        "within": np.mean(error[both] < 4),
-        "in zone": np.mean(((result.epidermis <= scan.dej) & (scan.dej <= result.dermis))[both]),
-        "measures": {
-            name: found - true[name]
-            for name, found in result.measures.items()
-            if None not in (found, true[name])
-        },
-        "ends above the junction": coverage(scan, 0, np.nanmin(scan.dej) - 3),
-        "starts below the junction": coverage(scan, np.nanmax(scan.dej) + 3, 1e6),
+        "answered": 100 * answered[true].mean(),
+        "hidden": (answered[~true].sum(), (~true).sum()),
+        "confidence": result.confidence[both].mean() if both.any() else np.nan,
+        "within": np.mean(error[both] < 4) if both.any() else np.nan,
+        "marked": np.nanmean(np.abs(prepared.locate(clicks(scan, 0)).dej - scan.dej)),
+        "followed": np.nanmean(prepared.locate(clicks(scan, DEEPER_UM)).dej - scan.dej),
     }
+    if thorough:
+        scores["stop"] = stopping_margin(scan)
+        for fault, stack in faulty_stacks(scan).items():
+            scores[fault] = 100 * rcm.locate_dej(stack, *spacing).coverage
+    return scores
+
+
+def column(scores, key):
+    return np.array([one[key] for one in scores if key in one])
+
+
+def counted(words):
+    return ", ".join(f"{count} {word}" for word, count in Counter(words).most_common())
 
 
 def accuracy_row(name, scores):
-    def column(key):
-        return [one[key] for one in scores]
-
-    skins = column("skin")
+    errors, answered = column(scores, "error"), column(scores, "answered")
     return {
         "stacks": name,
-        "mean error µm": np.mean(column("error")),
-        "worst stack µm": max(column("error")),
-        "best flat plane µm": np.mean(column("flat")),
-        "least answered %": min(column("answered")),
-        "most misclassified %": max(column("misclassified")),
-        "skin found": ", ".join(f"{skins.count(skin)} {skin}" for skin in sorted(set(skins))),
+        "mean error µm": np.nanmean(errors),
+        "worst stack µm": np.nanmax(errors),
+        "best flat plane µm": column(scores, "flat").mean(),
+        "least answered %": answered.min(),
+        "under 75% answered": int((answered < 75).sum()),
+        "quality": counted(column(scores, "quality")),
+    }
+
+
+def trust_row(name, scores):
+    good = column(scores, "error")[column(scores, "quality") == "good"]
+    confidence, within = column(scores, "confidence"), column(scores, "within")
+    answered, hidden = column(scores, "hidden").sum(axis=0)
+    return {
+        "stacks": name,
+        "worst `good` µm": good.max() if good.size else None,
+        "mean confidence": np.nanmean(confidence),
+        "truly within 4 µm": np.nanmean(within),
+        "largest gap in a stack": np.nanmax(np.abs(confidence - within)),
+        "hidden area answered %": 100 * answered / hidden if hidden else None,
+    }
+
+
+def marks_row(name, scores):
+    return {
+        "stacks": name,
+        "mean error µm": column(scores, "marked").mean(),
+        "worst stack µm": column(scores, "marked").max(),
+        "follows by µm": column(scores, "followed").mean(),
+    }
+
+
+def stopping_row(name, scores):
+    margins = column(scores, "stop")
+    return {
+        "stacks": name,
+        "tried": len(margins),
+        "never said stop": int(np.isnan(margins).sum()),
+        "least µm": np.nanmin(margins),
+        "median µm": np.nanmedian(margins),
+        "most µm": np.nanmax(margins),
     }
 
 
@@ -85,85 +153,89 @@ def not_skin():
 
 
 def no_junction_rows(scores):
-    for case in ("ends above the junction", "starts below the junction"):
-        shares = 100 * np.array([one[case] for one in scores if np.isfinite(one[case])])
-        yield {
-            "stack": case,
-            "count": len(shares),
-            "with any surface": int(np.count_nonzero(shares)),
-            "most coverage %": shares.max(),
-        }
+    shares = {fault: column(scores, fault) for fault in FAULTS}
     for name, stack, pixel_size in not_skin():
-        share = 100 * rcm.locate_dej(stack, pixel_size, 1.5).coverage
+        shares[name] = np.array([100 * rcm.locate_dej(stack, pixel_size, 1.5).coverage])
+    for name, values in shares.items():
         yield {
             "stack": name,
-            "count": 1,
-            "with any surface": int(share > 0),
-            "most coverage %": share,
-        }
-
-
-def measure_rows(scores):
-    for name in ("dej_mean_um", "relief_um", "undulation", "epidermal_thickness_um"):
-        errors = np.array([one["measures"][name] for one in scores if name in one["measures"]])
-        yield {
-            "measure": f"`{name}`",
-            "stacks": len(errors),
-            "bias": errors.mean(),
-            "SD": errors.std(),
+            "count": len(values),
+            "with any surface": int(np.count_nonzero(values)),
+            "most coverage %": values.max(),
         }
 
 
 def training_row(name, scans):
-    examples = [
-        rcm.prepare_example(scan.stack, truth_of(scan), scan.pixel_size, scan.z_step)
-        for scan in scans
-    ]
+    examples = []
+    for scan in scans:
+        spacing = scan.pixel_size, scan.z_step
+        truth = rcm.as_truth(scan.dej, scan.stack.shape, *spacing)
+        examples.append(rcm.prepare_example(scan.stack, truth, *spacing))
     training = rcm.train_model(examples)
     errors = training.untrained[:, 0].mean(), training.left_out[:, 0].mean()
     return {"stacks": name, "untrained µm": errors[0], "trained, left out µm": errors[1]}
 
 
 def run():
-    sweep = {seed: score(dej_sweep.draw(seed)) for seed in dej_sweep.SCORED_SEEDS}
-    outside = {name: score(independent_stack(name)) for name in INDEPENDENT if data_folder()}
-    rows = [accuracy_row(f"sweep, all {len(sweep)}", list(sweep.values()))]
-    for pigment in dej_sweep.PIGMENTS:
-        group = [one for seed, one in sweep.items() if dej_sweep.pigment_of(seed) == pigment]
-        rows.append(accuracy_row(f"sweep, {pigment}", group))
-    if outside:
-        rows.append(accuracy_row("independent, all 4", list(outside.values())))
-        rows += [accuracy_row(f"independent, `{name}`", [one]) for name, one in outside.items()]
-    scores = [*sweep.values(), *outside.values()]
-    belief, within, zone = (
-        np.mean([one[key] for one in scores]) for key in ("confidence", "within", "in zone")
-    )
+    seeds = dej_sweep.SCORED_SEEDS
+    sweeps = {
+        "varied": (dej_sweep.varied_settings, seeds, 18),
+        "clean": (dej_sweep.clean_settings, seeds[:24], 9),
+        "clean, tilted by 7°": (with_tilt, seeds[24:], 0),
+        "clean, with ±45% power": (with_power_steps, seeds[24:], 0),
+    }
+    groups = {
+        f"{len(chosen)} {name}": [
+            score(dej_sweep.draw(seed, settings), index < thorough)
+            for index, seed in enumerate(chosen)
+        ]
+        for name, (settings, chosen, thorough) in sweeps.items()
+    }
+    types = zip(map(dej_sweep.pigment_of, seeds), column(groups["24 clean"], "skin"), strict=False)
+    right = [true == found for true, found in types if true != "tanned"]
+    outside = {"speckled": SPECKLED, "clean": INDEPENDENT} if data_folder() else {}
+    for kind, names in outside.items():
+        groups[f"4 independent, {kind}"] = [score(independent_stack(name)) for name in names]
+
     yield Table(
         "The junction, with no training",
-        f"""All stacks are simulated, and 300 µm wide. The sweep is gpuskin's own simulator, on
-        seeds that played no part in developing the method: {dej_sweep.RANGES}. The four
-        independent stacks come from another simulator, and were looked at during development.
-        Misclassified voxels lie on the wrong side of the junction. Over all of them, mean
-        confidence is {belief:.2f} where {within:.0%} of the surface is truly within 4 µm, and
-        the transition zone holds {zone:.0%} of the true junction.""",
-        rows,
+        f"""All stacks are simulated. The sweeps are gpuskin's own simulator, on seeds that played
+        no part in developing the method. Clean stacks are 300 µm wide: {dej_sweep.RANGES}. Varied
+        stacks are 350 µm wide, and also draw each of these by itself: {dej_sweep.VARIED_RANGES}.
+        The independent stacks come from another simulator, and were looked at during development.
+        Errors are over the stacks that got a surface. The skin type was right in {sum(right)} of
+        the {len(right)} clean stacks that are clearly dark or fair.""",
+        [accuracy_row(*group) for group in groups.items()],
+    )
+    yield Table(
+        "Quality and confidence",
+        """The same stacks. Hidden is where the simulator has no junction: in wrinkles and
+        follicles, and under hairs and bubbles.""",
+        [trust_row(*group) for group in groups.items()],
+    )
+    yield Table(
+        "The junction, with marks",
+        f"""The same stacks, with {MARKS} marks at random places, each on the slice nearest the
+        truth. The last column is the surface's mean offset when they are {DEEPER_UM} µm deeper.""",
+        [marks_row(*group) for group in groups.items()],
     )
     yield Table(
         "Stacks with no junction",
-        "The same stacks, cut off 3 µm short of the junction; then what is not a skin stack.",
-        list(no_junction_rows(scores)),
+        """The first 18 varied and 9 clean stacks and the independent ones, cut off 3 µm short of
+        the junction or reordered; then what is not a skin stack.""",
+        list(no_junction_rows([one for scores in groups.values() for one in scores])),
     )
     yield Table(
-        "Published measures",
-        """Found less true, over the same stacks. Smoothing rounds the papillae, so relief and
-        undulation read low.""",
-        list(measure_rows(scores)),
+        "When to stop",
+        "How far below the simulated junction's 95th percentile live mode's `deep_enough` comes.",
+        [stopping_row(*group) for group in groups.items() if len(column(group[1], "stop"))],
     )
-    groups = {"8 fair, of the sweep": map(dej_sweep.draw, range(1002, 1026, 3))}
     if outside:
-        groups["the 4 independent"] = map(independent_stack, INDEPENDENT)
-    yield Table(
-        "The junction, with training",
-        "Mean error on each simulated stack, with a model trained on the others in its group.",
-        [training_row(name, scans) for name, scans in groups.items()],
-    )
+        yield Table(
+            "The junction, with training",
+            "Mean error on each simulated stack, with a model trained on the others in its group.",
+            [
+                training_row(f"4 independent, {kind}", map(independent_stack, names))
+                for kind, names in outside.items()
+            ],
+        )

@@ -1,4 +1,4 @@
-"""How quickly the live estimate follows a microscope, and when it says to stop."""
+"""How quickly the live estimate follows a microscope."""
 
 import json
 import subprocess
@@ -11,9 +11,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from benchmarks import dej_sweep, peers
-from benchmarks.harness import Table, data_folder, devices, warm_seconds
-from benchmarks.suites.dej_accuracy import INDEPENDENT, independent_stack
+from benchmarks import peers
+from benchmarks.harness import Table, devices, warm_seconds
 from gpuskin import rcm
 from gpuskin.simulate import Microscope, Skin, simulate_stack
 
@@ -59,15 +58,6 @@ def latency_row(scan, device):
     }
 
 
-def stopping_row(name, scans):
-    margins = []
-    for scan in scans:
-        estimates = map(rcm.LiveDEJ(scan.pixel_size, scan.z_step).push, scan.stack)
-        depth = next((one.depth_um for one in estimates if one.deep_enough), np.inf)
-        margins.append(depth - np.nanpercentile(scan.dej, 95))
-    return {"stacks": name, "least µm": min(margins), "most µm": max(margins)}
-
-
 def run():
     # Dark, thick skin keeps every step of the method busy down to the last slices.
     scan = simulate_stack(Skin(melanin=0.9, thickness=100), Microscope(1000, 100, start=5))
@@ -76,15 +66,4 @@ def run():
         f"""100 simulated frames of 1000×1000. The slowest line is from a BMP file being complete to
         its line being read from `rcm live`, with a file every {FRAME_SECONDS} s.""",
         [latency_row(scan, device) for device in devices()],
-    )
-    groups = {
-        "9 of the sweep, 300 µm wide": map(dej_sweep.draw, range(1000, 1009)),
-        "6 of the sweep, 500 µm wide": (dej_sweep.draw(seed, 500) for seed in range(1009, 1015)),
-    }
-    if data_folder():
-        groups["the 4 independent"] = map(independent_stack, INDEPENDENT)
-    yield Table(
-        "When to stop",
-        "How far below the simulated junction's 95th percentile `deep_enough` comes.",
-        [stopping_row(name, scans) for name, scans in groups.items()],
     )
