@@ -24,6 +24,7 @@ from gpuskin.rcm.model import BAND_UM, DEJModel
 from gpuskin.rcm.profiles import Profiles
 from gpuskin.rcm.section import Section, steepest_rise
 from gpuskin.rcm.settings import DEJSettings
+from gpuskin.rcm.sharpening import sharpening
 from gpuskin.rcm.verdict import Quality, Verdict, judge_order, judge_surface
 
 # A surface smoothed over this distance cannot have followed the noise.
@@ -212,6 +213,10 @@ class JunctionFitter:
         skin = "dark" if level.pigmented else "fair"
         if verdict.reason:
             known[:], skin = False, "unknown" if self._skin == "auto" else skin
+        change = sharpening(depth, fit.spread, known, level.pigmented, grid.tile)
+        if marks is not None:
+            change -= marks.spread_out(marks.sample(change), MEND_UM)
+        depth = depth + change
         spread = np.hypot(fit.spread, level.doubt)
         tiles = TileSurface(
             depth,
