@@ -85,6 +85,16 @@ class Stack:
         return spacing_of(self.path, self.spacing)[1]
 
     @property
+    def surface_at(self) -> float | None:
+        """The skin's surface in µm below the first slice, if the file's depths count from it.
+
+        Depths that begin at exactly 0 are as likely to count from wherever the scan began.
+        """
+        if self.start is None or abs(self.start - self.used[0] * (self.spacing.z or 0)) < 1e-3:
+            return None
+        return -self.start
+
+    @property
     def layout(self) -> Layout:
         """How these slices lie among those that were saved."""
         spacing = self.pixel_size, self.z_step, self.spacing_stated

@@ -5,12 +5,16 @@ import math
 import numpy as np
 from scipy import ndimage
 
+from gpuskin.rcm.maps import pool_known
+
 # In log brightness, over `EDGE_WIDTH_UM`. Light that is lost with depth falls far more slowly.
 LEAST_FALL, EDGE_WIDTH_UM = 0.12, 9.0
 # The surface must be seen over this share of the field.
 LEAST_SEEN = 0.15
 # A change is put down to the laser only if more tiles than this tell it from the tissue's.
 POWER_RIDGE_TILES = 10.0
+# The lower edge is sought this far to each side of its mean, in tiles pooled over this distance.
+EDGE_REACH_UM, EDGE_POOL_UM = 7.0, 20.0
 
 
 def corneum_thickness(
@@ -46,6 +50,29 @@ def corneum_thickness(
     layer = np.arange(len(fall))
     weights = np.maximum(fall, 0) ** 2 * (np.abs(layer - peaks.argmax()) <= width / 2 + 0.5)
     return float(z_step * np.average(layer, weights=weights + 1e-12))
+
+
+def corneum_edge(
+    brightness: np.ndarray, expected: np.ndarray, z_step: float, tile: float
+) -> np.ndarray:
+    """Return the stratum corneum's lower edge in each tile, where `brightness` falls most steeply.
+
+    `expected` is that depth if the layer is evenly thick, ``(rows, cols)``. It sets the mean,
+    since the laser's power moves the steepest fall. Lengths are in µm.
+    """
+    known = np.isfinite(expected)
+    reach = math.ceil(EDGE_REACH_UM / z_step)
+    nearest = np.rint(np.nan_to_num(expected) / z_step).astype(int)
+    slices = np.clip(nearest + np.arange(-reach, reach + 1)[:, None, None], 0, len(brightness) - 1)
+    falls = -np.diff(np.take_along_axis(brightness, slices, axis=0), axis=0)
+    offsets = (slices[1:] - 0.5) * z_step - expected
+    weights = np.maximum(falls, 0) ** 2 * known
+    total = weights.sum(axis=0)
+    if not total.any():
+        return expected
+    centres = (weights * offsets).sum(axis=0) / (total + 1e-12)
+    moved = pool_known(centres, np.sqrt(total), EDGE_POOL_UM / tile)
+    return (expected + moved - moved[known].mean()).astype(np.float32)
 
 
 def _layer_effects(values: np.ndarray, slices: np.ndarray, layers: np.ndarray) -> np.ndarray:

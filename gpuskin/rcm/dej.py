@@ -13,7 +13,7 @@ from gpuskin.rcm.model import DEJModel, features_for
 from gpuskin.rcm.profiles import Profiles, profile_stack
 from gpuskin.rcm.result import DEJResult
 from gpuskin.rcm.settings import DEJSettings
-from gpuskin.rcm.upper import upper_layers
+from gpuskin.rcm.upper import check_surface_at, upper_layers
 
 
 class PreparedStack:
@@ -33,7 +33,7 @@ class PreparedStack:
         settings: DEJSettings | None = None,
         surface_at: float | None = None,
     ) -> None:
-        self._surface_at = surface_at
+        self._profiles, self._surface_at = profiles, surface_at
         self._backend = backend_of(profiles.in_view)
         self._registration, self._shape, self._pixel_size = registration, shape, pixel_size
         with self._backend.active():
@@ -48,7 +48,7 @@ class PreparedStack:
             on_tiles = TileMarks.of(in_first_frame(points, shifts), self._pixel_size, grid)
         with self._backend.active():
             tiles = self._fitter.fit(on_tiles)
-            upper = upper_layers(tiles, self._surface_at)
+            upper = upper_layers(tiles, self._profiles, self._surface_at)
             frame = self._registration, self._shape, self._pixel_size, grid.z_step
             return DEJResult.from_tiles(tiles, upper, *frame, self._backend.device, points)
 
@@ -75,9 +75,11 @@ def prepare_stack(
     (0, 1)
     """
     check_skin(skin)
+    check_surface_at(surface_at)
     if hasattr(stack, "pixels"):  # A stack from a file; methods import no readers.
         pixel_size = stack.pixel_size if pixel_size is None else pixel_size
         z_step = stack.z_step if z_step is None else z_step
+        surface_at = stack.surface_at if surface_at is None else surface_at
         stack = stack.pixels
     if pixel_size is None or z_step is None:
         raise UsageError("an array states no spacing; give pixel_size and z_step in µm")
@@ -125,7 +127,7 @@ def locate_dej(
         surface's level and mend their neighbourhood, and with them there is always a surface.
     surface_at : float, optional
         The depth of the skin's surface in a stack that does not show it, µm: 0 if the first slice
-        lies on the skin, and -20 if it lies 20 µm inside.
+        lies on the skin, and -20 if it lies 20 µm inside. A DICOM stack may bring its own.
     settings : DEJSettings, optional
 
     Returns

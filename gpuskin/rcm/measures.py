@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuskin.rcm.maps import pool_known, quadratic_fit
-from gpuskin.rcm.papillae import PAPILLA, find_papillae
+from gpuskin.rcm.papillae import LEAST_PROMINENCE_UM, PAPILLA, find_papillae
 from gpuskin.rcm.profiles import TILE_UM
 
 Measures = dict[str, float | None]
@@ -28,8 +28,8 @@ MEASURES = (
 )
 # The maps have no detail below a tile, so samples this far apart give the same figures.
 SAMPLE_UM = TILE_UM / 4
-# In a narrower field a dome cannot be told from a papilla, so only the tilt is taken out.
-NARROWEST_CURVED_UM = 200.0
+# The junction's depths are alike over about a papilla's width (doi:10.1117/1.JBO.17.10.101511).
+PAPILLA_WIDTH_UM = 70.0
 # The skin's surface must be known over this share of the junction.
 LEAST_SURFACE = 0.5
 # Under this coverage, what is left of the junction is scraps that stand for nothing.
@@ -106,7 +106,8 @@ def measure_skin(
     junction, top, edge = sampled(dej), sampled(surface), sampled(corneum)
     known, seen = np.isfinite(junction), np.isfinite(top)
     stated = surface is not None and np.ndim(surface) == 0
-    has_surface = (seen[known] if known.any() else seen).mean() >= LEAST_SURFACE
+    share_seen = (seen[known] if known.any() else seen).mean()
+    has_surface = share_seen >= LEAST_SURFACE
     values: Measures = dict.fromkeys(MEASURES)
     values["coverage"] = coverage = float(np.isfinite(dej).mean())
 
@@ -114,7 +115,7 @@ def measure_skin(
     plane, tilt = _plane(tilted, spacing)
     if np.isfinite(tilted).any():
         values["tilt_deg"] = math.degrees(tilt)
-    if has_surface and np.isfinite(edge - top).any():
+    if np.isfinite(edge - top).any():
         values["corneum_um"] = float(np.nanmean(edge - top)) * math.cos(tilt)
     if not known.any():
         return Measurement(values, np.empty(0, PAPILLA), ())
@@ -124,8 +125,7 @@ def measure_skin(
         # One depth says nothing of the surface's slope, which is taken to be the junction's.
         thickness = junction - (top + plane - plane.mean() if stated else top)
         values |= _thicknesses(thickness[known & seen] * math.cos(tilt))
-    curved = min(dej.shape) * pixel_size >= NARROWEST_CURVED_UM
-    height = (quadratic_fit(junction, known) if curved else _plane(junction, spacing)[0]) - junction
+    height = _bend(junction, spacing) - junction
     values |= _shape(height, spacing)
     papillae = find_papillae(_bridged(height, spacing), known, spacing)
     papillae["depth_um"] = junction[papillae["y"], papillae["x"]]
@@ -135,12 +135,17 @@ def measure_skin(
 
     gaps = []
     if not has_surface:
+        shown = f"only {share_seen:.0%} of" if share_seen >= 0.01 else "none of"
         gaps.append(
-            "no thickness is given, as the stack does not show the skin's surface; start above "
-            "the skin, or give --surface-at"
+            f"thickness is not measured, as the stack shows {shown} the skin's surface; start "
+            "above the skin, or give --surface-at"
         )
     elif values["corneum_um"] is None:
         gaps.append("corneum_um is null, as the stratum corneum's lower edge does not show")
+    if not len(papillae):
+        gaps.append(
+            f"papillae have no size, as no peak stands {LEAST_PROMINENCE_UM:g} µm above its saddle"
+        )
     biased, cause = _biased(coverage, outside)
     if tilted is junction and "papillae_per_mm2" in biased:
         biased.add("tilt_deg")
@@ -173,6 +178,23 @@ def _plane(layer: np.ndarray, spacing: float) -> tuple[np.ndarray, float]:
     known = np.isfinite(layer)
     coefficients = np.linalg.lstsq(terms[known], layer[known])[0]
     return terms @ coefficients, math.atan(math.hypot(*coefficients[1:]))
+
+
+def _bend(junction: np.ndarray, spacing: float) -> np.ndarray:
+    """Return the skin's own tilt and curve: the junction without its papillae.
+
+    A few papillae make a curve by chance. So the fitted one is shrunk by the share of it that they
+    would explain, as James and Stein's estimator does.
+    """
+    known = np.isfinite(junction)
+    plane, dome = _plane(junction, spacing)[0], quadratic_fit(junction, known)
+    independent = known.sum() * (spacing / PAPILLA_WIDTH_UM) ** 2
+    curved_terms, all_terms = 3, 6
+    if independent <= all_terms:
+        return plane
+    by_chance = np.var((junction - dome)[known]) * curved_terms / (independent - all_terms)
+    fitted = np.var((dome - plane)[known])
+    return plane + (dome - plane) * (1 - by_chance / fitted) if fitted > by_chance else plane
 
 
 def _bridged(height: np.ndarray, spacing: float) -> np.ndarray:

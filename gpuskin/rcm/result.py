@@ -220,8 +220,11 @@ def label_volume(
 def _interpolation(tiles: int, pixels: int, pixel_size: float, order: int) -> np.ndarray:
     """Return the ``(pixels, tiles)`` matrix of a spline through the tiles' centres."""
     position = (np.arange(pixels) + 0.5) * pixel_size / TILE_UM - 0.5
+    # A cubic carries the gradient on past the outer tiles, and does not flatten the field's rim.
+    margin = order // 2 * 2
+    units = np.pad(np.eye(tiles), ((0, 0), (margin, margin)), "reflect", reflect_type="odd")
     columns = [
-        ndimage.map_coordinates(unit, [position], order=order, mode="nearest")
-        for unit in np.eye(tiles)
+        ndimage.map_coordinates(unit, [position + margin], order=order, mode="nearest")
+        for unit in units
     ]
     return np.stack(columns, axis=1).round(7).astype(np.float32)

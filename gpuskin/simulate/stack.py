@@ -1,5 +1,6 @@
 """A reflectance confocal microscope that images simulated tissue."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from gpuskin.errors import UsageError, require_positive
 from gpuskin.simulate.fields import smooth_noise
 from gpuskin.simulate.settings import SKIN_TYPES, Microscope, Skin, microscope_for
 from gpuskin.simulate.tissue import grow_tissue
+from gpuskin.simulate.truth import true_measures
 
 MEAN_GREY = 82.0
 ATTENUATION_UM = 75.0
@@ -33,6 +35,8 @@ class SimulatedStack:
         Pixels that the content has moved since the first slice.
     pixel_size, z_step : float
         µm.
+    whole_dej, bend : ndarray, (y, x), or None
+        The junction even where it is hidden, and what a tilt and a dome add to every layer.
     """
 
     stack: np.ndarray
@@ -42,6 +46,16 @@ class SimulatedStack:
     pixel_size: float
     z_step: float
     corneum: np.ndarray
+    whole_dej: np.ndarray | None = None
+    bend: np.ndarray | None = None
+
+    @functools.cached_property
+    def measures(self) -> dict[str, float | None]:
+        """The true value of each measure of ``rcm dej``, where the junction is not hidden."""
+        if self.whole_dej is None or self.bend is None:
+            raise UsageError("only a stack from simulate_stack knows its true measures")
+        layers = self.whole_dej, self.surface, self.corneum, self.bend
+        return true_measures(*layers, np.isfinite(self.dej), self.pixel_size)
 
 
 def simulate_stack(
@@ -101,16 +115,18 @@ def simulate_stack(
         light /= max(light * image.mean(), 1 / MAX_AUTO_GAIN) ** scope.auto_power
         image *= np.float32(MEAN_GREY * light * powers[index]) * fixed_pattern
         stack[index] = expose(image, scope.grain, rng, scope.grain_spread)
-    dej, surface, corneum = (
+    dej, surface, corneum, whole_dej = (
         (view(boundary, moved[0]) - scope.start).astype(np.float32)
         for boundary in (
             np.where(tissue.hidden, np.nan, tissue.dej),
             tissue.surface,
             tissue.corneum,
+            tissue.dej,
         )
     )
     shifts = moved / scope.pixel_size
-    return SimulatedStack(stack, dej, surface, shifts, scope.pixel_size, scope.z_step, corneum)
+    spacing, bend = (scope.pixel_size, scope.z_step), view(tissue.bend, moved[0])
+    return SimulatedStack(stack, dej, surface, shifts, *spacing, corneum, whole_dej, bend)
 
 
 def _power_runs(scope: Microscope, rng: np.random.Generator) -> np.ndarray:

@@ -26,6 +26,7 @@ class Tissue:
     """Reflectance ``(z, y, x)`` and its true boundaries ``(y, x)``, µm below the mean surface.
 
     `corneum` is the lower edge of the stratum corneum. `hidden` marks where no DEJ can be seen.
+    `bend` is what a tilt and a dome add to every layer.
     """
 
     reflectance: np.ndarray
@@ -33,6 +34,7 @@ class Tissue:
     corneum: np.ndarray
     dej: np.ndarray
     hidden: np.ndarray
+    bend: np.ndarray
 
 
 def grow_tissue(
@@ -68,7 +70,7 @@ def grow_tissue(
         reflectance *= np.exp(_speckle(skin, corneum, dej, z, step, additions))
     reflectance *= soft_step(z - surface)
     reflectance = obstacles.lay_over(np.maximum(reflectance, 0), z - surface)
-    return Tissue(reflectance, surface, corneum, dej, (furrows > 5) | obstacles.hidden)
+    return Tissue(reflectance, surface, corneum, dej, (furrows > 5) | obstacles.hidden, bend)
 
 
 def _bend(dome: float, tilt: float, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:

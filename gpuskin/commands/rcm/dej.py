@@ -81,8 +81,10 @@ class DEJ(JunctionOptions, SavedStackOptions, StudyCommand):
     ] = None
 
     def run(self) -> Summary:
+        from gpuskin.rcm.upper import check_surface_at
         from gpuskin.study.finding import STACKS
 
+        check_surface_at(self.surface_at)
         model = self.read_model()
         job = Job(
             inputs=STACKS,
@@ -148,6 +150,10 @@ class DEJ(JunctionOptions, SavedStackOptions, StudyCommand):
                 marks=marks,
                 surface_at=self.surface_at,
             )
+        if self.surface_at is not None and result.surface_at is None:
+            run.warn("--surface-at is not used, as the stack itself shows the skin's surface")
+        elif self.surface_at is None and result.surface_at is not None:
+            run.warn("the skin's surface is not seen, but taken from the depths that DICOM states")
         summary = finish_dej(run, str(item.path), stack.pixels, result)
         if self.report:
             extras["thumbnails"] = stack_thumbnails(stack.pixels, result)

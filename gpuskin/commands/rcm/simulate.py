@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from gpuskin.simulate import SimulatedStack
 
 STACK, TRUE_DEJ, TRUE_SHIFTS = "stack.ome.tif", "true-dej.tif", "true-shifts.csv"
+TRUE_SURFACE, TRUE_CORNEUM = "true-surface.tif", "true-corneum.tif"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,18 +39,19 @@ class Simulate(Command):
     z_step: Annotated[float | None, length_option("Step between slices in µm.")] = None
 
     def run(self) -> Summary:
-        from gpuskin import rcm
         from gpuskin.simulate import microscope_for, simulate_stack
 
         given = {name: getattr(self, name) for name in ("size", "slices", "pixel_size", "z_step")}
         microscope = replace(
             microscope_for(self.skin), **{name: value for name, value in given.items() if value}
         )
-        with self.result(STACK, TRUE_DEJ, TRUE_SHIFTS) as run:
+        with self.result(STACK, TRUE_DEJ, TRUE_SURFACE, TRUE_CORNEUM, TRUE_SHIFTS) as run:
             with run.stage("simulate", "numpy, scipy"):
                 scan = simulate_stack(self.skin, microscope, self.seed)
             write_volume(run.path(STACK), scan.stack, scan.pixel_size, scan.z_step)
             write_map(run.path(TRUE_DEJ), scan.dej, scan.pixel_size)
+            write_map(run.path(TRUE_SURFACE), scan.surface, scan.pixel_size)
+            write_map(run.path(TRUE_CORNEUM), scan.corneum, scan.pixel_size)
             rows = ((index, *shift) for index, shift in enumerate(scan.shifts))
             write_csv(run.path(TRUE_SHIFTS), ("slice", "dy", "dx"), rows)
             figures = {
@@ -59,7 +61,7 @@ class Simulate(Command):
                 "pixel_size_um": scan.pixel_size,
                 "z_step_um": scan.z_step,
                 "skin": self.skin,
-                **rcm.surface_measures(scan.dej, scan.pixel_size),
+                **scan.measures,
             }
             return run.finish(figures, partial(page, scan))
 
