@@ -106,20 +106,18 @@ def measure_skin(
     junction, top, edge = sampled(dej), sampled(surface), sampled(corneum)
     known, seen = np.isfinite(junction), np.isfinite(top)
     stated = surface is not None and np.ndim(surface) == 0
-    share_seen = (seen[known] if known.any() else seen).mean()
-    has_surface = share_seen >= LEAST_SURFACE
     values: Measures = dict.fromkeys(MEASURES)
     values["coverage"] = coverage = float(np.isfinite(dej).mean())
-
-    tilted = top if has_surface and not stated else junction
-    plane, tilt = _plane(tilted, spacing)
-    if np.isfinite(tilted).any():
-        values["tilt_deg"] = math.degrees(tilt)
-    if np.isfinite(edge - top).any():
-        values["corneum_um"] = float(np.nanmean(edge - top)) * math.cos(tilt)
-    if not known.any():
+    if not known.any():  # It may not be skin at all, so its upper layers are not measured either.
         return Measurement(values, np.empty(0, PAPILLA), ())
 
+    share_seen = seen[known].mean()
+    has_surface = share_seen >= LEAST_SURFACE
+    tilted = top if has_surface and not stated else junction
+    plane, tilt = _plane(tilted, spacing)
+    values["tilt_deg"] = math.degrees(tilt)
+    if np.isfinite(edge - top).any():
+        values["corneum_um"] = float(np.nanmean(edge - top)) * math.cos(tilt)
     values |= _depths(dej[np.isfinite(dej)], junction[known], outside)
     if has_surface:
         # One depth says nothing of the surface's slope, which is taken to be the junction's.

@@ -48,6 +48,34 @@ def test_dej_writes_the_documented_files(export, dark, tmp_path):
     assert (summary["device"], summary["skin"], summary["z_step_um"]) == ("cpu", "dark", 2)
     assert summary["dej_mean_um"] == pytest.approx(dark.dej.mean(), abs=1.5)
     assert summary["mosaic_depth_um"] == pytest.approx(np.median(dark.dej), abs=2)
+    assert (summary["quality"], summary["epidermal_thickness_um"]) == ("good", None)
+    assert np.isnan([tifffile.imread(out / name) for name in ("surface.tif", "corneum.tif")]).all()
+    papillae = np.genfromtxt(out / "papillae.csv", delimiter=",", names=True, dtype=None)
+    assert len(papillae) == round(summary["papillae_per_mm2"] * summary["coverage"] * 0.25**2) > 4
+    np.testing.assert_allclose(papillae["depth_um"], dej[papillae["y"], papillae["x"]], atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("first_mm", "options", "surface"),
+    [
+        (0.025, (), -25),
+        (0.025, ("--slices", "1:"), -27),
+        (0.025, ("--surface-at", -20), -20),
+        (0.0, ("--slices", "1:"), None),
+    ],
+)
+def test_an_unseen_surface_comes_from_the_option_or_dicom(
+    dark, tmp_path, first_mm, options, surface
+):
+    path, out = tmp_path / "stack.dcm", tmp_path / "out"
+    save_dicom(path, dark.stack, (0.001, 0.001), 0.002, ImageAcquisitionDepth=first_mm)
+    run = gpuskin("rcm", "dej", path, *options, "-o", out, "--no-report")
+    assert run.status == 0, run.err
+    summary = summary_of(out)
+    assert summary["surface_at_um"] == pytest.approx(surface)
+    thickness = surface and summary["dej_mean_um"] - surface
+    assert summary["epidermal_thickness_um"] == pytest.approx(thickness, abs=0.3)
+    assert any("DICOM" in text for text in summary["warnings"]) == (surface in (-25, -27))
 
 
 @pytest.mark.parametrize("command", ["dej", "register"])
