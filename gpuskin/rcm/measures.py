@@ -34,9 +34,10 @@ PAPILLA_WIDTH_UM = 70.0
 LEAST_SURFACE = 0.5
 # Under this coverage, what is left of the junction is scraps that stand for nothing.
 LEAST_COVERAGE = 0.3
-# A junction's depth has an SD near 8 µm, so losing the first share from one end moves its mean by
-# 1.5 µm. Losing the second share leaves nothing beyond the 5th or 95th percentile.
-MOST_OUTSIDE, MOST_OUTSIDE_TAIL = 0.1, 0.05
+# The shares of a junction that may lie outside the stack: at the papillae's tips, at the ridges,
+# which are flatter, and in all. In simulated stacks that were cut short, each moved the measures
+# that it guards by about 2 µm.
+MOST_TIPS_LOST, MOST_RIDGES_LOST, MOST_LOST = 0.05, 0.1, 0.15
 
 
 class Outside(NamedTuple):
@@ -156,17 +157,18 @@ def measure_skin(
 def _biased(coverage: float, outside: Outside) -> tuple[set[str], str]:
     """Return the measures that the junction's missing part would bias, and what is missing."""
     biased: set[str] = set()
-    if outside.above > MOST_OUTSIDE_TAIL:
+    if outside.above > MOST_TIPS_LOST:
         biased |= {"thickness_min_um", *SHAPES, *PAPILLAE}
-    if outside.below > MOST_OUTSIDE_TAIL:
-        biased |= {"thickness_max_um", "relief_um", "papilla_height_um", "papilla_diameter_um"}
-    if sum(outside) > MOST_OUTSIDE or coverage < LEAST_COVERAGE:
+    if sum(outside) > MOST_RIDGES_LOST:
+        biased |= {"thickness_max_um", *DEPTHS}
+    if sum(outside) > MOST_LOST or coverage < LEAST_COVERAGE:
         biased |= {*DEPTHS, *THICKNESSES, *SHAPES, *PAPILLAE}
     if max(outside) >= 0.5:
         biased.add("mosaic_depth_um")
-    if sum(outside) > MOST_OUTSIDE_TAIL:
-        side = "above the first" if outside.above > outside.below else "below the last"
-        return biased, f"{max(outside):.0%} of the junction lies {side} slice"
+    if sum(outside) > MOST_TIPS_LOST:
+        side = "above the first slice" if outside.above > outside.below else "below the last slice"
+        side = "outside the stack" if min(outside) >= 0.01 else side
+        return biased, f"{sum(outside):.0%} of the junction lies {side}"
     return biased, f"only {coverage:.0%} of the field has a depth"
 
 
