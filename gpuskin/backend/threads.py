@@ -10,7 +10,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from gpuskin.errors import UsageError
@@ -58,19 +58,6 @@ def serial_blas() -> Iterator[None]:
             yield
     finally:
         lock.release()
-
-
-@functools.cache
-def _openmp() -> Any:
-    import sklearn.cluster  # noqa: F401  The controller sees only libraries that are loaded.
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="openmp")
-
-
-def serial_openmp() -> AbstractContextManager[Any]:
-    """Hold scikit-learn to this thread: its own hang after a fork, and sum in any order."""
-    return _openmp().limit(limits=1)
 
 
 def thread_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

@@ -9,17 +9,17 @@ import scipy.fft
 from scipy import ndimage
 
 from gpuskin import ops
-from gpuskin.backend import Array, Backend, backend_for, thread_count, to_host
+from gpuskin.backend import Array, Backend, backend_for, to_host
 from gpuskin.errors import InputError, require_positive
 from gpuskin.ops.grey import as_images
-from gpuskin.ops.texture.gabor import WINDOW_REACH
+from gpuskin.ops.texture.gabor import WAVELENGTHS, WINDOW_REACH, inner_features
 
 CELL_UM = 25.0
 MIN_CELL_PIXELS, MAX_CELL_PIXELS = 16, 512
 MAX_CELLS = 2**19
 BLOCK_PIXELS = 1600
-# Blocks in memory at once, however many cores there are.
-MAX_BLOCKS = 8
+# So no more than this many are in memory, however many cores there are.
+BLOCKS_AT_ONCE = 16
 BYTES_PER_PIXEL = 64
 # A cell is empty if it is flat, or has under this share of the brighter cells' light.
 DARK, BRIGHT_PERCENTILE, FLAT_VARIANCE = 0.1, 90, 0.5
@@ -112,11 +112,10 @@ def _cell_pixels(shape: tuple[int, ...], wanted: float) -> int:
     return cell
 
 
-def _split(cells: int, most: int, rim: int) -> tuple[int, int]:
-    """Return how many equal blocks cover `cells` with the least work, and the cells in each."""
-    fewest = -(-cells // most)
-    options = [(count, -(-cells // count)) for count in range(fewest, 2 * fewest + 1)]
-    return min(options, key=lambda split: split[0] * scipy.fft.next_fast_len(split[1] + 2 * rim))
+def _split(cells: int, most: int, halo: int) -> int:
+    """Return how many cells each of the equal blocks answers that cover `cells` with least work."""
+    sides = {scipy.fft.next_fast_len(core + 2 * halo, real=True) for core in range(1, most + 1)}
+    return min(sides, key=lambda side: side * -(-cells // (side - 2 * halo))) - 2 * halo
 
 
 def _mirrored(image: np.ndarray, corner: np.ndarray, shape: np.ndarray) -> np.ndarray:
@@ -140,37 +139,25 @@ def stream_features(
     """
     halo = math.ceil(WINDOW_REACH / cell)
     cells = [-(-size // cell) for size in image.shape]
-    most = max(block // cell - 2 * halo - 2, 1)
-    counts, core = np.transpose([_split(size, most, halo + 1) for size in cells])
-    origins = [np.array(index) * core for index in itertools.product(*map(range, counts))]
-    origins = [origin for origin in origins if (origin < cells).all()]
+    core = np.array([_split(size, max(block // cell - 2 * halo, 1), halo) for size in cells])
+    origins = np.array(list(itertools.product(*map(range, (0, 0), cells, core))))
     maps = np.empty((len(ops.FEATURE_NAMES), *cells), np.float32)
     rim = halo * cell
-    wide, local = ([ops.FEATURE_NAMES[index] for index in part] for part in (_WIDE, _LOCAL))
+    local, shape = [ops.FEATURE_NAMES[index] for index in _LOCAL], core * cell + 2 * rim
 
-    def compute(blocks: Array) -> Array:
-        parts = [
-            ops.texture_features(blocks, cell, wide).values[:, halo:-halo, halo:-halo],
-            ops.texture_features(blocks[:, rim:-rim, rim:-rim], cell, local).values,
-        ]
-        return backend.xp.concatenate(parts, axis=-1)
+    def compute(batch: np.ndarray) -> Array:
+        blocks = backend.put(np.stack([_mirrored(image, at * cell - rim, shape) for at in batch]))
+        wide = inner_features(blocks.astype(np.float32), cell, halo, core.tolist(), WAVELENGTHS)
+        own = ops.texture_features(blocks[:, rim:-rim, rim:-rim], cell, local).values
+        return backend.xp.concatenate([*wide, own], axis=-1)
 
-    group = MAX_BLOCKS - MAX_BLOCKS % min(thread_count(), MAX_BLOCKS)
-    for first in range(0, len(origins), group):
-        batch = origins[first : first + group]
-        blocks = np.stack(
-            [_mirrored(image, (at - halo) * cell, core * cell + 2 * rim) for at in batch]
-        )
-        values = to_host(
-            backend.map_batches(
-                compute, backend.put(blocks), item_bytes=blocks[0].size * BYTES_PER_PIXEL
-            )
-        )
+    for first in range(0, len(origins), BLOCKS_AT_ONCE):
+        batch = origins[first : first + BLOCKS_AT_ONCE]
+        item_bytes = int(shape.prod()) * BYTES_PER_PIXEL
+        values = to_host(backend.map_batches(compute, batch, item_bytes=item_bytes))
         for (top, left), found in zip(batch, values, strict=True):
-            found = found[: cells[0] - top, : cells[1] - left]
-            maps[_WIDE + _LOCAL, top : top + core[0], left : left + core[1]] = np.moveaxis(
-                found, -1, 0
-            )
+            found = np.moveaxis(found[: cells[0] - top, : cells[1] - left], -1, 0)
+            maps[_WIDE + _LOCAL, top : top + core[0], left : left + core[1]] = found
     return maps
 
 

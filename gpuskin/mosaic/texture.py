@@ -155,7 +155,7 @@ def label_cells(cells: Cells, model: TextureModel) -> TextureMap:
         centre = model.prototypes[model.labels == label].mean(axis=0)
         distances = np.square(points[own] - centre).sum(axis=1)
         typical = places[own][np.lexsort([distances, descriptors.rim[own]])[:TYPICAL_CELLS]]
-        area, words = float(areas[labels == label].sum()), in_words(profile, model.pixel_size)
+        area, words = float(areas[labels == label].sum()), in_words(profile, model)
         described.append(Cluster(label, area, distinguishing_features(profile), typical, words))
     return TextureMap(
         features=cells.features,

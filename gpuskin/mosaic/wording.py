@@ -5,20 +5,25 @@ import re
 import numpy as np
 
 from gpuskin.mosaic.descriptors import NAMES
+from gpuskin.mosaic.model import TextureModel
 from gpuskin.ops.texture.gabor import WAVELENGTHS
 
 DISTINGUISHING_FEATURES, TRAITS_SAID = 4, 3
 # A trait is named if it lies this many SDs from the mean of all cells.
 NOTABLE = 0.35
-# Descriptors, by a pattern; and the words for more and for less of them, where there are any.
+# Detail is called bright or dark only past this polarity. Plain grain has 0, and would else be
+# called dark wherever the other cells hold bright fibres.
+MIN_POLARITY = 0.1
+# Descriptors, by a pattern, and the words for more and for less of them.
 TRAITS = (
     ("moment_mean", "bright", "dark"),
     ("moment_variance / mean²", "high contrast", "even"),
-    ("moment_skewness", "bright detail on a dark ground", "dark holes in a bright mesh"),
     ("spectrum_slope", "fine-grained", "coarse"),
     (r"gabor_\d+_anisotropy", "fibres or streaks", "no main direction"),
-    (r"gabor_\d+_bright_blobs", "round bright spots of about {size} µm", None),
-    (r"gabor_\d+_dark_blobs", "round dark spots of about {size} µm", None),
+)
+POLAR_TRAITS = (
+    (1, "bright", "bright detail on a dark ground"),
+    (-1, "dark", "dark holes in a bright mesh"),
 )
 
 
@@ -32,16 +37,24 @@ def distinguishing_features(profile: np.ndarray) -> dict[str, float]:
     return {NAMES[index]: float(profile[index]) for index in strongest}
 
 
-def in_words(profile: np.ndarray, pixel_size: float) -> str:
-    """Describe a cluster's mean standard scores, ``(names,)``, by their strongest traits."""
+def _matching(values: np.ndarray, pattern: str) -> np.ndarray:
+    return values[[bool(re.fullmatch(pattern, name)) for name in NAMES]]
+
+
+def in_words(profile: np.ndarray, model: TextureModel) -> str:
+    """Describe one of a model's `profiles` by its strongest traits."""
     strengths = {}
     for pattern, more, less in TRAITS:
-        scores = profile[[bool(re.fullmatch(pattern, name)) for name in NAMES]]
-        if less is None:  # A filter answers most to a spot that is half its wavelength wide.
-            size = f"{WAVELENGTHS[scores.argmax()] / 2 * pixel_size:.2g}"
-            strengths[more.format(size=size)] = scores.max()
-        else:
-            strengths[more if scores.mean() > 0 else less] = abs(scores.mean())
+        score = _matching(profile, pattern).mean()
+        strengths[more if score > 0 else less] = abs(score)
+    polarity = _matching(model.scaling.means + profile * model.scaling.sds, ".*polarity")
+    for sign, shade, words in POLAR_TRAITS:
+        if (shown := sign * polarity > MIN_POLARITY).any():
+            strengths[words] = sign * profile[NAMES.index("moment_skewness")]
+            spots = _matching(profile, f".*{shade}_blobs") * shown
+            # A filter answers most to a spot that is half its wavelength wide.
+            size = WAVELENGTHS[spots.argmax()] / 2 * model.pixel_size
+            strengths[f"round {shade} spots of about {size:.0f} µm"] = spots.max()
     notable = [words for words in strengths if strengths[words] >= NOTABLE]
     notable.sort(key=lambda words: -strengths[words])
     return "; ".join(notable[:TRAITS_SAID]) or "close to the average"

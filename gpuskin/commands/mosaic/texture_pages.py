@@ -95,7 +95,7 @@ def study_clusters(model: TextureModel, results: Sequence[Result]) -> list[Summa
         clusters.append(
             {
                 "label": label,
-                "description": in_words(profile, model.pixel_size),
+                "description": in_words(profile, model),
                 "area_mm2": area,
                 "fraction": area and area / whole,
                 "distinguishing": distinguishing_features(profile),

@@ -5,13 +5,11 @@ between libraries.
 """
 
 import operator
-import warnings
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuskin.backend import Array, backend_of, follows_array, note_library, rapids, to_host
-from gpuskin.backend.threads import serial_openmp
 from gpuskin.errors import InputError, UsageError
 from gpuskin.ops.clustering.points import as_points
 
@@ -127,16 +125,36 @@ def _seeds(sample: Array, weights: Array, k: int, random: np.random.Generator) -
     """
     size = max(MIN_SEED_SAMPLE, SEED_SAMPLE_PER_CENTRE * k)
     chosen = backend_of(sample).put(random.permutation(len(sample))[:size])
-    sample, weights = to_host(sample[chosen]).astype(np.float64), to_host(weights[chosen])
-    model = _scikit_learn(
-        sample,
-        weights,
-        n_clusters=min(SEED_SURPLUS * k, len(sample)),
-        max_iter=SEED_ITERATIONS,
-        random_state=int(random.integers(2**31)),
-    )
-    masses = np.bincount(model.labels_, weights, model.n_clusters) + 1e-9
-    return _merge(model.cluster_centers_, masses, k).astype(np.float32)
+    sample, weights = to_host(sample[chosen]), to_host(weights[chosen])
+    seeds = _spread_seeds(sample, weights, min(SEED_SURPLUS * k, len(sample)), random)
+    centres = _lloyd(sample, weights, seeds, SEED_ITERATIONS)
+    labels = _nearest(sample, centres).centre.astype(int)
+    masses = np.bincount(labels, weights, len(centres)) + 1e-9
+    return _merge(centres.astype(np.float64), masses, k).astype(np.float32)
+
+
+def _spread_seeds(
+    sample: np.ndarray, weights: np.ndarray, count: int, random: np.random.Generator
+) -> np.ndarray:
+    """Choose `count` of the points by greedy k-means++ (Arthur and Vassilvitskii, 2007)."""
+    # The draws are scikit-learn's, with which the lesion segmenter's weights were fitted.
+    draws = np.random.RandomState(random.integers(2**31))
+    points, weights = sample.astype(np.float64), weights.astype(np.float64)
+    squares = np.square(points).sum(axis=1)
+
+    def squared_distances(rows: np.ndarray) -> np.ndarray:
+        return np.maximum(squares[rows, None] + squares - 2 * points[rows] @ points.T, 0)
+
+    chosen = list(draws.choice(len(points), 1, p=weights / weights.sum()))
+    nearest = squared_distances(np.array(chosen))[0]
+    for _ in range(count - 1):
+        ends = np.cumsum(weights * nearest)
+        trials = np.searchsorted(ends[:-1], draws.uniform(size=2 + int(np.log(count))) * ends[-1])
+        outcomes = np.minimum(nearest, squared_distances(trials))
+        best = (outcomes @ weights).argmin()
+        chosen.append(trials[best])
+        nearest = outcomes[best]
+    return sample[chosen]
 
 
 def _merge(centres: np.ndarray, masses: np.ndarray, k: int) -> np.ndarray:
@@ -159,42 +177,50 @@ def _merge(centres: np.ndarray, masses: np.ndarray, k: int) -> np.ndarray:
     return centres[alive]
 
 
-def _scikit_learn(sample: np.ndarray, weights: np.ndarray, **settings: Any) -> Any:
-    from sklearn.cluster import KMeans
-
-    with serial_openmp(), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Number of distinct clusters")
-        return KMeans(n_init=1, tol=TOLERANCE, **settings).fit(sample, sample_weight=weights)
-
-
 def _fit(sample: Array, weights: Array, seeds: Array) -> Array:
-    settings = {"n_clusters": len(seeds), "max_iter": MAX_ITERATIONS}
-    if backend_of(sample).device == "cpu":
-        note_library("scikit-learn", sample)
-        return _scikit_learn(sample, weights, init=seeds, **settings).cluster_centers_
-    # Unlike scikit-learn's, the tolerance on a GPU is absolute, so the sd is made 1.
-    xp = backend_of(sample).xp
-    sd = xp.sqrt(xp.maximum(sample.var(axis=0).mean(), 1e-30))
-    sample, seeds = sample / sd, seeds / sd
-    if cuml := rapids("cuml.cluster"):
-        note_library("cuml", sample)
-        model = cuml.KMeans(
-            init=seeds, n_init=1, tol=TOLERANCE, random_state=0, output_type="cupy", **settings
-        )
-        return model.fit(sample, sample_weight=weights).cluster_centers_ * sd
-    note_library("cupy", sample)
-    return _lloyd(sample, weights, seeds) * sd
+    backend = backend_of(sample)
+    if backend.device == "cpu" or not (cuml := rapids("cuml.cluster")):
+        note_library("numpy" if backend.device == "cpu" else "cupy", sample)
+        return _lloyd(sample, weights, seeds, MAX_ITERATIONS)
+    note_library("cuml", sample)
+    # cuML's tolerance is absolute, so the sd is made 1.
+    sd = backend.xp.sqrt(backend.xp.maximum(sample.var(axis=0).mean(), 1e-30))
+    model = cuml.KMeans(
+        n_clusters=len(seeds),
+        init=seeds / sd,
+        n_init=1,
+        max_iter=MAX_ITERATIONS,
+        tol=TOLERANCE,
+        random_state=0,
+        output_type="cupy",
+    )
+    return model.fit(sample / sd, sample_weight=weights).cluster_centers_ * sd
 
 
-def _lloyd(sample: Array, weights: Array, centres: Array) -> Array:
-    xp = backend_of(sample).xp
-    clusters = xp.arange(len(centres), dtype=xp.float32)[:, None]
-    for iteration in range(1, MAX_ITERATIONS + 1):
-        # A matrix product, since atomic sums would differ from run to run.
-        shares = (_nearest(sample, centres).centre == clusters) * weights
-        mass = shares.sum(axis=1, keepdims=True)
-        previous = centres
-        centres = xp.where(mass > 0, shares @ sample / xp.maximum(mass, 1e-30), previous)
-        if iteration % CHECK_EVERY == 0 and xp.square(centres - previous).sum() <= TOLERANCE:
+def _lloyd(sample: Array, weights: Array, centres: Array, iterations: int) -> Array:
+    """Run Lloyd's iterations. Importing scikit-learn's would take ten times as long as they do."""
+    backend = backend_of(sample)
+    xp, on_host = backend.xp, backend.device == "cpu"
+    weighted = xp.concatenate([sample * weights[:, None], weights[:, None]], axis=1)
+    tolerance, found = TOLERANCE * sample.var(axis=0).mean(), xp.empty((len(sample), 2), xp.float32)
+    for iteration in range(1, iterations + 1):
+        backend.kernels.nearest_centre(sample, xp.ascontiguousarray(centres), found)
+        totals = _totals(weighted, found[:, 0], len(centres))
+        sums, mass, previous = totals[:, :-1], totals[:, -1:], centres
+        centres = xp.where(mass > 0, sums / xp.maximum(mass, 1e-30), previous)
+        due = on_host or iteration % CHECK_EVERY == 0
+        if due and xp.square(centres - previous).sum() <= tolerance:
             break
     return centres
+
+
+def _totals(values: Array, labels: Array, count: int) -> Array:
+    """Sum the ``(n, d)`` values by label, as a matrix product: atomic sums would vary by run."""
+    backend = backend_of(values)
+    if backend.device == "cpu":
+        from scipy.sparse import csc_array
+
+        ones, starts = np.ones(len(labels), np.float32), np.arange(len(labels) + 1, dtype=np.int32)
+        return csc_array((ones, labels.astype(np.int32), starts), (count, len(labels))) @ values
+    members = labels == backend.xp.arange(count, dtype=labels.dtype)[:, None]
+    return members.astype(values.dtype) @ values

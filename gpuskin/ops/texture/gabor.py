@@ -6,6 +6,7 @@ statistics are taken over those samples.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ import scipy.fft
 
 from gpuskin.backend import Array, backend_of, device_constant
 from gpuskin.ops.resample import resample
-from gpuskin.ops.texture.tiles import Family, by_tile, per_tile
+from gpuskin.ops.texture.tiles import Family, by_tile
 from gpuskin_kernels.constants import ORIENTATIONS
 
 WAVELENGTHS = (6, 10, 16, 26)
@@ -86,16 +87,25 @@ def _folded_filters(rows: int, columns: int, tile: int, wavelength: int) -> _Fol
 
 
 def _compute(images: Array, tile: int, wavelengths: list[int]) -> list[Array]:
-    backend = backend_of(images)
-    xp = backend.xp
     # Mirrored tiles all round keep one edge of the image from wrapping on to the other.
     margin = math.ceil(max(WAVELENGTHS) / tile)
-    rows, columns = (
-        scipy.fft.next_fast_len(size // tile + 2 * margin) for size in images.shape[1:]
-    )
-    count, shape = len(images), (rows * tile, columns * tile)
-    spectra = backend.fft.rfft2(resample(images, 1, shape, -margin * tile))
-    spectra = xp.ascontiguousarray(spectra).reshape(count, -1)
+    tiles = images.shape[1] // tile, images.shape[2] // tile
+    height, width = (tile * scipy.fft.next_fast_len(count + 2 * margin) for count in tiles)
+    padded = resample(images, 1, (height, width), -margin * tile)
+    return inner_features(padded, tile, margin, tiles, wavelengths)
+
+
+def inner_features(
+    images: Array, tile: int, margin: int, tiles: Sequence[int], wavelengths: Sequence[int]
+) -> list[Array]:
+    """Return each wavelength's features, ``(n, *tiles, names)``, of ``float32`` padded images.
+
+    The filters wrap around the images' edges, so `margin` tiles lie before those that count.
+    """
+    backend = backend_of(images)
+    xp = backend.xp
+    count, rows, columns = len(images), images.shape[1] // tile, images.shape[2] // tile
+    spectra = xp.ascontiguousarray(backend.fft.rfft2(images)).reshape(count, -1)
     results = []
     for wavelength in wavelengths:
         samples = _samples(tile, wavelength)
@@ -103,11 +113,11 @@ def _compute(images: Array, tile: int, wavelengths: list[int]) -> list[Array]:
         bands = xp.zeros((count, ORIENTATIONS, rows * samples, columns * samples), xp.complex64)
         backend.kernels.fold_spectra(spectra, *fold, bands.reshape(count, -1))
         responses = backend.fft.ifft2(bands, norm="forward", overwrite_x=True)
-        means = per_tile(images, tile, 2 * ORIENTATIONS + 4)
+        means = xp.empty((count, *tiles, 2 * ORIENTATIONS + 4), xp.float32)
         backend.kernels.band_statistics(
             xp.ascontiguousarray(responses), samples, margin * samples, means
         )
-        features = per_tile(images, tile, 2 * ORIENTATIONS + len(SUMMARIES))
+        features = xp.empty((count, *tiles, 2 * ORIENTATIONS + len(SUMMARIES)), xp.float32)
         backend.kernels.band_summaries(by_tile(means), by_tile(features))
         results.append(features)
     return results

@@ -38,7 +38,7 @@ function scaleBar(context, width, height, across, {down, unit = "µm"} = {}) {
 
 /** Return a canvas that shows a thumbnail from report/page.py, with its lines, key and scale bar. */
 function thumbnail({image, size: [down, across], unit, stretched, lines, key}, name) {
-  const SIDE = 104, STRETCHED_WIDTH = 208, KEY_WIDTH = key ? 44 : 0, DENSITY = 3;
+  const SIDE = 104, STRETCHED_WIDTH = 208, KEY_WIDTH = key ? 44 : 0, DENSITY = 2;
   const fit = SIDE / Math.max(down, across / 2);
   const [width, height] = stretched ? [STRETCHED_WIDTH, SIDE] : [across * fit, down * fit];
   const canvas = Object.assign(document.createElement("canvas"), {

@@ -11,7 +11,8 @@ const make = (tag, properties, ...children) => {
   return element;
 };
 const titleOf = name => name.replace(/_um$/, " (µm)").replace(/_px$/, " (px)").replace(/_deg$/, " (°)")
-  .replace(/_per_mm2$/, " per mm²").replace(/_mm2$/, " (mm²)").replaceAll("_", " ");
+  .replace(/_per_mm2$/, " per mm²").replace(/_mm2$/, " (mm²)").replaceAll("_", " ")
+  .replace(/\b(dej|sd)\b/g, short => short.toUpperCase());
 const columns = [...study.subjects, ...study.figures].map((name, index) => {
   const subject = index < study.subjects.length, of = row => row.cells[index];
   const values = rows.map(of).filter(value => !isBlank(value));
@@ -24,7 +25,7 @@ rows.forEach(row => row.ticked = row.state === "excluded");
 
 // The plots.
 
-const FEW_LEVELS = 4, measures = columns.filter(column => column.measure && column.numeric && column.levels);
+const FEW_LEVELS = 4, measures = columns.filter(column => column.measure && column.numeric && column.levels > 1);
 const groupings = [
   ...columns.filter(column => column.subject && column.levels),
   ...rows.some(row => row.name.includes("/")) ? [{title: "folder", of: row => row.name.split("/")[0]}] : [],
