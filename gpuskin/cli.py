@@ -1,6 +1,8 @@
 """The command line, which gathers the commands. It imports no array library."""
 
+import atexit
 import dataclasses
+import gc
 import inspect
 import logging
 import sys
@@ -118,12 +120,20 @@ class _Messages(logging.Handler):
             print(record.getMessage(), file=sys.stderr, flush=True)
 
 
+def _spare_the_libraries() -> None:
+    """Keep the garbage collector from walking every imported object, at the start and at exit."""
+    young, middle, old = gc.get_threshold()
+    gc.set_threshold(young, middle, 10 * old)
+    atexit.register(gc.freeze)
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run ``gpuskin``, and exit with its status."""
     given = sys.argv[1:] if arguments is None else arguments
     debug, words = "--debug" in given, [word for word in given if word != "--debug"]
     if arguments is None:  # Typer expands wildcards on Windows only if it reads them itself.
         sys.argv[1:] = words
+        _spare_the_libraries()
     for stream in (sys.stdout, sys.stderr):
         # A legacy console has no µ, and names can hold anything.
         if hasattr(stream, "reconfigure"):

@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from tests.support.scans import small_scan
 
 # Tests that want a GPU ask for one.
 os.environ["GPUSKIN_DEVICE"] = "cpu"
+# What a command says must not depend on whether an earlier test has compiled its kernels.
+logging.getLogger("gpuskin.kernels").disabled = True
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")
 

@@ -27,7 +27,7 @@ class Demo(Command):
         from gpuskin.simulate import simulate_stack
 
         with self.result(TRUE_DEJ, *DEJ_FILES) as run:
-            log.info("Simulating a stack. The first run also compiles the kernels.")
+            log.info("Simulating a stack.")
             with run.stage("simulate", "numpy, scipy"):
                 scan = simulate_stack("realistic")
             write_map(run.path(TRUE_DEJ), scan.dej, scan.pixel_size)

@@ -185,9 +185,20 @@ def write_volume(
     pixel_height = pixel_height or pixel_size
     metadata = {"axes": "ZYX", **ome_sizes(X=pixel_size, Y=pixel_height, Z=z_step)}
     options = resolution_tags(pixel_size, pixel_height)
-    if compress:
-        options |= {"compression": "zlib", "compressionargs": {"level": 1}}
+    options |= _deflated(volume) if compress else {"data": volume}
     with whole_file(path) as partial:
-        tifffile.imwrite(
-            partial, volume, ome=True, photometric="minisblack", metadata=metadata, **options
-        )
+        tifffile.imwrite(partial, ome=True, photometric="minisblack", metadata=metadata, **options)
+
+
+def _deflated(volume: np.ndarray) -> dict[str, Any]:
+    """Return tifffile's arguments for `volume`, with each slice as one compressed strip."""
+    from imagecodecs import zlibng_encode
+
+    # On the long runs of a label volume, zlib-ng is several times as fast as tifffile's own choice.
+    return {
+        "data": (zlibng_encode(plane.tobytes(), level=2) for plane in volume),
+        "shape": volume.shape,
+        "dtype": volume.dtype,
+        "compression": "zlib",
+        "rowsperstrip": volume.shape[1],
+    }

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import ndimage, spatial
+from scipy import ndimage
 
 from gpuskin.errors import InputError
 from gpuskin.rcm.depths import DepthGrid
@@ -102,7 +102,9 @@ class TileMarks:
 
     def nearest(self) -> tuple[np.ndarray, np.ndarray]:
         """Return each tile's distance in µm from its nearest mark, and that mark's index."""
-        distance, index = spatial.KDTree(self.places).query(
+        from scipy.spatial import KDTree  # Slow to import, and only marks need it.
+
+        distance, index = KDTree(self.places).query(
             np.moveaxis(np.indices(self.tiles), 0, -1)
         )
         return distance * self.tile, index

@@ -7,6 +7,7 @@ from enum import IntEnum
 import numpy as np
 from scipy import ndimage
 
+from gpuskin.backend import thread_map
 from gpuskin.ops import Registration
 from gpuskin.rcm.depths import END_MARGIN_UM
 from gpuskin.rcm.junction import TileSurface
@@ -208,11 +209,15 @@ def label_volume(
     """Return the `Layer` of each voxel at `depths`, given ``(y, x)`` boundaries; all in µm."""
     labels = np.empty((len(depths), *epidermis.shape), np.uint8)
     top = np.where(np.isfinite(epidermis), surface, np.inf)
-    for depth, plane in zip(depths.tolist(), labels, strict=True):
-        plane[:] = depth >= epidermis
-        plane += depth >= dermis
+
+    def label(index: int) -> None:
+        depth, plane = depths[index].item(), labels[index]
+        # Viewed as bytes, truth values add up without being converted.
+        np.add(*((depth >= edge).view(np.uint8) for edge in (epidermis, dermis)), out=plane)
         plane += 1
-        plane *= depth >= top
+        plane *= (depth >= top).view(np.uint8)
+
+    thread_map(label, range(len(depths)))
     return labels
 
 

@@ -45,24 +45,22 @@ def new_figure(width: float, height: float) -> Figure:
     return Figure((width, height), dpi=110, layout="constrained")
 
 
-def _data_uri(content: io.BytesIO, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
+def _data_uri(content: bytes | bytearray, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def figure_uri(figure: Figure) -> str:
     """Return `figure` as a PNG for an ``<img src>``."""
     content = io.BytesIO()
     figure.savefig(content, format="png", pil_kwargs={"compress_level": 3})
-    return _data_uri(content, "png")
+    return _data_uri(content.getvalue(), "png")
 
 
 def image_uri(pixels: np.ndarray, quality: int = 80) -> str:
     """Return a ``uint8`` grey or RGB image as a JPEG for an ``<img src>``."""
-    from PIL import Image
+    from imagecodecs import jpeg8_encode  # Unlike Pillow, it lets other threads run.
 
-    content = io.BytesIO()
-    Image.fromarray(pixels).save(content, "JPEG", quality=quality)
-    return _data_uri(content, "jpeg")
+    return _data_uri(jpeg8_encode(pixels.copy(), quality), "jpeg")
 
 
 def thumbnail(

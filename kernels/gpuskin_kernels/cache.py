@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import logging
 import os
 import re
 import stat
@@ -12,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core.cpu import CPUContext
+from numba.core.runtime import rtsys
 
 PACKAGE = Path(__file__).parent
 _IMPORT = re.compile(rb"^from gpuskin_kernels\.([\w.]+) import", re.MULTILINE)
@@ -56,15 +59,31 @@ def _guarded(dispatcher: Any, function: Callable[..., Any]) -> Any:
     cache._cache_file._source_stamp = sorted(frozenset().union(*map(_sources, files)))
     load = cache.load_overload
 
-    def load_or_forget(*arguments: Any) -> Any:
+    def load_or_forget(signature: Any, context: Any) -> Any:
         try:
-            return load(*arguments)
+            if isinstance(context, CPUContext):
+                # Numba's own loader first sets up its whole compiler, which takes a third of a
+                # second. Compiled arithmetic needs only the runtime.
+                rtsys.initialize(context)
+                compiled = cache._load_overload(signature, context)
+            else:
+                compiled = load(signature, context)
         except Exception:  # Unpickling a file that was cut short can raise nearly anything.
             cache.flush()
-            return None
+            compiled = None
+        if compiled is None:
+            _say_compiling()
+        return compiled
 
     cache.load_overload = load_or_forget
     return dispatcher
+
+
+@functools.cache
+def _say_compiling() -> None:
+    logging.getLogger("gpuskin.kernels").info(
+        "Compiling kernels, which can take a minute. They are kept for later runs."
+    )
 
 
 def _private_folder() -> str | None:

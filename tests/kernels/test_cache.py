@@ -11,7 +11,8 @@ import pytest
 import gpuskin_kernels
 
 SCRIPT = """
-import numpy
+import logging, sys, numpy
+logging.basicConfig(level="INFO", stream=sys.stdout, format="%(message)s")
 from gpuskin_kernels.trees.hierarchy import first_marked_ancestor as kernel
 out = numpy.zeros(3, int)
 kernel(numpy.array([1, 2, 2]), numpy.array([False, True, False]), out)
@@ -33,7 +34,11 @@ def test_a_read_only_install_and_home_still_cache_and_a_damaged_cache_is_mended(
 
     def run():
         command = [sys.executable, "-c", SCRIPT]
-        return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True).split()
+        said = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+        *result, hits = said.splitlines()[-1].split()
+        cached = (tmp_path / f"gpuskin-kernels-{os.getuid()}").stat().st_mode & 0o777 == 0o700
+        assert said.startswith("Compiling kernels") == (cached and hits == "0")
+        return [*result, hits]
 
     assert [run(), run()] == [list("1120"), list("1121")]
     # A full disk or a power cut can leave either of a kernel's two files cut short.

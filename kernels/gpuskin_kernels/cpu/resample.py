@@ -35,7 +35,7 @@ def resample(images: np.ndarray, origins: np.ndarray, scale: float, out: np.ndar
     for n in range(out.shape[0]):
         rows, row_weights = _footprints(out.shape[1], origins[n, 0], scale, images.shape[1])
         columns, weights = _footprints(out.shape[2], origins[n, 1], scale, images.shape[2])
-        taps = len(columns) - (weights[-1].max() == 0)
+        taps = len(columns) - (max(weights[-1]) == 0)  # NumPy's would import scipy.linalg.
         # At a scale of 1 or 2, the inner pixels all have one footprint, and need no gather.
         step, left = int(scale), int(np.floor(origins[n, 1]))
         start = stop = 0
