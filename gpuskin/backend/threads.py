@@ -60,6 +60,19 @@ def serial_blas() -> Iterator[None]:
         lock.release()
 
 
+@contextmanager
+def meanwhile(work: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
+    """Start `work` beside the block, and yield a function that returns its result.
+
+    With one thread, it is that function which does the work.
+    """
+    if thread_count() == 1:
+        yield work
+        return
+    with serial_blas(), ThreadPoolExecutor(1, "gpuskin-meanwhile") as beside:
+        yield beside.submit(work).result
+
+
 def thread_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """Return ``[work(item) for item in items]``, computed on all threads."""
     items = list(items)

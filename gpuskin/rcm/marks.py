@@ -104,9 +104,7 @@ class TileMarks:
         """Return each tile's distance in µm from its nearest mark, and that mark's index."""
         from scipy.spatial import KDTree  # Slow to import, and only marks need it.
 
-        distance, index = KDTree(self.places).query(
-            np.moveaxis(np.indices(self.tiles), 0, -1)
-        )
+        distance, index = KDTree(self.places).query(np.moveaxis(np.indices(self.tiles), 0, -1))
         return distance * self.tile, index
 
     def neighbourhoods(self) -> tuple[np.ndarray, np.ndarray]:

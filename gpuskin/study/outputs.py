@@ -194,6 +194,8 @@ class Outputs:
         interim : bool
             Whether more is to come, so that the other old files stay.
         """
+        from gpuskin.backend import thread_map
+
         old = self.record
         names = {*self._staged} if interim else {*old.outputs, *old.replaced} - self._kept
         # Time has passed since the first check, and somebody may have edited a file.
@@ -204,7 +206,8 @@ class Outputs:
             return {name: file for name, file in files if self.same_input and name not in names}
 
         with writing(self.folder):
-            new = {name: Written.of(path) for name, path in self._staged.items()}
+            described = thread_map(Written.of, self._staged.values())
+        new = dict(zip(self._staged, described, strict=True))
         record = replace(
             facts or Record(),
             places=sorted(self.places),

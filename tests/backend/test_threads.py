@@ -2,12 +2,14 @@ import multiprocessing
 import os
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from gpuskin import ops
+from gpuskin.backend.threads import meanwhile
 
 
 def test_ops_can_be_called_from_many_threads(dark):
@@ -38,3 +40,12 @@ def test_clustering_does_not_hang_in_a_worker_forked_after_use():
     subprocess.run(
         [sys.executable, "-c", script], env=os.environ | {"OMP_NUM_THREADS": "2"}, check=True
     )
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_work_meanwhile_keeps_to_the_thread_count_and_raises_in_the_caller(monkeypatch, threads):
+    monkeypatch.setenv("GPUSKIN_THREADS", str(threads))
+    with meanwhile(threading.get_ident) as worker:
+        assert (worker() == threading.get_ident()) == (threads == 1)
+    with meanwhile(lambda: 1 / 0) as broken, pytest.raises(ZeroDivisionError):
+        broken()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -162,16 +162,22 @@ class DEJ(JunctionOptions, SavedStackOptions, StudyCommand):
 
 def finish_dej(run: Run, title: str, stack: np.ndarray, result: DEJResult) -> Summary:
     """Write all the outputs of ``rcm dej``, and return the summary."""
+    from gpuskin.backend.threads import meanwhile
+
     if result.reason:
         run.warn(f"no junction: {result.reason}")
     run.warn(*result.warnings)
-    with run.stage("write", "tifffile"):
-        figures = write_dej(run.path, result)
-    return run.finish(figures, partial(page, title, stack, result))
+    with meanwhile(partial(_drawing, stack, result) if run.request.report else dict) as drawing:
+        with run.stage("write", "tifffile"):
+            figures = write_dej(run.path, result)
+        return run.finish(
+            figures,
+            lambda summary: render("rcm/dej.html", title=title, summary=summary, **drawing()),
+        )
 
 
-def page(title: str, stack: np.ndarray, result: DEJResult, summary: Summary) -> str:
-    """Return the page for a located junction."""
+def _drawing(stack: np.ndarray, result: DEJResult) -> dict[str, Any]:
+    """Return the small arrays from which the page draws a located junction."""
     import numpy as np
 
     from gpuskin.rcm.marks import in_first_frame
@@ -183,16 +189,12 @@ def page(title: str, stack: np.ndarray, result: DEJResult, summary: Summary) -> 
     spacing = result.z_step, result.pixel_size, result.pixel_size
     marks = (in_first_frame(result.marks, result.shifts) + np.array([0, 0.5, 0.5])) * spacing
     preview = Preview.of(stack, result.shifts, result.pixel_size, result.z_step)
-    return render(
-        "rcm/dej.html",
-        title=title,
-        summary=summary,
-        scene=scene(preview, maps)
-        | {"marks": [{"depth": depth, "y": y, "x": x} for depth, y, x in marks.tolist()]},
-        papillae=[
-            [round((pixel + 0.5) * result.pixel_size, 1) for pixel in summit] + [round(width, 1)]
-            for *summit, width in result.papillae[["x", "y", "diameter_um"]].tolist()
-        ],
-        stated_surface=result.surface_at,
-        motion=motion(result.shifts, result.scores),
-    )
+    dots = [{"depth": depth, "y": y, "x": x} for depth, y, x in marks.tolist()]
+    papillae = result.papillae
+    summits = [(papillae[axis] + 0.5) * result.pixel_size for axis in "xy"]
+    return {
+        "scene": scene(preview, maps) | {"marks": dots},
+        "papillae": np.column_stack([*summits, papillae["diameter_um"]]).round(1).tolist(),
+        "stated_surface": result.surface_at,
+        "motion": motion(result.shifts, result.scores),
+    }
