@@ -3,7 +3,7 @@ VENV ?= .venv
 EXTRAS ?= dev
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready-$(EXTRAS)
-SPEED_SUITES := stack_speed cluster_speed scaling mosaic_speed lesion_segment_speed
+SPEED_SUITES := commands dej_live stack_speed cluster_speed scaling mosaic_speed lesion_segment_speed
 
 .PHONY: demo test lint benchmark gpu-check
 
@@ -19,9 +19,10 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# m2stitch would downgrade pandas, though it runs with the newer one.
+# m2stitch would downgrade pandas, though it runs with the newer one. Release 0.1.0 needs Plotly.
+PEERS = $(BIN)/pip install --quiet --no-deps m2stitch tqdm plotly narwhals
 benchmark: $(READY)
-	$(BIN)/pip install --quiet --no-deps m2stitch tqdm
+	$(PEERS)
 	$(BIN)/python -m benchmarks -o docs
 
 # Without EXTRAS, this takes the CUDA wheels that match the driver.
@@ -34,6 +35,7 @@ gpu-check: $(READY)
 	$(BIN)/gpuskin demo --device gpu --no-report --overwrite -o out/gpu-check/demo
 	$(BIN)/gpuskin doctor
 	$(BIN)/pytest -m gpu
+	$(PEERS)
 	$(BIN)/python -m benchmarks $(SPEED_SUITES) -o out/gpu-check
 endif
 

@@ -7,6 +7,9 @@ import importlib
 import json
 import pkgutil
 import platform
+import sys
+import time
+import traceback
 from importlib import metadata
 from pathlib import Path
 
@@ -35,6 +38,21 @@ def machine():
     }
 
 
+def record(name, suite, out):
+    """Run a suite, and put its figures in place of its earlier ones. Other suites keep theirs."""
+    tables = []
+    for table in suite.run():
+        tables.append(plain(dataclasses.asdict(table)))
+        print(page.table_text(tables[-1]), flush=True)
+    stored = out / "benchmarks.json"
+    results = json.loads(stored.read_text()) if stored.exists() else {}
+    results[name] = {"order": suite.ORDER, "machine": machine(), "tables": tables}
+    results = dict(sorted(results.items(), key=lambda item: item[1]["order"]))
+    write_json(stored, results)
+    write_text(out / "benchmarks.md", page.page_text(results))
+    page.plot_ratios(results, out / "benchmarks.svg")
+
+
 def main():
     names = [module.name for module in pkgutil.iter_modules(suites.__path__)]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
@@ -43,19 +61,17 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.suites) - set(names):
         parser.error(f"no such suite: {', '.join(unknown)}")
-    stored = options.out / "benchmarks.json"
+    failed = []
     for name in options.suites or names:
-        suite = importlib.import_module(f"benchmarks.suites.{name}")
-        tables = []
-        for table in suite.run():
-            tables.append(plain(dataclasses.asdict(table)))
-            print(page.table_text(tables[-1]), flush=True)
-        results = json.loads(stored.read_text()) if stored.exists() else {}
-        results[name] = {"order": suite.ORDER, "machine": machine(), "tables": tables}
-        results = dict(sorted(results.items(), key=lambda item: item[1]["order"]))
-        write_json(stored, results)
-        write_text(options.out / "benchmarks.md", page.page_text(results))
-        page.plot_ratios(results, options.out / "benchmarks.svg")
+        started = time.monotonic()
+        try:
+            record(name, importlib.import_module(f"benchmarks.suites.{name}"), options.out)
+        except Exception:  # The other suites' figures are still worth having.
+            traceback.print_exc()
+            failed.append(name)
+        print(f"{name} took {time.monotonic() - started:.0f} s", file=sys.stderr)
+    if failed:
+        sys.exit(f"Failed, so their earlier figures stand: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

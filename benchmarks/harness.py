@@ -3,22 +3,33 @@
 import functools
 import os
 import statistics
-import subprocess
-import sys
 import time
 import tracemalloc
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import numpy as np
+from PIL import Image
+from threadpoolctl import threadpool_limits
 
 from gpuskin.backend import probe_gpu
+from gpuskin.io.output import whole_file
 from gpuskin.simulate import Microscope, simulate_stack
 
 ROOT = Path(__file__).parent.parent
+SIMULATED = ROOT / "out/simulated"
 
 
 @dataclass
 class Table:
-    """Rows of figures, and how they were measured. A column named "ratio" is also plotted."""
+    """Rows of figures, and how they were measured.
+
+    A column named "ratio" is also plotted. It is only for a peer that does the same job on the
+    same input and threads; see `beside`.
+    """
 
     title: str
     method: str
@@ -34,10 +45,59 @@ def data_folder():
     return Path(os.environ["GPUSKIN_DATA"]) if os.environ.get("GPUSKIN_DATA") else None
 
 
+def beside(seconds, peer, peer_seconds):
+    """Return the columns that compare gpuskin's time with a peer's."""
+    ratio = peer_seconds / seconds
+    return {"seconds": seconds, "peer": peer, "peer seconds": peer_seconds, "ratio": ratio}
+
+
+@contextmanager
+def one_thread():
+    """Hold gpuskin and the libraries that are loaded to one thread, which is all some peers use."""
+    import cv2
+    import numba
+
+    before = cv2.getNumThreads(), numba.get_num_threads()
+    cv2.setNumThreads(1)
+    numba.set_num_threads(1)
+    try:
+        with mock.patch.dict(os.environ, GPUSKIN_THREADS="1"), threadpool_limits(1):
+            yield
+    finally:
+        cv2.setNumThreads(before[0])
+        numba.set_num_threads(before[1])
+
+
+def kept(name, simulate, *fields):
+    """Return `fields` of what `simulate` gives. They are kept in `SIMULATED`, for later runs."""
+    path = SIMULATED / f"{name}.npz"
+    if not path.exists():
+        scan = simulate()
+        with whole_file(path) as partial, partial.open("wb") as file:
+            np.savez(file, **{field: getattr(scan, field) for field in fields})
+    with np.load(path) as stored:
+        return SimpleNamespace(path=path, **stored)
+
+
 @functools.cache
 def usual_scan():
     """Return a simulated fair stack of 60×1000×1000, at 0.5 µm a pixel and 1.5 µm a slice."""
-    return simulate_stack("fair", Microscope(size=1000, slices=60))
+    microscope = Microscope(size=1000, slices=60)
+    return kept("stack", lambda: simulate_stack("fair", microscope), "stack", "dej", "shifts")
+
+
+def write_export(tree, stack, count):
+    """Write a VivaScope export of `count` stacks of BMP files, which are hard links to one."""
+    folders = [tree / f"{index // 10}/arm/VivaStack #{index % 10 + 1}" for index in range(count)]
+    for folder in folders:
+        folder.mkdir(parents=True)
+        for index, pixels in enumerate(stack):
+            name = f"v{index:07d}.bmp"
+            if folder == folders[0]:
+                Image.fromarray(pixels).save(folder / name)
+            else:
+                (folder / name).hardlink_to(folders[0] / name)
+    return folders
 
 
 def timed(work):
@@ -68,12 +128,3 @@ def working_megabytes(work, device):
         return tracemalloc.get_traced_memory()[1] / 2**20
     finally:
         tracemalloc.stop()
-
-
-def peak_megabytes(code):
-    """Return the peak resident memory of a fresh Python that runs `code`. Linux only."""
-    script = f"{code}\nprint(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
-    run = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
-    if run.returncode:
-        raise RuntimeError(run.stderr)
-    return int(run.stdout.split()[-1]) / 1024

@@ -5,13 +5,17 @@ import textwrap
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
+from gpuskin.report.page import BLUE
+
 INTRODUCTION = """# Benchmarks
 
 `make benchmark` writes this page, its plot and [benchmarks.json](benchmarks.json), which also has
-every library's version. `python -m benchmarks SUITE -o FOLDER` runs one suite. Tables on outside
-data need `GPUSKIN_DATA` to name its folder; see [data.md](data.md).
+every library's version. `python -m benchmarks SUITE... -o docs` runs some suites again, and keeps
+the others' figures. Tables on outside data need `GPUSKIN_DATA` to name its folder; see
+[data.md](data.md). Simulated inputs are kept in `out/simulated`, and made again if it is deleted.
 
-Times are warm, and each ratio compares gpuskin with a peer in the same run.
+A ratio compares gpuskin with a peer that does the same job on the same input and the same number of
+CPU threads, in the same run. Release 0.1.0 is taken from the git history.
 
 ![Speed beside peers](benchmarks.svg)
 """
@@ -41,22 +45,25 @@ def page_text(results):
     return "\n".join(parts)
 
 
+def _label(row):
+    where = " on a GPU" if row.get("device") == "gpu" else ""
+    return f"{next(iter(row.values()))}{where}, beside {row['peer']}".replace("`", "")
+
+
 def plot_ratios(results, path):
     tables = [table for suite in results.values() for table in suite["tables"]]
     rows = [row for table in tables for row in table["rows"] if row.get("ratio")]
     if not rows:
         return
-    labels = [
-        f"{next(iter(row.values()))} {row.get('device', '')} / {row.get('peer', 'peer')}"
-        for row in rows
-    ]
     figure = Figure((10, 0.8 + 0.3 * len(rows)), layout="constrained")
     axes = figure.subplots()
-    bars = axes.barh(range(len(rows)), [row["ratio"] for row in rows], color="#1c4f8f", log=True)
-    axes.bar_label(bars, fmt="{:.3g}×", padding=3)
-    axes.set_yticks(range(len(rows)), [label.replace("`", "") for label in labels])
+    ratios = [row["ratio"] for row in rows]
+    # A bar starts at 1, so that one which is slower than its peer points the other way.
+    bars = axes.barh(range(len(rows)), [one - 1 for one in ratios], left=1, color=BLUE, log=True)
+    axes.bar_label(bars, [f"{ratio:.3g}×" for ratio in ratios], padding=3)
+    axes.set_yticks(range(len(rows)), [_label(row) for row in rows])
     axes.axvline(1, color="#888", lw=1)
-    axes.set(xlabel="times as fast as the peer", xlim=(0.5, 2 * max(row["ratio"] for row in rows)))
+    axes.set(xlabel="times as fast as the peer", xlim=(min(*ratios, 1) / 2, 2 * max(ratios)))
     axes.invert_yaxis()
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "gpuskin"}):
         figure.savefig(path, metadata={"Date": None})

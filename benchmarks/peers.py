@@ -1,5 +1,6 @@
 """The RCM work as a researcher would write it with the usual libraries."""
 
+import functools
 import itertools
 
 import cv2
@@ -13,9 +14,9 @@ from tests.support import oracles
 TILE = 50
 
 
-def _tiles(image):
-    rows, columns = image.shape[0] // TILE, image.shape[1] // TILE
-    return image.reshape(rows, TILE, columns, TILE).swapaxes(1, 2)
+def _tiles(image, tile=TILE):
+    rows, columns = image.shape[0] // tile, image.shape[1] // tile
+    return image.reshape(rows, tile, columns, tile).swapaxes(1, 2)
 
 
 def phase_correlate(stack):
@@ -38,19 +39,23 @@ def glcm(stack):
     return np.array([oracles.each_tile(image, TILE, oracles.glcm) for image in stack])
 
 
-def log_gabor(stack):
-    """Tile energies of 24 filters, each transformed back at full size on all cores."""
-    fy, fx = np.meshgrid(*map(scipy.fft.fftfreq, stack.shape[1:]), indexing="ij")
-    bank = [
+@functools.cache
+def _filter_bank(shape):
+    fy, fx = np.meshgrid(*map(scipy.fft.fftfreq, shape), indexing="ij")
+    return [
         oracles.log_gabor_gain(fy, fx, wavelength, degrees).astype(np.float32)
         for wavelength in (6, 10, 16, 26)
         for degrees in range(0, 180, 30)
     ]
+
+
+def log_gabor(stack, tile=TILE):
+    """Tile energies of 24 filters, each transformed back at the image's size."""
     energies = []
     for image in stack:
-        spectrum = scipy.fft.fft2(image.astype(np.float32), workers=-1)
-        responses = (scipy.fft.ifft2(spectrum * gain, workers=-1) for gain in bank)
-        energies.append([_tiles(np.abs(r) ** 2).mean(axis=(2, 3)) for r in responses])
+        spectrum = scipy.fft.fft2(image.astype(np.float32))
+        responses = (scipy.fft.ifft2(spectrum * gain) for gain in _filter_bank(image.shape))
+        energies.append([_tiles(np.abs(r) ** 2, tile).mean(axis=(2, 3)) for r in responses])
     return np.moveaxis(energies, 1, -1)
 
 

@@ -11,13 +11,20 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from benchmarks import peers
-from benchmarks.harness import Table, devices, warm_seconds
-from gpuskin import rcm
+from benchmarks.harness import Table, beside, devices, kept
+from benchmarks.processes import CURRENT, RELEASE, in_turns
+from gpuskin.backend import thread_count
 from gpuskin.simulate import Microscope, Skin, simulate_stack
 
 ORDER = 21
-FRAME_SECONDS = 0.15
+FRAME_SECONDS = 0.1
+PUSHES = """
+import sys, timeit, numpy, gpuskin.rcm
+stack = numpy.load(sys.argv[1])["stack"]
+gpuskin.rcm.LiveDEJ(0.5, 1.5, sys.argv[2]).push(stack[0])
+live = gpuskin.rcm.LiveDEJ(0.5, 1.5, sys.argv[2])
+print([timeit.timeit(lambda: live.push(frame), number=1) for frame in stack])
+"""
 
 
 def line_delays(stack, device):
@@ -43,27 +50,30 @@ def line_delays(stack, device):
 
 
 def latency_row(scan, device):
-    budget = 1000 * warm_seconds(lambda: peers.phase_correlate(scan.stack[50:54]), 9)
-    live = rcm.LiveDEJ(scan.pixel_size, scan.z_step, device)
-    latencies = [live.push(frame).latency_ms for frame in scan.stack]
+    def pushes(checkout):
+        return checkout.figures(PUSHES, scan.path, device)
+
+    own, earlier = in_turns(pushes, 2) if device == "cpu" else (pushes(CURRENT), None)
+    figures = {"seconds": np.percentile(own, 95)}
+    if earlier:
+        figures = beside(figures["seconds"], RELEASE, np.percentile(earlier, 95))
     return {
         "work": "`LiveDEJ.push`, 95th percentile",
         "device": device,
-        "ms": np.percentile(latencies, 95),
-        "median ms": np.median(latencies),
-        "peer": "3 OpenCV `phaseCorrelate`",
-        "peer ms": budget,
-        "ratio": budget / np.percentile(latencies, 95),
-        "slowest line ms": 1000 * max(line_delays(scan.stack, device)),
+        **figures,
+        "median": np.median(own),
+        "slowest line": max(line_delays(scan.stack, device)),
     }
 
 
 def run():
     # Dark, thick skin keeps every step of the method busy down to the last slices.
-    scan = simulate_stack(Skin(melanin=0.9, thickness=100), Microscope(1000, 100, start=5))
+    skin, microscope = Skin(melanin=0.9, thickness=100), Microscope(1000, 100, start=5)
+    scan = kept("live", lambda: simulate_stack(skin, microscope), "stack")
     yield Table(
         "Live latency",
-        f"""100 simulated frames of 1000×1000. The slowest line is from a BMP file being complete to
-        its line being read from `rcm live`, with a file every {FRAME_SECONDS} s.""",
+        f"""Seconds for each of 100 simulated frames of 1000×1000, twice over, with both versions in
+        turns on {thread_count()} threads. The slowest line is from a BMP file being complete to its
+        line being read from `rcm live`, with a file every {FRAME_SECONDS} s.""",
         [latency_row(scan, device) for device in devices()],
     )

@@ -1,4 +1,4 @@
-"""Segmenting one photograph, beside scikit-learn's k-means and beside decoding alone."""
+"""The time for one photograph. No library gives these masks or features, so there is no peer."""
 
 import functools
 import tempfile
@@ -6,18 +6,17 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from skimage.color import rgb2lab
-from sklearn.cluster import KMeans
 
 from benchmarks.harness import Table, data_folder, devices, warm_seconds
+from benchmarks.processes import CURRENT
+from gpuskin.backend import thread_count
 from gpuskin.commands.lesion.segment import DECODED_SIDE
 from gpuskin.io.photos import read_photo, write_mask
-from gpuskin.lesion import METHODS, PolarParameters, lesion_features, segment_lesion
-from gpuskin.lesion.regions import positions
+from gpuskin.lesion import METHODS, lesion_features, segment_lesion
 from gpuskin.simulate.lesion import simulate_lesion
 
 ORDER = 59
-POLAR = PolarParameters()
+STUDY_PHOTOGRAPHS = 30
 
 
 def photograph(size, folder):
@@ -31,61 +30,48 @@ def photograph(size, folder):
     return path
 
 
-def first_clustering_seconds(image):
-    radius = np.linalg.norm(positions(np.ones(image.shape[:2], bool)), axis=2, keepdims=True)
-    points = (
-        np.dstack([rgb2lab(image), POLAR.radius_weight * radius]).reshape(-1, 4).astype(np.float32)
-    )
-    return warm_seconds(lambda: KMeans(POLAR.clusters, n_init=1, random_state=0).fit(points), 1)
-
-
 def decode(path):
     with Image.open(path) as image:
         return np.asarray(image)
 
 
-def file_to_mask(path, device):
+def file_to_file(path, device, out):
     photo = read_photo(path, DECODED_SIDE)
-    return segment_lesion(photo.pixels, device=device, shape=photo.shape).mask
+    write_mask(out, segment_lesion(photo.pixels, device=device, shape=photo.shape).mask)
 
 
-def row(work, device, seconds, peer, peer_seconds):
-    return {
-        "work": work,
-        "device": device,
-        "seconds": seconds,
-        "peer": peer,
-        "peer seconds": peer_seconds,
-        "ratio": peer_seconds / seconds,
-    }
+def timings(folder, device):
+    usual, large = photograph((1024, 768), folder), photograph((4288, 2848), folder)
+    image = decode(usual)
+    for method in METHODS:
+        work = functools.partial(segment_lesion, image, method, device)
+        yield f"`segment_lesion`, 1024×768, {method}", warm_seconds(work)
+    mask = segment_lesion(image, device=device).mask
+    work = functools.partial(lesion_features, image, mask, device=device)
+    yield "`lesion_features`, 1024×768", warm_seconds(work)
+    work = functools.partial(file_to_file, large, device, folder / "mask.png")
+    yield "A JPEG of 4288×2848 to its mask's PNG", warm_seconds(work)
+
+    (study := folder / device).mkdir()
+    for number in range(STUDY_PHOTOGRAPHS):
+        (study / f"{number}.jpg").write_bytes(usual.read_bytes())
+    for name in ("segment", "features"):
+        out = folder / f"{name}-{device}"
+        finished = CURRENT.command("lesion", name, study, f"--device={device}", "-o", out)
+        yield f"`lesion {name}`, {STUDY_PHOTOGRAPHS} files of 1024×768", finished.seconds
 
 
 def run():
     with tempfile.TemporaryDirectory() as name:
-        folder, rows = Path(name), []
-        image, large = decode(photograph((1024, 768), folder)), photograph((4288, 2848), folder)
-        clustering, decoding = first_clustering_seconds(image), warm_seconds(lambda: decode(large))
-        for device in devices():
-            for method in METHODS:
-                seconds = warm_seconds(functools.partial(segment_lesion, image, method, device))
-                rows.append(
-                    row(f"segment 1024×768, {method}", device, seconds, "KMeans", clustering)
-                )
-            segment = functools.partial(segment_lesion, image, device=device)
-            features = functools.partial(lesion_features, image, segment().mask, device=device)
-            seconds, peer_seconds = warm_seconds(features), warm_seconds(segment)
-            rows.append(row("features 1024×768", device, seconds, "its segmentation", peer_seconds))
-            work = functools.partial(file_to_mask, large, device)
-            steps = {
-                "4288×2848 JPEG to mask": work,
-                "4288×2848 JPEG to PNG": lambda work=work: write_mask(folder / "mask.png", work()),
-            }
-            for label, step in steps.items():
-                rows.append(row(label, device, warm_seconds(step), "Pillow's decoding", decoding))
+        rows = [
+            {"work": work, "device": device, "seconds": seconds}
+            for device in devices()
+            for work, seconds in timings(Path(name), device)
+        ]
     yield Table(
-        "Segmenting one photograph",
-        f"{'ISIC' if data_folder() else 'Simulated'} photographs. KMeans is scikit-learn's, with"
-        f" k={POLAR.clusters} and one start on every pixel: Zhou's first step alone. Each"
-        " method's time includes preprocessing, the quality score and the full-size mask.",
+        "Segmenting and measuring photographs",
+        f"""{"ISIC" if data_folder() else "Simulated"} photographs, on {thread_count()} threads. A
+        function's time is warm; a method's includes preprocessing, the quality score and the
+        full-size mask. A command is timed from starting Python to its exit, with its report.""",
         rows,
     )

@@ -6,17 +6,15 @@ import io
 import json
 import tempfile
 import warnings
-from functools import partial
 from pathlib import Path
 
-import cv2
 import numpy as np
 from PIL import Image
 
-from benchmarks.harness import Table, devices, peak_megabytes, timed, warm_seconds
+from benchmarks.harness import Table, beside, devices, kept, one_thread, timed, warm_seconds
+from benchmarks.processes import CURRENT, RELEASE, release
 from gpuskin import mosaic, ops
-from gpuskin.backend import backend_for, to_host
-from gpuskin.io.mosaic_images import read_mosaic
+from gpuskin.backend import thread_count
 from gpuskin.mosaic.layout import Layout
 from gpuskin.simulate.mosaic import Stage, simulate_mosaic
 from tests.support.mosaics import read_positions, worst_error
@@ -27,18 +25,15 @@ STAGE = Stage(grid=(16, 16), tile=(1000, 1000), blank=(100,))
 PEER_STAGE = Stage(grid=(3, 3), tile=(1000, 1000), grain=0.03)
 
 
-def command(*arguments):
-    """Run the command line in a fresh Python. Return its summary, seconds and peak MB."""
-    words = ["mosaic", *map(str, arguments)]
-    code = f"from gpuskin.cli import app\napp({words!r}, standalone_mode=False)"
-    peak, seconds = timed(lambda: peak_megabytes(code))
-    return json.loads(Path(words[words.index("-o") + 1], "summary.json").read_text()), seconds, peak
+def tiles_of(name, skin, stage):
+    return kept(name, lambda: simulate_mosaic(skin, stage), "tiles", "positions")
 
 
-def opencv_seconds(tiles, layout):
-    """Return the time inside `phaseCorrelate` alone, over all neighbours."""
-    pairs = (tiles[pair].astype(np.float32) for axis in (0, 1) for pair in layout.pairs(axis))
-    return sum(timed(lambda pair=pair: cv2.phaseCorrelate(*pair))[1] for pair in pairs)
+def write_tiles(folder, tiles):
+    folder.mkdir()
+    for index, tile in enumerate(tiles):
+        Image.fromarray(tile).save(folder / f"v{index:07}.bmp")
+    return folder
 
 
 def m2stitch_positions(tiles, cells):
@@ -52,98 +47,72 @@ def m2stitch_positions(tiles, cells):
     return table[["y_pos", "x_pos"]].to_numpy(float)
 
 
-def layout_of(stage):
-    return Layout.of(stage.grid, stage.order, stage.start, np.arange(np.prod(stage.grid)))
-
-
 def beside_m2stitch():
-    scan = simulate_mosaic("dark", PEER_STAGE)
-    tiles, truth = scan.tiles, scan.positions
-    own = warm_seconds(lambda: mosaic.stitch(tiles, device="cpu"), 3)
-    row = {
-        "work": "`stitch` on 3×3 tiles in memory",
-        "device": "cpu",
-        "seconds": own,
-        "peak MB": None,
-        "peer": "m2stitch is not installed",
-        "peer seconds": None,
-        "ratio": None,
-        "result": f"worst tile {worst_error(mosaic.stitch(tiles).positions, truth):.2f} px",
+    scan, stage = tiles_of("nine tiles", "dark", PEER_STAGE), PEER_STAGE
+    cells = Layout.of(stage.grid, stage.order, stage.start, np.arange(len(scan.tiles))).cells
+    error = worst_error(mosaic.stitch(scan.tiles, device="cpu").positions, scan.positions)
+    row = {"work": "`stitch`, 3×3 tiles in memory", "device": "cpu"}
+    with one_thread():
+        seconds = warm_seconds(lambda: mosaic.stitch(scan.tiles, device="cpu"), 3)
+        if not importlib.util.find_spec("m2stitch"):
+            return row | {"seconds": seconds, "result": "m2stitch is not installed"}
+        importlib.import_module("m2stitch")  # Its import is not to be timed.
+        positions, peer_seconds = timed(lambda: m2stitch_positions(scan.tiles, cells))
+    result = f"worst tile {error:.2f} px; peer {worst_error(positions, scan.positions):.2f}"
+    return row | beside(seconds, "m2stitch", peer_seconds) | {"result": result}
+
+
+def stitch_and_map(checkout, device, tiles, out):
+    """Run both commands. Each version maps the mosaic that it has stitched."""
+    options = f"--device={device}", "--pixel-size=0.5"
+    image = out / "stitch/mosaic.ome.tif"
+    return {
+        name: checkout.command("mosaic", name, path, "-o", out / name, *options)
+        for name, path in (("stitch", tiles), ("texture", image))
     }
-    if importlib.util.find_spec("m2stitch"):
-        positions, seconds = timed(lambda: m2stitch_positions(tiles, layout_of(PEER_STAGE).cells))
-        row |= {"peer": "m2stitch", "peer seconds": seconds, "ratio": seconds / own}
-        row["result"] += f"; peer {worst_error(positions, truth):.2f} px"
-    return row
+
+
+def command_rows(folder):
+    scan = tiles_of("mosaic", "fair", STAGE)
+    tiles, few = write_tiles(folder / "all", scan.tiles), write_tiles(folder / "2", scan.tiles[:2])
+
+    def measure(checkout, device, name):
+        # The first run compiles the kernels.
+        stitch_and_map(checkout, device, few, folder / f"{name}-first")
+        runs = stitch_and_map(checkout, device, tiles, folder / name)
+        error = worst_error(read_positions(folder / name / "stitch"), scan.positions, STAGE.blank)
+        shape = json.loads((folder / name / "texture/summary.json").read_text())["shape"]
+        return runs, {"stitch": f"worst tile {error:.2f} px", "texture": "{}×{} px".format(*shape)}
+
+    earlier, earlier_results = measure(release(), "cpu", "release")
+    for device in devices():
+        runs, results = measure(CURRENT, device, device)
+        for name, own in runs.items():
+            yield {
+                "work": f"`mosaic {name}`",
+                "device": device,
+                **beside(own.seconds, RELEASE, earlier[name].seconds),
+                "peak MB": own.peak_megabytes,
+                "peer peak MB": earlier[name].peak_megabytes,
+                "result": f"{results[name]}; peer {earlier_results[name]}",
+            }
 
 
 def run():
-    scan = simulate_mosaic("fair", STAGE)
-    opencv = opencv_seconds(scan.tiles, layout_of(STAGE))
-    stitched, mapped = [], []
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        (folder / "tiles").mkdir()
-        for index, tile in enumerate(scan.tiles):
-            Image.fromarray(tile).save(folder / f"tiles/v{index:07}.bmp")
-        for device in devices():
-            # This compiles the kernels, as a user's first run does.
-            mosaic.map_texture(
-                mosaic.stitch(scan.tiles[:2], device=device).image, 0.5, device=device
-            )
-            options = "--device", device, "--pixel-size", 0.5
-            _, seconds, peak = command("stitch", folder / "tiles", "-o", folder / "out", *options)
-            error = worst_error(read_positions(folder / "out"), scan.positions, STAGE.blank)
-            stitched.append(
-                {
-                    "work": "`mosaic stitch`",
-                    "device": device,
-                    "seconds": seconds,
-                    "peak MB": peak,
-                    "peer": "OpenCV",
-                    "peer seconds": opencv,
-                    "ratio": opencv / seconds,
-                    "result": f"worst tile {error:.2f} px",
-                }
-            )
-            stack, put = scan.tiles[:60], backend_for(device).put
-            stack_seconds = warm_seconds(
-                lambda put=put, stack=stack: to_host(ops.texture_features(put(stack)).values), 3
-            )
-            image = folder / "out/mosaic.ome.tif"
-            summary, seconds, peak = command("texture", image, "-o", folder / "map", *options)
-            pixels, stack_speed = np.prod(summary["shape"]) / 1e6, stack.size / 1e6 / stack_seconds
-            whole = read_mosaic(image)[0]
-            warm = warm_seconds(partial(mosaic.map_texture, whole, 0.5, device=device), 1)
-            mapped += [
-                {
-                    "work": work,
-                    "device": device,
-                    "seconds": taken,
-                    "Mpx/s": pixels / taken,
-                    "stack Mpx/s": stack_speed,
-                    "% of the stack's": 100 * pixels / taken / stack_speed,
-                    "peak MB": peak,
-                }
-                for work, taken in (
-                    ("`map_texture`, warm", warm),
-                    ("`mosaic texture`, the whole command", seconds),
-                )
-            ]
+        yield Table(
+            f"A mosaic of 256 Mpx, beside {RELEASE}",
+            f"""16×16 simulated BMP tiles of 1000×1000 in snake order, with 10% overlap, shading,
+            gain changes, stage jitter and a blank tile, whose own error is left out. Stitching is
+            told none of that. `mosaic texture` computes all {len(ops.FEATURE_NAMES)} features of
+            the result, and then k-means. Each is timed once, from starting Python to its exit, with
+            all outputs and the report. The release has the CPU's {thread_count()} threads.""",
+            list(command_rows(Path(name))),
+        )
     yield Table(
-        "Stitching 256 Mpx",
-        """16×16 simulated BMP tiles of 1000×1000 in snake order, with 10% overlap, shading, gain
-        changes, stage jitter and a blank tile, whose own error is left out. The command is told
-        none of that. It runs in a fresh process, from starting Python to the written pyramid and
-        report. OpenCV's time is that inside `phaseCorrelate` on the 480 whole-tile pairs. m2stitch
-        gets 3×3 tiles with a fifth of the usual grain, and their grid; it only finds positions.""",
-        [*stitched, beside_m2stitch()],
-    )
-    yield Table(
-        "Texture of that mosaic",
-        f"""All {len(ops.FEATURE_NAMES)} features of {pixels:.0f} Mpx, then k-means. The whole
-        command also starts Python, loads the kernels, reads the mosaic, and writes the maps and
-        report; the peak is its own. The stack's speed is a warm `texture_features` on
-        60×1000×1000 in memory.""",
-        mapped,
+        "Stitching, beside m2stitch",
+        """Each has one thread. The simulated tiles are of 1000×1000, with a fifth of the usual
+        grain. m2stitch is given their grid and only finds positions, while `stitch` also finds the
+        grid and blends the tiles.""",
+        [beside_m2stitch()],
     )

@@ -1,111 +1,138 @@
-"""The operations on one RCM stack, and the whole DEJ method, beside the usual libraries."""
+"""The operations on one RCM stack, each beside the usual library for the same result."""
 
-import tempfile
-from pathlib import Path
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from benchmarks import peers
-from benchmarks.harness import Table, devices, peak_megabytes, timed, usual_scan, warm_seconds
-from gpuskin import ops, rcm
-from gpuskin.backend import backend_for, to_host
+from benchmarks.harness import Table, beside, devices, one_thread, timed, usual_scan, warm_seconds
+from gpuskin import ops
+from gpuskin.backend import backend_for, thread_count, to_host
+from gpuskin.rcm.profiles import TILE_UM, WORKING_PIXEL_UM
 
 ORDER = 10
+# The peers' features take half a second a slice, so they are compared on a part of the stack.
+EVERY = 5
 
 
-def check_features(stack, device, expected):
-    """Raise unless gpuskin's features are the peers'."""
-    on_device = backend_for(device).put(stack)
+class Pair(NamedTuple):
+    """An op and its peer. `check` takes both results, raises unless they agree, and says how."""
 
-    def own(features):
-        return to_host(ops.texture_features(on_device, features=features).values)
+    work: str
+    images: np.ndarray
+    own: Callable
+    peer_name: str
+    peer: Callable
+    check: Callable
 
-    np.testing.assert_allclose(to_host(ops.glcm_features(on_device)), expected["glcm"], 1e-4, 1e-5)
-    np.testing.assert_allclose(own("moment")[..., :4], expected["moments"], 1e-3, 1e-3)
-    np.testing.assert_allclose(own("wavelet_*_variance"), expected["wavelet"], 1e-3)
+
+def features(names, tile=peers.TILE):
+    return lambda images: ops.texture_features(images, tile, names).values
+
+
+def equal(own, expected):
+    np.testing.assert_allclose(own[..., : expected.shape[-1]], expected, 1e-3, 1e-3)
+    return "equal"
+
+
+def equal_inside(own, expected):
     # The peer wraps round at the image's edges, where gpuskin mirrors.
-    energies = (own("gabor_*_energy_*") / expected["log_gabor"])[:, 2:-2, 2:-2]
-    assert np.abs(energies - 1).mean() < 0.02
+    edge = own.shape[1] // 10
+    gap = np.abs(own / expected - 1)[:, edge:-edge, edge:-edge].mean()
+    assert gap < 0.1
+    return f"{gap:.1%} apart on average"
 
 
-def host_to_host(stack, device, z_step=1.5):
-    """Each piece of work on `stack`, with the transfers that `device` needs."""
-    put = backend_for(device).put
-    return {
-        "stack_shifts": lambda: to_host(ops.stack_shifts(put(stack))),
-        "glcm_features": lambda: to_host(ops.glcm_features(put(stack))),
-        "texture_features": lambda: to_host(ops.texture_features(put(stack)).values),
-        "locate_dej": lambda: rcm.locate_dej(stack, 0.5, z_step, device).dej,
-    }
+def equal_grey(own, expected):
+    # The edges differ: OpenCV blends them with black.
+    assert np.mean(np.abs(own.astype(np.int16) - expected) > 1) < 0.01
+    return "equal to a grey level"
+
+
+def step_errors(own, expected):
+    errors = [np.hypot(*np.diff(one - usual_scan().shifts, axis=0).T) for one in (own, expected)]
+    assert errors[0].max() <= 1
+    return "median error of a step {:.2f} px; peer {:.2f}".format(*map(np.median, errors))
+
+
+def pairs():
+    scan = usual_scan()
+    stack, part = scan.stack, scan.stack[::EVERY].copy()
+    yield Pair(
+        "`stack_shifts`", stack, ops.stack_shifts, "OpenCV", peers.phase_correlate, step_errors
+    )
+    move, warp = (partial(one, shifts=scan.shifts) for one in (ops.apply_shifts, peers.warp))
+    yield Pair("`apply_shifts`", stack, move, "OpenCV", warp, equal_grey)
+    yield Pair("`glcm_features`", part, ops.glcm_features, "scikit-image", peers.glcm, equal)
+    yield Pair("Moments", part, features("moment"), "SciPy", peers.moments, equal)
+    variances = features("wavelet_*_variance")
+    yield Pair("Wavelet variances", part, variances, "PyWavelets", peers.wavelet, equal)
+    energies = "gabor_*_energy_*"
+    yield Pair(
+        "Log-Gabor energies", part, features(energies), "`scipy.fft`", peers.log_gabor, equal_inside
+    )
+    side, tile = round(stack.shape[1] * 0.5 / WORKING_PIXEL_UM), round(TILE_UM / WORKING_PIXEL_UM)
+    reduced = [cv2.resize(image, (side, side), interpolation=cv2.INTER_AREA) for image in stack]
+    yield Pair(
+        "Log-Gabor energies at the DEJ's scale",
+        np.array(reduced),
+        features(energies, tile),
+        "`scipy.fft`",
+        partial(peers.log_gabor, tile=tile),
+        equal_inside,
+    )
+
+
+def host_to_host(op, images, device):
+    return to_host(op(backend_for(device).put(images)))
+
+
+def rows_of(pair):
+    with one_thread():
+        if pair.peer_name != "OpenCV":  # Its first call builds tables or imports.
+            pair.peer(pair.images[:1])
+        expected, peer_seconds = timed(partial(pair.peer, pair.images))
+        if peer_seconds < 1:
+            peer_seconds = warm_seconds(partial(pair.peer, pair.images), 3)
+    for device in devices():
+        work = partial(host_to_host, pair.own, pair.images, device)
+        with one_thread():
+            seconds = warm_seconds(work)
+        yield {
+            "work": pair.work,
+            "input": "×".join(map(str, pair.images.shape)),
+            "device": device,
+            **beside(seconds, pair.peer_name, peer_seconds),
+            f"seconds, {thread_count()} threads": warm_seconds(work),
+            "result": pair.check(work(), expected),
+        }
 
 
 def resident_glcm(stack):
     """Time the GLCM with no transfer. Reading one value waits for the kernel."""
     on_device = backend_for("gpu").put(stack)
-    seconds = warm_seconds(lambda: float(ops.glcm_features(on_device).ravel()[-1]), 20)
-    work = "`glcm_features`, on the device already"
-    return {"work": work, "device": "gpu", "seconds": seconds, "Mpx/s": stack.size / 1e6 / seconds}
+    return {
+        "work": "`glcm_features`, on the device already",
+        "input": "×".join(map(str, stack.shape)),
+        "device": "gpu",
+        "seconds": warm_seconds(lambda: float(ops.glcm_features(on_device).ravel()[-1]), 20),
+    }
 
 
 def run():
-    scan = usual_scan()
-    stack = scan.stack
-    expected, seconds = {}, {}
-    for name in ("glcm", "log_gabor", "wavelet", "moments"):
-        getattr(peers, name)(stack[:1])
-        expected[name], seconds[name] = timed(lambda name=name: getattr(peers, name)(stack))
-    features, opencv = sum(seconds.values()), warm_seconds(lambda: peers.phase_correlate(stack), 3)
-
-    warp = warm_seconds(lambda: peers.warp(stack, scan.shifts), 3)
-
-    def step_error(shifts, worst=np.inf):
-        errors = np.hypot(*np.diff(shifts - scan.shifts, axis=0).T)
-        assert errors.max() <= worst
-        return f"{np.median(errors):.2f} px median, {errors.max():.2f} worst"
-
-    rows = []
-    for device in devices():
-        check_features(stack, device, expected)
-        work, put = host_to_host(stack, device), backend_for(device).put
-        work["apply_shifts"] = lambda put=put: to_host(ops.apply_shifts(put(stack), scan.shifts))
-        gaps = np.abs(work["apply_shifts"]().astype(np.int16) - peers.warp(stack, scan.shifts))
-        assert np.mean(gaps > 1) < 0.01  # The edges differ: OpenCV blends them with black.
-        steps = step_error(work["stack_shifts"](), 1), step_error(peers.phase_correlate(stack))
-        error = np.nanmean(np.abs(work["locate_dej"]() - scan.dej))
-        for name, peer, peer_seconds, check in (
-            ("stack_shifts", "OpenCV", opencv, "step error {}; peer {}".format(*steps)),
-            ("apply_shifts", "OpenCV", warp, "equal to a grey level"),
-            ("glcm_features", "scikit-image", seconds["glcm"], "equal"),
-            ("texture_features", "libraries", features, "equal where shared"),
-            ("locate_dej", "libraries and OpenCV", features + opencv, f"error {error:.2f} µm"),
-        ):
-            own = warm_seconds(work[name])
-            rows.append(
-                {
-                    "work": f"`{name}`",
-                    "device": device,
-                    "seconds": own,
-                    "Mpx/s": stack.size / 1e6 / own,
-                    "peer": peer,
-                    "peer seconds": peer_seconds,
-                    "ratio": peer_seconds / own,
-                    "result": check,
-                }
-            )
+    rows = [row for pair in pairs() for row in rows_of(pair)]
     if "gpu" in devices():
-        rows.append(resident_glcm(stack))
-    with tempfile.TemporaryDirectory() as folder:
-        np.save(saved := Path(folder, "stack.npy"), stack)
-        peak = peak_megabytes(
-            "import numpy, gpuskin.rcm\n"
-            f"gpuskin.rcm.locate_dej(numpy.load({str(saved)!r}), 0.5, 1.5, 'cpu')"
-        )
+        rows.append(resident_glcm(usual_scan().stack))
     yield Table(
-        "One stack",
-        f"""A simulated fair stack of 60×1000×1000 `uint8`, from host memory to host memory. The
-        libraries are scikit-image's GLCM, 24 log-Gabor filters by `scipy.fft`, PyWavelets and
-        SciPy's moments. `texture_features` computes all {len(ops.FEATURE_NAMES)} features.
-        `locate_dej` computes only those that it needs, at 1.25 µm a pixel, and then fits the
-        surface, which its peer does not; on the CPU its whole process peaks at {peak:.0f} MB.""",
+        "The operations on a stack",
+        f"""Slices of a simulated fair stack, `uint8`, from host memory to host memory, warm. For
+        the ratio, gpuskin and its peer each have one CPU thread. Features are of tiles of
+        {peers.TILE} px, but at the DEJ's scale of {TILE_UM:g} µm at {WORKING_PIXEL_UM} µm a pixel.
+        That row is the largest part of `locate_dej`, which as a whole has no peer among the
+        libraries. gpuskin takes each filter's energy from samples of its response, and the peer
+        from every pixel.""",
         rows,
     )

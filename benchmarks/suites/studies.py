@@ -3,7 +3,6 @@
 import csv
 import hashlib
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -13,7 +12,16 @@ from pathlib import Path
 
 from PIL import Image
 
-from benchmarks.harness import ROOT, Table, data_folder, peak_megabytes, timed, warm_seconds
+from benchmarks.harness import (
+    ROOT,
+    Table,
+    data_folder,
+    one_thread,
+    usual_scan,
+    warm_seconds,
+    write_export,
+)
+from benchmarks.processes import CURRENT
 from gpuskin.backend import thread_count
 from gpuskin.commands.rcm.dej import DEJ
 from gpuskin.simulate import Microscope, simulate_stack
@@ -21,7 +29,7 @@ from gpuskin.simulate import Microscope, simulate_stack
 ORDER = 80
 SMALL = Microscope(size=300, slices=30, pixel_size=1, z_step=3)
 FULL = Microscope(size=1000, slices=60)
-STACKS, FULL_STACKS = 100, 6
+STACKS, PHOTOGRAPHS = 50, 150
 # Assumed, for the estimate.
 GPUS, GPU_IN_CORES, DISK_MB_S = 8, 10, 1000
 
@@ -39,24 +47,9 @@ def summary_of(out):
     return json.loads((out / "summary.json").read_text())
 
 
-def write_export(tree, microscope, count):
-    """Write a VivaScope export of `count` stacks, which are hard links to one."""
-    stack = simulate_stack("fair", microscope).stack
-    folders = [tree / f"{index // 10}/arm/VivaStack #{index % 10 + 1}" for index in range(count)]
-    for folder in folders:
-        folder.mkdir(parents=True)
-        for index, pixels in enumerate(stack):
-            name = f"v{index:07d}.bmp"
-            if folder == folders[0]:
-                Image.fromarray(pixels).save(folder / name)
-            else:
-                (folder / name).hardlink_to(folders[0] / name)
-    return folders
-
-
 def break_five(folders):
     """Spoil one slice in each of five stacks, each in another way."""
-    files = [folder / "v0000007.bmp" for folder in folders[15::20]]
+    files = [folder / "v0000007.bmp" for folder in folders[12::8]]
     content, image = files[0].read_bytes(), Image.open(files[0]).copy()
     for file in files:
         file.unlink()
@@ -64,18 +57,6 @@ def break_five(folders):
     files[2].write_bytes(b"")
     image.resize((100, 100)).save(files[3])
     Image.merge("RGB", (image, image.rotate(90), image)).save(files[4])
-
-
-def measured_run(arguments):
-    """Run the command line in a fresh process. Return its exit status and its peak memory, MB."""
-    with tempfile.TemporaryDirectory() as folder:
-        status = Path(folder, "status")
-        peak = peak_megabytes(
-            "import pathlib, gpuskin.cli\n"
-            f"try: gpuskin.cli.main({arguments!r})\n"
-            f"except SystemExit as stop: pathlib.Path({str(status)!r}).write_text(str(stop.code))"
-        )
-        return int(status.read_text()), peak
 
 
 def contents(out):
@@ -92,7 +73,7 @@ def contents(out):
 def killed_and_resumed(tree, out, whole):
     arguments = command(*dej_arguments(tree, out, SMALL, "--no-report"))
     with subprocess.Popen(arguments, cwd=ROOT, stderr=subprocess.DEVNULL) as first:
-        while first.poll() is None and not (out / "5/arm/VivaStack #1").exists():
+        while first.poll() is None and not (out / "3/arm/VivaStack #1").exists():
             time.sleep(0.005)
         first.kill()
     finished = {path: path.stat().st_mtime_ns for path in out.rglob("summary.json")}
@@ -110,70 +91,52 @@ def locate(stack, out, microscope, **options):
     return DEJ(paths=[stack], out=out, overwrite=True, **spacing, **options).run()
 
 
-def pace(stack, out, microscope, study, report):
+def pace(stack, out, study):
     """Compare the time for a stack in a study with that for `stack` alone, in a warm process."""
-    alone = warm_seconds(lambda: locate(stack, out, microscope, report=report), 3 if report else 9)
+    alone = warm_seconds(lambda: locate(stack, out, SMALL, report=False), 9)
     ends = sorted(path.stat().st_mtime for path in study.glob("*/*/*/summary.json"))
     steady = (ends[-1] - ends[0]) / (len(ends) - 1)
-    return {
-        "stacks": f"{len(ends)} of {microscope.slices}×{microscope.size}×{microscope.size}",
-        "reports": "yes" if report else "no",
-        "alone, s": alone,
-        "in a study, s": steady,
-        "over alone": f"{steady / alone - 1:+.0%}",
-        "with start-up, s": summary_of(study)["seconds"] / len(ends),
-    }
+    return {"alone, s": alone, "in a study, s": steady, "over alone": f"{steady / alone - 1:+.0%}"}
 
 
 def stack_tables(folder):
     small, whole = folder / "small", folder / "whole"
-    stacks = write_export(small, SMALL, STACKS)
+    stacks = write_export(small, simulate_stack("fair", SMALL).stack, STACKS)
     break_five(stacks)
     locate(stacks[0], folder / "one", SMALL)  # Compiles.
-    _, peak_of_ten = measured_run(dej_arguments(small / "0", folder / "ten", SMALL, "--no-report"))
-    status, peak = measured_run(dej_arguments(small, whole, SMALL, "--no-report"))
-    paces = [pace(stacks[0], folder / "one", SMALL, whole, report=False)]
+    ten = CURRENT.command(*dej_arguments(small / "0", folder / "ten", SMALL, "--no-report"))
+    every = CURRENT.command(*dej_arguments(small, whole, SMALL, "--no-report"), check=False)
     with (whole / "results.csv").open(encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file))
     counts = {
         "results": len(list(whole.rglob("dej.tif"))),
         "reasons": sum(bool(row["error"]) for row in rows),
-        "exit status": status,
+        "exit status": every.status,
     }
     yield Table(
-        "A hundred stacks, five of them broken",
+        f"{STACKS} stacks, five of them broken",
         f"""`rcm dej --no-report` on a simulated VivaScope export of stacks of
         {SMALL.slices}×{SMALL.size}×{SMALL.size}. Five have a slice that is missing, cut short,
         empty, of another size or in colour. The study is then run into a new folder, killed half
         way with SIGKILL and run again. Its files are compared with the first run's by name, and
-        the maps and tables byte for byte. Peak memory is {peak_of_ten:.0f} MB for 10 stacks and
-        {peak:.0f} MB for {STACKS}.""",
+        the maps and tables byte for byte. Peak memory is {ten.peak_megabytes:.0f} MB for 10
+        stacks and {every.peak_megabytes:.0f} MB for {STACKS}.""",
         [counts | killed_and_resumed(small, folder / "killed", whole)],
     )
-
-    full, study = folder / "full", folder / "reported"
-    stacks = write_export(full, FULL, FULL_STACKS)
-    subprocess.run(command(*dej_arguments(full, study, FULL)), capture_output=True, check=True)
-    paces.append(pace(stacks[0], folder / "one", FULL, study, report=True))
     yield Table(
         "Time for a stack in a study",
-        """From BMP files in the page cache to all outputs. Alone is the median in a warm process.
-        In a study is the mean interval between finished stacks. With start-up is the study's
-        whole time over its stacks, which includes finding them and loading the kernels.""",
-        paces,
+        """The same small stacks. Alone is the median in a warm process, and in a study is the mean
+        interval between finished stacks.""",
+        [pace(stacks[0], folder / "one", whole)],
     )
-    yield from cost_tables(stacks[0], folder / "costs")
+    (full,) = write_export(folder / "full", usual_scan().stack, 1)
+    yield from cost_tables(full, folder / "costs")
 
 
 def cost_tables(stack, out):
     """The cost of each stage on one core, and the estimate for eight GPUs that follows."""
-    before = dict(os.environ)
-    os.environ["GPUSKIN_THREADS"] = "1"
-    try:
+    with one_thread():
         runs = [locate(stack, out, FULL, device="cpu")["stage_seconds"] for _ in range(3)]
-    finally:
-        os.environ.clear()
-        os.environ.update(before)
     report = (out / "report.html").stat().st_size
     sizes = {
         "read": sum(path.stat().st_size for path in stack.iterdir()),
@@ -210,17 +173,12 @@ def cost_tables(stack, out):
 
 
 def worker_table(folder):
-    images = data_folder() / "isic2017/train/images"
+    images = sorted((data_folder() / "isic2017/train/images").iterdir())[:PHOTOGRAPHS]
     rows = []
     for workers in (1, 2):
         out = folder / f"{workers} workers"
-        arguments = command("lesion", "segment", images, "-o", out, "--workers", workers)
-        environment = os.environ | {"GPUSKIN_THREADS": str(workers), "GPUSKIN_DEVICE": "cpu"}
-        _, seconds = timed(
-            lambda arguments=arguments, environment=environment: subprocess.run(
-                arguments, cwd=ROOT, env=environment, capture_output=True, check=True
-            )
-        )
+        arguments = "lesion", "segment", *images, "-o", out, "--device=cpu", "--workers", workers
+        seconds = CURRENT.command(*arguments, GPUSKIN_THREADS=workers).seconds
         count = summary_of(out)["succeeded"]
         ends = sorted(path.stat().st_mtime for path in out.rglob("*_segmentation.png"))
         rows.append(
@@ -228,15 +186,14 @@ def worker_table(folder):
                 "workers": workers,
                 "images": count,
                 "seconds": seconds,
-                "images/s": count / seconds,
                 "images/s once started": (count - 1) / (ends[-1] - ends[0]),
             }
         )
     for row in rows:
-        row["times one worker"] = row["images/s"] / rows[0]["images/s"]
+        row["times one worker"] = row["images/s once started"] / rows[0]["images/s once started"]
     return Table(
         "Workers",
-        """`lesion segment --workers N` on the ISIC 2017 training images at 256×192, with one thread
+        """`lesion segment --workers N` on ISIC 2017 training images at 256×192, with one thread
         a worker. Seconds are the whole command's, with the start of Python and of the cluster, and
         the gallery.""",
         rows,
