@@ -36,6 +36,9 @@ FINE_MARGIN, ORIENTATION_MARGIN, SPOT_MARGIN, GREATEST_EXCESS = 0.09, 0.12, 0.1,
 LASTING_UM = 8.0
 # The mean of `Cues.spots` over a slice, where a honeycomb begins to show and where it is clear.
 HONEYCOMB_SPOTS = (-0.05, -0.11)
+# Its size where cells of either sign begin to show, and where they are clear. A real stack whose
+# spots said nothing had up to 0.03.
+CELL_SPOTS = (0.03, 0.06)
 # Against a junction in the stratum corneum: log-odds, reached over this distance.
 TOO_SHALLOW_ODDS, TOO_SHALLOW_RAMP_UM = 20.0, 10.0
 
@@ -51,7 +54,7 @@ def shallowness(masks: Masks, grid: DepthGrid, settings: DEJSettings) -> Array:
 def cue_evidence(cues: Cues, grid: DepthGrid, settings: DEJSettings) -> Array:
     """Favour a cut where cells' texture ends, with no fibres above it and no spots below."""
     xp = grid.backend.xp
-    fine_level, orientation_level, honeycomb = _stack_levels(cues)
+    fine_level, orientation_level, honeycomb, spotted = _stack_levels(cues)
 
     fall, seen = grid.fall_in(cues.cell_energy, cues.usable, settings.step_window_um)
     fall += LONG_SHARE * (grid.fall_in(cues.cell_energy, cues.usable, LONG_WINDOW_UM)[0] - fall)
@@ -73,7 +76,7 @@ def cue_evidence(cues: Cues, grid: DepthGrid, settings: DEJSettings) -> Array:
     weights = (
         -FINE_WEIGHT * above,
         PASSED_WEIGHT * passed - ORIENTATION_WEIGHT * above,
-        -SPOT_WEIGHT * grid.below,
+        -SPOT_WEIGHT * spotted * grid.below,
     )
     bounds = grid.put(grid.slice_weight * np.hstack(weights))
     return evidence + bounds @ excess.reshape(-1, excess.shape[-1])
@@ -94,16 +97,17 @@ def _honeycomb_evidence(cues: Cues, fine_fibres: Array, grid: DepthGrid) -> Arra
     return NUCLEI_WEIGHT * seen * nuclei + both_seen * fall + fibres
 
 
-def _stack_levels(cues: Cues) -> tuple[float, float, float]:
-    """Return both fibre cues' levels in the least fibrous slices, and the honeycomb's clarity."""
+def _stack_levels(cues: Cues) -> tuple[float, float, float, float]:
+    """Return both fibre cues' lowest levels, and the clarity of a honeycomb and of any spots."""
     volumes = cues.usable, cues.fine_fibres, cues.orientation, cues.spots
     totals = (backend_of(cues.usable).xp.stack(volumes) * cues.usable).sum(axis=2)
     counts, *totals = to_host(totals)
     filled = counts >= 0.3 * counts.max()
-    fine, orientation, spots = (
-        float(np.percentile(total[filled] / np.maximum(counts[filled], 1), 15)) for total in totals
-    )
-    return fine, orientation, float(np.interp(-spots, np.negative(HONEYCOMB_SPOTS), (0, 1)))
+    means = np.array(totals)[:, filled] / np.maximum(counts[filled], 1)
+    fine, orientation, spots = np.percentile(means, 15, axis=1).tolist()
+    honeycomb = np.interp(-spots, np.negative(HONEYCOMB_SPOTS), (0, 1))
+    spotted = np.interp(np.percentile(np.abs(means[-1]), 90), CELL_SPOTS, (0, 1))
+    return fine, orientation, float(honeycomb), float(spotted)
 
 
 def _lasting_orientation(cues: Cues, grid: DepthGrid) -> Array:
