@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import tifffile
 from PIL import Image
 
-from gpuskin import lesion, load_model, rcm
+from gpuskin import lesion, load_model, mosaic, rcm
 from gpuskin.lesion.model import SegmenterModel
 from tests.support.cli import gpuskin, summary_of
 from tests.support.scans import mean_error
@@ -48,3 +49,10 @@ def test_the_segmenters_weights_still_outline_a_lesion():
     photo, mask = (np.asarray(Image.open(STORED / f"lesion{part}.png")) for part in ("", "_mask"))
     found = lesion.segment_lesion(photo, model=model)
     assert min(lesion.score_mask(found.mask, mask).jaccard, found.quality) > 0.85
+
+
+def test_a_texture_model_still_tells_epidermis_from_dermis():
+    model = load_model(STORED / "texture-model.json")
+    found = mosaic.map_texture(tifffile.imread(STORED / "texture.tif"), 0.5, model=model)
+    assert found.clusters.tolist() == [[1, 1, 1, 2, 2, 2], [1, 1, 1, 2, 2, 2]]
+    assert found.unlike_share < 0.1

@@ -65,6 +65,23 @@ def layers():
                 }
 
 
+def shares():
+    def section(skin, depth, seed):
+        scan = simulate_mosaic(skin, Stage(grid=(2, 2), tile=(700, 700), depth=depth), seed)
+        return mosaic.stitch(scan.tiles).image[10:1310, 10:1310]
+
+    for skin, first in zip(("fair", "dark"), (31, 35), strict=True):
+        depths = enumerate((35, 100, 30, 110), first)
+        epidermis, dermis, left, right = (section(skin, depth, seed) for seed, depth in depths)
+        half = np.hstack([left[:, :650], right[:, 650:]]) // 2
+        measured = [mosaic.measure_cells(image, 0.5) for image in (epidermis, dermis, half)]
+        model = mosaic.fit_texture(measured, clusters=2)
+        maps = [mosaic.label_cells(cells, model) for cells in measured]
+        label = max(maps[0].described, key=lambda cluster: cluster.area).label
+        found = (one.areas[one.clusters == label].sum() / one.areas.sum() for one in maps)
+        yield {"skin": skin} | dict(zip(("epidermis", "dermis", "half"), found, strict=True))
+
+
 def run():
     yield Table(
         "Placing tiles",
@@ -81,4 +98,11 @@ def run():
         that covers most of it; it is unmixed if that covers 90%. No real mosaic with known
         layers is public.""",
         list(layers()),
+    )
+    yield Table(
+        "One set of clusters over three mosaics",
+        """Two clusters are fitted to three simulated mosaics of 650 µm: of epidermis, of dermis,
+        and of half each at half the light. The figures are their shares of the cluster that most
+        of the first lies in, and should be 1, 0 and 0.5.""",
+        list(shares()),
     )

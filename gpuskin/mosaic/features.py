@@ -3,6 +3,7 @@
 import itertools
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import scipy.fft
@@ -11,6 +12,7 @@ from scipy import ndimage
 from gpuskin import ops
 from gpuskin.backend import Array, Backend, backend_for, to_host
 from gpuskin.errors import InputError, require_positive
+from gpuskin.mosaic.descriptors import Descriptors, descriptors_of
 from gpuskin.ops.grey import as_images
 from gpuskin.ops.texture.gabor import WAVELENGTHS, WINDOW_REACH, inner_features
 
@@ -19,7 +21,7 @@ MIN_CELL_PIXELS, MAX_CELL_PIXELS = 16, 512
 MAX_CELLS = 2**19
 BLOCK_PIXELS = 1600
 # So no more than this many are in memory, however many cores there are.
-BLOCKS_AT_ONCE = 16
+BLOCKS_AT_ONCE = 32
 BYTES_PER_PIXEL = 64
 # A cell is empty if it is flat, or has under this share of the brighter cells' light.
 DARK, BRIGHT_PERCENTILE, FLAT_VARIANCE = 0.1, 90, 0.5
@@ -48,6 +50,11 @@ class Cells:
     shape: tuple[int, ...]
     cell: int
     pixel_size: float
+
+    @cached_property
+    def descriptors(self) -> Descriptors:
+        """What the cells that are not empty are clustered by."""
+        return descriptors_of(self.features)
 
     @property
     def areas(self) -> np.ndarray:
@@ -142,13 +149,17 @@ def stream_features(
     core = np.array([_split(size, max(block // cell - 2 * halo, 1), halo) for size in cells])
     origins = np.array(list(itertools.product(*map(range, (0, 0), cells, core))))
     maps = np.empty((len(ops.FEATURE_NAMES), *cells), np.float32)
-    rim = halo * cell
+    (rows, columns), rim = core.tolist(), halo * cell
     local, shape = [ops.FEATURE_NAMES[index] for index in _LOCAL], core * cell + 2 * rim
 
     def compute(batch: np.ndarray) -> Array:
         blocks = backend.put(np.stack([_mirrored(image, at * cell - rim, shape) for at in batch]))
-        wide = inner_features(blocks.astype(np.float32), cell, halo, core.tolist(), WAVELENGTHS)
-        own = ops.texture_features(blocks[:, rim:-rim, rim:-rim], cell, local).values
+        wide = inner_features(blocks.astype(np.float32), cell, halo, (rows, columns), WAVELENGTHS)
+        # As rows of cells, they are worked on in pieces that fit the cache.
+        strips = blocks[:, rim:-rim, rim:-rim].reshape(-1, cell, columns * cell)
+        own = ops.texture_features(strips, cell, local).values.reshape(
+            len(batch), rows, columns, -1
+        )
         return backend.xp.concatenate([*wide, own], axis=-1)
 
     for first in range(0, len(origins), BLOCKS_AT_ONCE):
@@ -157,7 +168,7 @@ def stream_features(
         values = to_host(backend.map_batches(compute, batch, item_bytes=item_bytes))
         for (top, left), found in zip(batch, values, strict=True):
             found = np.moveaxis(found[: cells[0] - top, : cells[1] - left], -1, 0)
-            maps[_WIDE + _LOCAL, top : top + core[0], left : left + core[1]] = found
+            maps[_WIDE + _LOCAL, top : top + rows, left : left + columns] = found
     return maps
 
 

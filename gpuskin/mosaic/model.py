@@ -18,7 +18,6 @@ from gpuskin.mosaic.descriptors import (
     Descriptors,
     Scaling,
     coordinates,
-    descriptors_of,
     principal_axes,
 )
 from gpuskin.mosaic.features import Cells
@@ -226,7 +225,7 @@ def _sample(mosaics: Iterable[Cells]) -> tuple[Descriptors, list[float], list[in
     for cells in mosaics:
         pixel_sizes.append(cells.pixel_size)
         sides.append(cells.cell)
-        parts.append(thinned(descriptors_of(cells.features)))
+        parts.append(thinned(cells.descriptors))
         if sum(len(part.rim) for part in parts) > 2 * MAX_FITTED_CELLS:
             parts = list(map(thinned, parts))
     if not parts:

@@ -7,7 +7,6 @@ import numpy as np
 from gpuskin.backend import Array, backend_for
 from gpuskin.choices import TextureMethod
 from gpuskin.errors import InputError
-from gpuskin.mosaic.descriptors import descriptors_of
 from gpuskin.mosaic.features import CELL_UM, Cells, measure_cells
 from gpuskin.mosaic.model import (
     PIXEL_SIZE_TOLERANCE,
@@ -144,7 +143,7 @@ def label_cells(cells: Cells, model: TextureModel) -> TextureMap:
             f"has cells of {cells.cell} px, but the clusters are for {model.cell} px; measure all"
             " mosaics with one cell size"
         )
-    areas, descriptors = cells.areas, descriptors_of(cells.features)
+    areas, descriptors = cells.areas, cells.descriptors
     filled = areas > 0
     found, points, unlike = model.assign(descriptors)
     labels = np.zeros(areas.shape, np.uint8)

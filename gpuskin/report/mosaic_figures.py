@@ -11,8 +11,8 @@ from PIL import Image
 from gpuskin.backend import thread_map
 from gpuskin.report.page import image_uri, thumbnail
 
-# A page holds this many of a mosaic's pixels, in about 6 MB. Browsers draw no longer side.
-ZOOMED_PIXELS, LONGEST_SIDE = 25_000_000, 16_000
+# A page holds this many of a mosaic's pixels, in about 5 MB. Browsers draw no longer side.
+ZOOMED_PIXELS, LONGEST_SIDE = 16_000_000, 16_000
 OVERVIEW_PIXELS = 220
 WHITE_PERCENTILE = 99.8
 SCORE_COLOURS = np.array([(255, 140, 0), (255, 230, 60), (60, 200, 255)])

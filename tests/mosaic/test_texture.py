@@ -95,8 +95,8 @@ def test_fitting_holds_a_bounded_sample_in_which_each_mosaic_counts(monkeypatch)
     fitted = fit_texture([blobs] * 90 + [fibres] * 30, clusters=2)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 120 * model.descriptors_of(blobs.features).values.nbytes / 2
-    assert (fitted.assign(model.descriptors_of(fibres.features))[0] == 2).all()
+    assert peak < 120 * blobs.descriptors.values.nbytes / 2
+    assert (fitted.assign(fibres.descriptors)[0] == 2).all()
 
 
 def test_a_repeated_pattern_gets_an_answer():

@@ -58,9 +58,10 @@ def _folded_filters(rows: int, columns: int, tile: int, wavelength: int) -> _Fol
     height, width, samples = rows * tile, columns * tile, _samples(tile, wavelength)
     half = width // 2 + 1
     top = math.exp(CUTOFF * LOG_FREQUENCY_SD) / wavelength
-    ky, kx = np.ogrid[
+    grids = np.ogrid[
         -int(top * height) : int(top * height) + 1, -int(top * width) : int(top * width) + 1
     ]
+    ky, kx = (grid.astype(np.int32) for grid in grids)
     frequency = np.hypot(ky / height, kx / width, dtype=np.float32)
     radial = (np.log(np.maximum(frequency * wavelength, 1e-9)) / LOG_FREQUENCY_SD) ** 2
     # Every filter lies in this ring, and within 45° of a direction in the lower half plane.
@@ -70,10 +71,11 @@ def _folded_filters(rows: int, columns: int, tile: int, wavelength: int) -> _Fol
     direction = np.arctan2(fy, fx)
     direction[direction < -np.pi / 2] += 2 * np.pi
     # A phase ramp puts the samples at the centres of equal parts of a tile.
-    ramp = np.exp(1j * np.pi * (fy + fx) * (tile / samples - 1)) / (height * width)
+    phase = (fy + fx) * (math.pi * (tile / samples - 1))
+    ramp = (np.cos(phase) + 1j * np.sin(phase)) / (height * width)
     origin = np.where(kx >= 0, ky % height * half + kx, -ky % height * half - kx)
     shape = ORIENTATIONS, rows * samples, columns * samples
-    bins, gains = np.full(shape, -1), np.zeros(shape, np.complex64)
+    bins, gains = np.full(shape, -1, np.int32), np.zeros(shape, np.complex64)
     for orientation in range(ORIENTATIONS):
         squared_sds = radial + ((direction - orientation * np.pi / ORIENTATIONS) / ANGLE_SD) ** 2
         passed = np.flatnonzero(squared_sds < CUTOFF**2)

@@ -50,8 +50,8 @@ def _compute(images: Array, tile: int, parts: list[int]) -> list[Array]:
     tiles = xp.ascontiguousarray(tiles, dtype=xp.float32).reshape(-1, tile, tile)
     tiles -= tiles.mean(axis=(1, 2), keepdims=True)
     tiles *= window
-    spectrum = backend.fft.rfft2(tiles).reshape(len(tiles), -1)
-    power = (spectrum.real**2 + spectrum.imag**2) @ weights + POWER_FLOOR
+    amplitude = xp.abs(backend.fft.rfft2(tiles)).reshape(len(tiles), -1)
+    power = xp.square(amplitude, out=amplitude) @ weights + POWER_FLOOR
     share = power[:, :RINGS] / power[:, :RINGS].sum(axis=1, keepdims=True)
     levels = xp.log10(power)
     centroid, slope = share @ centres, levels[:, :RINGS] @ regression

@@ -9,39 +9,39 @@ from gpuskin.ops.texture.tiles import Family
 # Daubechies' wavelet of four taps: short enough for the third level of a small tile.
 WAVELET = "db2"
 LEVELS = (1, 2, 3)
-DETAILS = ("horizontal", "vertical", "diagonal")
+# Whether each is high-passed down, and across.
+DETAILS = {"horizontal": (1, 0), "vertical": (0, 1), "diagonal": (1, 1)}
 # All the moments but the mean, which is near zero for details.
 KEPT = slice(1, None)
 
 
 @device_constant
-def _analysis_matrices(size: int) -> tuple[np.ndarray, ...]:
-    """Return the low-pass and high-pass steps of a periodic transform, ``(size, half)`` each."""
+def _analysis_matrix(size: int) -> np.ndarray:
+    """Return a periodic transform's low-pass step beside its high-pass one, ``(size, 2 half)``."""
     import pywt
 
-    return tuple(pywt.dwt(np.eye(size, dtype=np.float32), WAVELET, mode="periodization"))
+    return np.hstack(pywt.dwt(np.eye(size, dtype=np.float32), WAVELET, mode="periodization"))
 
 
 def _compute(images: Array, tile: int, levels: list[int]) -> list[Array]:
     backend = backend_of(images)
     xp = backend.xp
-    count, rows = len(images), images.shape[1] // tile
-    approximation, size, results = images.astype(xp.float32), tile, []
+    count, rows, columns = len(images), images.shape[1] // tile, images.shape[2] // tile
+    approximation, size, results = images, tile, []
     for level in range(1, max(levels) + 1):
-        low, high = _analysis_matrices(backend, size)
-        half = low.shape[1]
-        # Tiles stay laid out as an image, so neither pass needs a transpose.
-        lines = approximation.reshape(-1, size)
-        smooth = (lines @ low).reshape(count * rows, size, -1)
-        approximation = low.T @ smooth
+        matrix = _analysis_matrix(backend, size)
+        half = matrix.shape[1] // 2
+        # Tiles stay laid out as an image, with their four bands as quarters, so none is transposed.
+        strips = xp.ascontiguousarray(approximation, dtype=xp.float32).reshape(
+            count * rows, size, -1
+        )
+        bands = (matrix.T @ strips).reshape(-1, size) @ matrix
         if level in levels:
-            rough = (lines @ high).reshape(count * rows, size, -1)
-            moments = [
-                tile_moments((down.T @ across).reshape(count, rows * half, -1), half)[..., KEPT]
-                for down, across in ((high, smooth), (low, rough), (high, rough))
-            ]
-            results.append(xp.concatenate(moments, axis=-1))
-        size = half
+            moments = tile_moments(bands.reshape(count, rows * 2 * half, -1), half)
+            moments = moments.reshape(count, rows, 2, columns, 2, -1)
+            details = [moments[:, :, down, :, across, KEPT] for down, across in DETAILS.values()]
+            results.append(xp.concatenate(details, axis=-1))
+        approximation, size = bands.reshape(-1, 2, half, columns, 2, half)[:, 0, :, :, 0], half
     return results
 
 
@@ -53,5 +53,5 @@ WAVELETS = Family(
         for level in LEVELS
     },
     _compute,
-    bytes_per_pixel=12,
+    bytes_per_pixel=16,
 )
