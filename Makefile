@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready-$(EXTRAS)
 SPEED_SUITES := commands dej_live stack_speed cluster_speed scaling mosaic_speed lesion_segment_speed
 
-.PHONY: demo test lint benchmark gpu-check
+.PHONY: demo test test-viewer lint docs benchmark gpu-check
 
 demo: $(READY)
 	$(BIN)/gpuskin demo --overwrite -o out/demo
@@ -13,11 +13,25 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/pytest -n 2
 
+# The plug-in in a real napari window. Where there is no screen, Xvfb stands in for one.
+XVFB = $(if $(DISPLAY),,$(if $(shell command -v xvfb-run),xvfb-run -a -s "-screen 0 1500x950x24"))
+ifeq ($(findstring napari,$(EXTRAS)),)
+test-viewer:
+	@$(MAKE) test-viewer EXTRAS=$(EXTRAS),napari
+else
+test-viewer: $(READY)
+	$(XVFB) $(BIN)/pytest tests/viewer/window/test_window.py
+endif
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python docs/build_api.py --check
+
+docs: $(READY)
+	$(BIN)/python docs/build_api.py
 
 # m2stitch would downgrade pandas, though it runs with the newer one. Release 0.1.0 needs Plotly.
 PEERS = $(BIN)/pip install --quiet --no-deps m2stitch tqdm plotly narwhals

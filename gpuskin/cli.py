@@ -14,6 +14,7 @@ import typer
 
 from gpuskin import __version__
 from gpuskin.commands import demo, doctor
+from gpuskin.commands.help import CommandWithHelp, GroupWithHelp
 from gpuskin.commands.lesion import classify, clusters, features, segment
 from gpuskin.commands.lesion import evaluate as lesion_evaluate
 from gpuskin.commands.lesion import train as lesion_train
@@ -91,18 +92,23 @@ def _options(
 
 def _gather() -> typer.Typer:
     app = typer.Typer(
+        cls=GroupWithHelp,
         callback=_options,
         help="Fast skin imaging on CPU and GPU. Research software, not a medical device.",
         epilog="Add --debug to any command to see tracebacks.",
         no_args_is_help=True,
         add_completion=False,
+        rich_markup_mode=None,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    groups = {name: typer.Typer(help=text, no_args_is_help=True) for name, text in GROUPS.items()}
+    groups = {
+        name: typer.Typer(cls=GroupWithHelp, help=text, no_args_is_help=True)
+        for name, text in GROUPS.items()
+    }
     for command in COMMANDS:
         group, _, name = command.name.rpartition(" ")
-        parser = getattr(command, "parser", None)
+        parser = getattr(command, "parser", CommandWithHelp)
         groups.get(group, app).command(name, cls=parser)(_as_function(command))
     for name, commands in groups.items():
         app.add_typer(commands, name=name)

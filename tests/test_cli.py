@@ -27,6 +27,13 @@ def test_help_and_importing_the_package_load_no_array_library():
     assert not {b"numpy", b"scipy", b"numba", b"PIL", b"tifffile"} & set(ended.stderr.split())
 
 
+def test_help_shows_what_is_typed_and_not_pythons_types():
+    pages = {one.name: gpuskin(*one.name.split(), "--help").out for one in cli.COMMANDS}
+    assert not set("".join([*pages.values(), gpuskin("--help").out])) & set("<>{}")
+    assert pages["rcm dej"].startswith("Usage: gpuskin rcm dej PATH... -o OUT [OPTIONS]")
+    assert all(text in pages["rcm dej"] for text in ("--skin auto|dark|fair", "  --no-report  "))
+
+
 def test_every_command_that_writes_takes_overwrite():
     options = [{field.name for field in dataclasses.fields(one)} for one in cli.COMMANDS]
     assert all("overwrite" in names for names in options if "out" in names)

@@ -1,11 +1,13 @@
 """Tables of points on the junction, and of one label for each slice."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 
 from gpuskin.errors import InputError
 from gpuskin.io.notes import warn
+from gpuskin.io.output import write_csv
 from gpuskin.io.sheets import Table
 from gpuskin.io.stacks import Layout
 
@@ -53,6 +55,12 @@ def read_marks(table: Table, layout: Layout) -> np.ndarray:
                 f"{max(layout.used)}, which are those in use; count slices from 0"
             )
     return points
+
+
+def write_marks(path: Path, marks: np.ndarray, layout: Layout) -> None:
+    """Write ``(n, 3)`` marks on the slices that `layout` uses, as `read_marks` reads them."""
+    saved = layout.used[0] + marks[:, 0] * layout.used.step
+    write_csv(path, MARK_COLUMNS, np.column_stack([saved, marks[:, 1:]]) + 0.0)
 
 
 def _fiji_used_um(places: np.ndarray, layout: Layout) -> bool:

@@ -9,13 +9,13 @@ import time
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image
 
 from gpuskin import rcm
 from gpuskin.commands.rcm import live_watch
 from gpuskin.commands.rcm.live_page import page as live_page
 from gpuskin.study import outputs
 from tests.support.cli import gpuskin, summary_of
+from tests.support.exports import save_slices
 
 SPACING = ("--pixel-size", "1", "--z-step", "2")
 KEYS = [
@@ -27,13 +27,6 @@ KEYS = [
     "deep_enough",
     "quality",
 ]
-
-
-def save(folder, stack, first=0):
-    folder.mkdir(parents=True, exist_ok=True)
-    for index, pixels in enumerate(stack, first):
-        Image.fromarray(pixels).save(folder / f"v{index:07d}.bmp")
-    return folder
 
 
 def assert_as_offline(result, folder, scratch):
@@ -77,7 +70,7 @@ def live_while(microscope, folder, out, monkeypatch):
 
 
 def test_live_prints_a_line_a_slice_and_ends_as_dej_does(tmp_path, dark):
-    folder = save(tmp_path / "stack", dark.stack)
+    folder = save_slices(tmp_path / "stack", dark.stack)
     run = gpuskin("rcm", "live", folder, *SPACING, "--idle", 0, "-o", tmp_path / "live")
     assert run.status == 0, run.err
     lines = [json.loads(line) for line in run.out.splitlines()]
@@ -96,11 +89,11 @@ def test_neither_closed_pipes_nor_ctrl_c_lose_the_work(tmp_path, dark):
     pipe = subprocess.PIPE
     with subprocess.Popen([*command, "--idle=100"], stdout=pipe, stderr=pipe, text=True) as process:
         assert process.stderr.readline().startswith("Ready")
-        save(folder, dark.stack[:15])
+        save_slices(folder, dark.stack[:15])
         assert [json.loads(process.stdout.readline())["slice"] for _ in range(15)] == [*range(15)]
         process.stdout.close()
         process.stderr.close()
-        save(folder, dark.stack[15:30], 15)
+        save_slices(folder, dark.stack[15:30], 15)
         (folder / "v0000030.bmp").write_bytes(b"BM")
         process.send_signal(signal.SIGINT)
         assert process.wait(timeout=100) == 0
@@ -114,13 +107,13 @@ def test_a_visit_gives_each_stack_its_result_across_a_pause(tmp_path, dark, fair
     first, paused, shallow = stacks
 
     def microscope():
-        save(visit / first, stacks[first])
-        save(visit / "arm/VivaBlock #1", dark.stack[:4])
-        save(visit / paused, stacks[paused][:8])
+        save_slices(visit / first, stacks[first])
+        save_slices(visit / "arm/VivaBlock #1", dark.stack[:4])
+        save_slices(visit / paused, stacks[paused][:8])
         wait_until(lambda: saved_slices(out / paused) == 8)
-        save(visit / shallow, stacks[shallow])
+        save_slices(visit / shallow, stacks[shallow])
         wait_until(lambda: saved_slices(out / shallow))
-        save(visit / paused, stacks[paused][8:], 8)
+        save_slices(visit / paused, stacks[paused][8:], 8)
 
     run, lines = live_while(microscope, visit, out, monkeypatch)
     for name, stack in stacks.items():
@@ -137,7 +130,7 @@ def test_a_visit_gives_each_stack_its_result_across_a_pause(tmp_path, dark, fair
 
 def test_a_broken_stack_does_not_stop_its_visit(tmp_path, dark):
     for number in (1, 2):
-        save(tmp_path / f"visit/VivaStack #{number}", dark.stack[:5])
+        save_slices(tmp_path / f"visit/VivaStack #{number}", dark.stack[:5])
     (tmp_path / "visit/VivaStack #1/v0000003.bmp").write_bytes(b"BM")
     out = tmp_path / "visit/results"
     run = gpuskin("rcm", "live", out.parent, *SPACING, "--idle", 0, "-o", out, "--no-report")
@@ -150,9 +143,9 @@ def test_a_restarted_stack_starts_afresh(tmp_path, dark, fair, monkeypatch):
     folder, out = tmp_path / "stack", tmp_path / "out"
 
     def microscope():
-        save(folder, dark.stack)
+        save_slices(folder, dark.stack)
         wait_until(lambda: saved_slices(out) == len(dark.stack))
-        save(folder, fair.stack[:6])
+        save_slices(folder, fair.stack[:6])
 
     run, lines = live_while(microscope, folder, out, monkeypatch)
     assert [line["slice"] for line in lines] == [*range(len(dark.stack)), *range(6)]
@@ -162,7 +155,7 @@ def test_a_restarted_stack_starts_afresh(tmp_path, dark, fair, monkeypatch):
 
 
 def test_ready_is_not_said_before_the_spacing_is_known(tmp_path, dark):
-    save(tmp_path / "visit/VivaStack #1", dark.stack[:2])
+    save_slices(tmp_path / "visit/VivaStack #1", dark.stack[:2])
     for folder, options in {
         "visit": ["--pixel-size", 1],
         "visit/VivaStack #1": [],
@@ -180,13 +173,13 @@ def test_pages_that_a_browser_holds_cost_no_result(tmp_path, dark, monkeypatch):
         source.replace(target)
 
     monkeypatch.setattr(outputs, "move_over", move_over)
-    folder = save(tmp_path / "stack", dark.stack[:5])
+    folder = save_slices(tmp_path / "stack", dark.stack[:5])
     run = gpuskin("rcm", "live", folder, *SPACING, "--idle", 0, "-o", tmp_path / "out")
     assert (run.status, saved_slices(tmp_path / "out")) == (0, 5)
 
 
 def test_a_slice_that_stays_broken_is_an_error(tmp_path, dark):
-    (save(tmp_path / "stack", dark.stack[:5]) / "v0000003.bmp").write_bytes(b"BM")
+    (save_slices(tmp_path / "stack", dark.stack[:5]) / "v0000003.bmp").write_bytes(b"BM")
     run = gpuskin("rcm", "live", tmp_path / "stack", *SPACING, "--idle", 0, "-o", tmp_path)
     assert (run.status, len(run.out.splitlines())) == (1, 3)
     assert "v0000003.bmp: cannot be read" in run.err

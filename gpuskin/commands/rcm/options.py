@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import typer
-from typer.core import TyperCommand
 
 from gpuskin.choices import Skin
 from gpuskin.commands.base import PixelSize, length_option, switch
+from gpuskin.commands.help import CommandWithHelp
 from gpuskin.errors import InputError, blaming
 from gpuskin.io.results import stack_facts
 from gpuskin.study import Item, Run
@@ -101,7 +101,7 @@ class JunctionOptions:
             return DEJModel.from_dict(stored)
 
 
-class _TakesManyTruths(TyperCommand):
+class _TakesManyTruths(CommandWithHelp):
     """Reads ``--truth A B`` as ``--truth A --truth B``, unless B is a folder."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:

@@ -1,0 +1,1 @@
+"""The plug-in's dock widgets. They need the ``napari`` extra."""
