@@ -132,26 +132,31 @@ def measure_skin(
         papillae[axis] = first + stride * papillae[axis]
     values |= _papilla_measures(papillae, area_mm2=coverage * dej.size * (pixel_size / 1000) ** 2)
 
-    gaps = []
-    if not has_surface:
-        shown = f"only {share_seen:.0%} of" if share_seen >= 0.01 else "none of"
-        gaps.append(
-            f"thickness is not measured, as the stack shows {shown} the skin's surface; start "
-            "above the skin, or give --surface-at"
-        )
-    elif values["corneum_um"] is None:
-        gaps.append("corneum_um is null, as the stratum corneum's lower edge does not show")
-    if not len(papillae):
-        gaps.append(
-            f"papillae have no size, as no peak stands {LEAST_PROMINENCE_UM:g} µm above its saddle"
-        )
+    gaps = _unseen(values, share_seen)
     biased, cause = _biased(coverage, outside)
-    if tilted is junction and "papillae_per_mm2" in biased:
+    if tilted is junction and "undulation" in biased:
         biased.add("tilt_deg")
     if dropped := [name for name in MEASURES if name in biased and values[name] is not None]:
         values |= dict.fromkeys(dropped)
         gaps.append(f"{cause}, so these would be biased and are null: {', '.join(dropped)}")
+    if values["papillae_per_mm2"] == 0:
+        gaps.append(
+            f"papillae have no size, as no peak stands {LEAST_PROMINENCE_UM:g} µm above its saddle"
+        )
     return Measurement(values, papillae, tuple(gaps))
+
+
+def _unseen(values: Measures, share_seen: float) -> list[str]:
+    """Return the one sentence, if any is needed, on an upper layer that the stack lacks."""
+    if values["epidermal_thickness_um"] is None:
+        shown = f"only {share_seen:.0%} of" if share_seen >= 0.01 else "none of"
+        return [
+            f"thickness is not measured, as the stack shows {shown} the skin's surface; start "
+            "above the skin, or give --surface-at"
+        ]
+    if values["corneum_um"] is None:
+        return ["corneum_um is null, as the stratum corneum's lower edge does not show"]
+    return []
 
 
 def _biased(coverage: float, outside: Outside) -> tuple[set[str], str]:

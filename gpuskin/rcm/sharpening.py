@@ -14,9 +14,9 @@ PIGMENTED_BLUR_UM, FAIR_BLUR_UM = 7.0, 10.0
 PAPILLA_SPACING_UM, POWER_EXPONENT, SPARED_UM = 110.0, 6.0, 50.0
 # The noise's power, in µm⁴, is this times the cube of the belief's SD in µm: a wider belief means
 # errors that are both larger and more alike in neighbouring tiles. Set on simulated stacks.
-NOISE_POWER = 100.0
+NOISE_POWER = 170.0
 # The blur is not quite linear, which adds this share of the signal's power as noise.
-DISTORTION = 0.12
+DISTORTION = 0.09
 # However noisy a surface is, this share of its power is taken to be the skin's.
 LEAST_SIGNAL = 0.2
 
