@@ -65,11 +65,12 @@ def _papillae(
     height: np.ndarray, visible: np.ndarray, spacing: float
 ) -> tuple[list[float], list[float]]:
     """Return the height and the diameter of each papilla whose summit is visible."""
-    from skimage import morphology, segmentation
+    from skimage.morphology import h_maxima
+    from skimage.segmentation import find_boundaries, watershed
 
-    peaks, count = ndimage.label(morphology.h_maxima(height, LEAST_PROMINENCE_UM), np.ones((3, 3)))
-    territories = segmentation.watershed(-height, peaks)
-    ridges = segmentation.find_boundaries(territories) & visible
+    peaks, count = ndimage.label(h_maxima(height, LEAST_PROMINENCE_UM), np.ones((3, 3)))
+    territories = watershed(-height, peaks)
+    ridges = find_boundaries(territories) & visible
     heights, diameters = [], []
     for peak in range(1, count + 1):
         summit, own = tuple(np.argwhere(peaks == peak)[0]), territories == peak
@@ -77,7 +78,7 @@ def _papillae(
             foot = np.median(height[own & ridges]) if (own & ridges).any() else height[own].min()
             heights.append(height[summit] - foot)
             cap = own & (height >= height[summit] - heights[-1] / 2)
-            outline = np.argwhere(segmentation.find_boundaries(cap, mode="thick"))
+            outline = np.argwhere(find_boundaries(cap, mode="thick"))
             cut = cap.sum() > cap[1:-1, 1:-1].sum() and len(outline)
             radius = np.linalg.norm(outline - summit, axis=1).mean() if cut else 0
             diameters.append(2 * spacing * max(radius, np.sqrt(cap.sum() / np.pi)))
