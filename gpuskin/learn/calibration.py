@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 # Scores that tell nothing get this slope, which keeps their order and next to no confidence.
@@ -23,6 +22,8 @@ class Calibration:
     @classmethod
     def fit(cls, scores: np.ndarray, labels: np.ndarray) -> "Calibration":
         """Learn from ``(n, classes)`` scores of rows that the classifier was not fitted on."""
+        from scipy.optimize import minimize  # Slow to import, and only training needs it.
+
         classes = scores.shape[1]
         own = np.eye(classes)[labels]
         # Platt's targets, short of 1, keep the slope finite where the classes are separable.

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -10,6 +11,7 @@ from scipy import ndimage
 from gpuskin.report.page import BLUE, figure_uri, image_uri, new_figure
 
 THUMBNAIL_SIDE = 360
+BINS = 20
 FOUND, TRUE = (0, 230, 255), (255, 220, 0)
 # Without a photograph: neither, only the mask, only the truth, and both.
 OVERLAP_COLOURS = np.array([(28, 35, 48), FOUND, TRUE, (150, 158, 172)], np.uint8)
@@ -64,13 +66,10 @@ def jaccard_histogram(jaccards: Sequence[float]) -> str:
     return figure_uri(figure)
 
 
-def histograms(columns: Mapping[str, np.ndarray]) -> str:
-    """Draw a small histogram of each feature."""
-    figure = new_figure(10.5, 1.9)
-    for axes, (name, values) in zip(figure.subplots(1, len(columns)), columns.items(), strict=True):
-        axes.hist(values.round(6), 20, color=BLUE)
-        axes.set_xlabel(name, size=8)
-        axes.set_yticks([])
-        axes.tick_params(labelsize=8)
-        axes.spines[["top", "right", "left"]].set_visible(False)
-    return figure_uri(figure)
+def histograms(columns: Mapping[str, np.ndarray]) -> list[dict[str, Any]]:
+    """Return each feature's histogram, for ``drawHistograms`` of ``canvas.js``."""
+    binned = {name: np.histogram(values.round(6), BINS) for name, values in columns.items()}
+    return [
+        {"name": name, "counts": counts.tolist(), "ends": edges[[0, -1]].tolist()}
+        for name, (counts, edges) in binned.items()
+    ]

@@ -86,6 +86,16 @@ def test_the_cuts_pass_through_the_click_in_the_registered_stack(open_page, tmp_
     assert page.evaluate(BRIGHTEST_IN_CUT, "y") == [5, 23]
 
 
+def test_a_mark_is_drawn_where_its_slice_has_been_moved_to(open_page, dark, tmp_path):
+    index = round(float(dark.dej[100, 120]) / 2)
+    y, x = np.add((100, 120), dark.shifts[index])
+    (tmp_path / "marks.csv").write_text(f"slice,y,x\n{index},{y},{x}\n")
+    page = open_page(report_of(dark.stack, tmp_path))
+    expected = {"depth": 2 * index, "y": 100.5, "x": 120.5}
+    assert page.evaluate("view.marks") == [pytest.approx(expected, abs=0.7)]
+    assert "fitted to 1 mark." in page.inner_text(".verdict")
+
+
 def test_a_stack_with_no_junction_shows_the_reason(open_page, tmp_path):
     noise = np.random.default_rng(0).integers(0, 256, (8, 100, 100), np.uint8)
     page = open_page(report_of(noise, tmp_path))

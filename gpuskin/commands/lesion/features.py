@@ -14,7 +14,7 @@ from gpuskin.commands.base import StudyCommand, length_option, switch
 from gpuskin.commands.lesion import segment
 from gpuskin.errors import InputError, UsageError, blaming, listed
 from gpuskin.report.page import render
-from gpuskin.study import Item, Job, Outcome, Run, Summary
+from gpuskin.study import Item, Job, Outcome, Result, Run, Summary
 
 if TYPE_CHECKING:
     import numpy as np
@@ -232,16 +232,17 @@ def page(study: Study, table: FeatureTable, summary: Summary) -> str:
     """Return the page: the main features' distributions, and the first outlines."""
     import numpy as np
 
+    from gpuskin.backend import thread_map
     from gpuskin.lesion import segment_lesion
     from gpuskin.report import lesion_figures as draw
 
-    tiles = []
-    for result in study.readable[:GALLERY_SIZE]:
+    def tile(result: Result) -> draw.Tile:
         photo, mask, _ = _read(result.item)
         mask = segment_lesion(photo.pixels, device="cpu").mask if mask is None else mask
         picture = draw.outline_picture(photo.pixels, mask)
         caption = "irregularity {irregularity:.2f}, {colour_count:.0f} colours"
-        tiles.append(draw.Tile(result.item.name, picture, caption.format(**result.figures)))
+        return draw.Tile(result.item.name, picture, caption.format(**result.figures))
+
     shown = {
         name: table.values[:, table.names.index(name)] for name in HEADLINES if name in table.names
     }
@@ -250,7 +251,7 @@ def page(study: Study, table: FeatureTable, summary: Summary) -> str:
         "lesion/features.html",
         title=table.images[0] if len(table.images) == 1 else f"{len(table.images):,} lesions",
         summary=summary,
-        tiles=tiles,
+        tiles=thread_map(tile, study.readable[:GALLERY_SIZE]),
         errors=study.errors,
         ranges={name: np.percentile(values, [0, 50, 100]) for name, values in columns.items()},
         histograms=draw.histograms(columns) if len(table.images) >= MIN_FOR_HISTOGRAMS else None,

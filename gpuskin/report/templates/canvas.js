@@ -22,6 +22,7 @@ function ticks(from, to, most, leastStep = 0) {
   const [low, high] = [Math.min(from, to), Math.max(from, to)];
   const step = Math.max(roundBelow(2 * (high - low) / most), leastStep);
   const first = Math.ceil(low / step - 1e-9), last = Math.floor(high / step + 1e-9);
+  if (last <= first && step > leastStep) return ticks(from, to, 2 * most, leastStep);
   return range(last - first + 1).map(index => +((first + index) * step).toPrecision(9));
 }
 
@@ -235,21 +236,26 @@ class Panel {
       .strokeRect(this.left, this.top, this.width, this.height);
   }
 
-  /** Draw the frame, ticks and labels. An axis of slices has whole numbers only. */
-  axes(xLabel, yLabel, title = "") {
-    const {figure, left, top, width, height} = this, bottom = top + height;
-    this.frame();
-    for (const tick of ticks(...this.across, Math.max(width / 60, 2), +(xLabel === "slice"))) {
+  /** Draw the ticks and the label below the box. An axis of slices has whole numbers only. */
+  xAxis(label) {
+    const {figure, left, width} = this, bottom = this.top + this.height;
+    for (const tick of ticks(...this.across, Math.max(width / 60, 2), +(label === "slice"))) {
       const [x] = this.toFigure(tick, 0);
       figure.line([[x, bottom], [x, bottom + 4]]);
       figure.text(tick, x, bottom + 14);
     }
+    figure.text(label, left + width / 2, bottom + 32);
+  }
+
+  axes(xLabel, yLabel, title = "") {
+    const {figure, left, top, width, height} = this;
+    this.frame();
+    this.xAxis(xLabel);
     for (const tick of ticks(...this.down, clamp(height / 30, 2, 7), +(yLabel === "slice"))) {
       const [, y] = this.toFigure(0, tick);
       figure.line([[left - 4, y], [left, y]]);
       figure.text(tick, left - 7, y, {align: "right"});
     }
-    figure.text(xLabel, left + width / 2, bottom + 32);
     figure.text(yLabel, left - 46, top + height / 2, {upright: true});
     figure.text(title, left + width / 2, top - 12);
   }
@@ -260,4 +266,20 @@ class Panel {
       scaleBar(context, this.width, this.height, this.across[1] - this.across[0], options);
     });
   }
+}
+
+/** Draw a row of small histograms, each a `name`, its bins' `counts`, and their two `ends`. */
+function drawHistograms(id, histograms) {
+  const IN_A_ROW = 5, [WIDTH, HEIGHT] = [236, 150];
+  const figure = new Figure(id, IN_A_ROW * WIDTH, Math.ceil(histograms.length / IN_A_ROW) * HEIGHT);
+  histograms.forEach(({name, counts, ends}, index) => {
+    const [left, top] = [index % IN_A_ROW * WIDTH + 18, Math.floor(index / IN_A_ROW) * HEIGHT + 6];
+    const panel = new Panel(figure, {left, top, width: WIDTH - 36, height: HEIGHT - 54}, ends, [1, 0]);
+    const bottom = top + panel.height, pitch = panel.width / counts.length;
+    figure.context.fillStyle = "#1c4f8f";
+    counts.forEach((count, bin) =>
+      figure.context.fillRect(left + bin * pitch, bottom, pitch - 1, -panel.height * count / Math.max(...counts)));
+    figure.line([[left, bottom], [left + panel.width, bottom]]);
+    panel.xAxis(name);
+  });
 }

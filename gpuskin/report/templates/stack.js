@@ -2,7 +2,7 @@
 
 const JUNCTION = {label: "junction", colour: "#ffd633", width: 2};
 const MARK = {label: "mark", colour: "#ff3df2", edge: "#fff", radius: 4};
-const GUIDE = {colour: "#ffffffb0", dash: [3, 4]};
+const GUIDE = {colour: "#ffffffb0", dash: [3, 4]}, GUIDE_SHADOW = {colour: "#00000050"};
 const FULL_WIDTH = 1180, HALF_WIDTH = 578;
 // A mark shows in a cut if it lies within this share of the field from it.
 const MARK_REACH = 0.02;
@@ -58,8 +58,10 @@ class StackView {
       figure.clear();
       drawImage(panel);
       if (this.shows("guides")) {
-        panel.line([[0, this.y], [this.width, this.y]], GUIDE);
-        panel.line([[this.x, 0], [this.x, this.height]], GUIDE);
+        for (const style of [GUIDE_SHADOW, GUIDE]) {
+          panel.line([[0, this.y], [this.width, this.y]], style);
+          panel.line([[this.x, 0], [this.x, this.height]], style);
+        }
       }
       if (this.shows("overlays")) marks().forEach(({x, y}) => panel.dot(x, y, MARK));
       panel.axes(`x (${this.unit})`, `y (${this.unit})`);
