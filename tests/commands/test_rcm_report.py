@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import tifffile
@@ -87,12 +90,12 @@ def test_the_cuts_pass_through_the_click_in_the_registered_stack(open_page, tmp_
 
 
 def test_a_mark_is_drawn_where_its_slice_has_been_moved_to(open_page, dark, tmp_path):
-    index = round(float(dark.dej[100, 120]) / 2)
-    y, x = np.add((100, 120), dark.shifts[index])
-    (tmp_path / "marks.csv").write_text(f"slice,y,x\n{index},{y},{x}\n")
+    (tmp_path / "marks.csv").write_text("slice,y,x\n23,100,120\n")
     page = open_page(report_of(dark.stack, tmp_path))
-    expected = {"depth": 2 * index, "y": 100.5, "x": 120.5}
-    assert page.evaluate("view.marks") == [pytest.approx(expected, abs=0.7)]
+    _, dy, dx, _ = np.loadtxt(tmp_path / "shifts.csv", delimiter=",", skiprows=1)[23]
+    assert np.hypot(dy, dx) > 1
+    expected = {"depth": 46, "y": 100.5 - dy, "x": 120.5 - dx}
+    assert page.evaluate("view.marks") == [pytest.approx(expected, abs=0.01)]
     assert "fitted to 1 mark." in page.inner_text(".verdict")
 
 
@@ -102,6 +105,23 @@ def test_a_stack_with_no_junction_shows_the_reason(open_page, tmp_path):
     assert "do not follow one another" in page.inner_text(".verdict")
     page.get_by_text("the junction is unknown").wait_for()
     assert page.locator("#surface").count() == 0
+
+
+def test_the_whole_command_imports_no_slow_library_that_it_can_do_without(dark, tmp_path):
+    tifffile.imwrite(tmp_path / "stack.tif", dark.stack)
+    arguments = "rcm", "dej", tmp_path / "stack.tif", "--pixel-size=1", "--z-step=2", "-o", tmp_path
+    command = [sys.executable, "-X", "importtime", "-m", "gpuskin", *arguments]
+    told = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    imported = {line.rpartition("|")[2].strip() for line in told.splitlines()}
+    assert "jinja2" in imported
+    assert not imported & {
+        "matplotlib",
+        "sklearn",
+        "skimage",
+        "scipy.stats",
+        "scipy.spatial",
+        "dask",
+    }
 
 
 def test_even_pure_noise_keeps_to_the_budget_for_slices():
