@@ -2,7 +2,7 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, TypeAlias
 
@@ -47,6 +47,10 @@ class Backend(ABC):
 
         `item_bytes` is the memory that the caller holds for one item while it works on a batch.
         """
+
+    @abstractmethod
+    def each(self, work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+        """Return `work`'s result for each item: on all the CPU's threads, or for a GPU, on this."""
 
     @abstractmethod
     def _run_batches(

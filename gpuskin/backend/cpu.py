@@ -1,7 +1,8 @@
 """The CPU: NumPy, SciPy and Numba, on batches small enough to stay in the cache."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
+from typing import Any
 
 import numpy as np
 import scipy.fft
@@ -32,6 +33,9 @@ class CpuBackend(Backend):
         size = thread_count() * max(STREAM_BYTES_PER_THREAD // item_bytes, 1)
         for part in batch_slices(len(array), size):
             yield self.put(array[part])
+
+    def each(self, work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:  # noqa: D102
+        return thread_map(work, items)
 
     def _run_batches(
         self, work: Callable[[slice], Array], count: int, item_bytes: int

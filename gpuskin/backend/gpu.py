@@ -1,6 +1,6 @@
 """A GPU: CuPy and Numba CUDA, on batches as large as its memory allows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -57,6 +57,9 @@ class GpuBackend(Backend):
             upload = self._start_upload(array[part])
             yield batch
         yield self._finish_upload(*upload)
+
+    def each(self, work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:  # noqa: D102
+        return [work(item) for item in items]
 
     def _start_upload(self, host: Array) -> tuple[Array, Any]:
         pinned = cupyx.empty_pinned(host.shape, host.dtype)

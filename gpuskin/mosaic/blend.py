@@ -1,12 +1,14 @@
 """Painting the tiles into one image, block by block."""
 
 import itertools
+import math
 
 import numpy as np
 
-from gpuskin.backend import Array, Backend, thread_map, to_host
+from gpuskin.backend import Backend, to_host
 
-BLOCK = (128, 2048)
+# A CPU's block stays in its cache. A GPU's is large, since each costs a wait.
+BLOCKS = {"cpu": (128, 2048), "gpu": (2048, 16384)}
 # Below any ordinary weight: such pixels show only where no other tile reaches.
 OVERLAY_WEIGHT, DOUBTFUL_WEIGHT, NO_WEIGHT = 1e-19, 1e-24, 1e-32
 
@@ -16,10 +18,16 @@ def _ramp(size: int, overlap: float, steepness: float) -> np.ndarray:
     return np.exp(steepness * (np.minimum(inside / max(overlap, 1), 1) - 1)).astype(np.float32)
 
 
-def _interpolation(size: int, nodes: int) -> np.ndarray:
-    """Return the ``(size, nodes)`` matrix that spreads values at even nodes over the pixels."""
-    places = (np.arange(size)[:, None] + 0.5) / size * (nodes - 1)
-    return np.maximum(1 - np.abs(places - np.arange(nodes)), 0).astype(np.float32)
+def _places(size: int, nodes: int) -> np.ndarray:
+    """Return where each of `size` pixels lies among even nodes, from 0."""
+    return ((np.arange(size) + 0.5) / size * (nodes - 1)).astype(np.float32)
+
+
+def _gains_across(corrections: np.ndarray, width: int) -> np.ndarray:
+    """Spread each row of ``(n, k, k)`` nodes over `width` pixels."""
+    nodes = corrections.shape[2]
+    shares = np.maximum(1 - np.abs(_places(width, nodes) - np.arange(nodes)[:, None]), 0)
+    return (corrections @ shares).astype(np.float32)
 
 
 def blend(
@@ -59,39 +67,36 @@ def blend(
     weight = np.outer(*(_ramp(size[axis], overlaps[axis], steepness) for axis in (0, 1)))
     if overlay is not None:
         weight[overlay] = OVERLAY_WEIGHT
+    # A row's channels lie side by side, so colour tiles are painted as wider grey ones.
+    channels, block_shape = math.prod(tiles.shape[3:]), BLOCKS[backend.device]
+    weight = weight.repeat(channels, axis=1)
     weights = backend.put(weight), backend.put(np.minimum(weight, DOUBTFUL_WEIGHT))
-    down, across = (backend.put(_interpolation(side, corrections.shape[1])) for side in size)
-    across = xp.ascontiguousarray(across.T)
-    factors = backend.put(corrections.astype(np.float32))
-
-    def each_channel(values: Array) -> Array:
-        return values[..., None] if tiles.ndim == 4 else values
+    places = backend.put(_places(size[0], corrections.shape[1]))
+    gains = backend.put(_gains_across(corrections, size[1]).repeat(channels, axis=2))
+    stored = tiles.dtype if tiles.dtype in (np.uint8, np.uint16) else np.float32
 
     def paint(origin: tuple[int, ...]) -> None:
-        block = image[_box(np.array(origin), np.add(origin, BLOCK))]
-        starts = np.maximum(corners, origin)
-        stops = np.minimum(corners + size, np.add(origin, block.shape[:2]))
-        with backend.active():
-            total = xp.zeros(block.shape, xp.float32)
-            cover = xp.full(block.shape[:2], NO_WEIGHT, xp.float32)
-            for tile in np.flatnonzero((starts < stops).all(axis=1)).tolist():
-                source = _box(starts[tile] - corners[tile], stops[tile] - corners[tile])
-                target = _box(starts[tile] - origin, stops[tile] - origin)
-                share = weights[int(doubtful[tile])][source]
-                factor = down[source[0]] @ factors[tile] @ across[:, source[1]]
-                factor *= share
-                pixels = backend.put(tiles[tile][source]).astype(xp.float32)
-                pixels *= each_channel(factor)
-                total[target] += pixels
-                cover[target] += share
-            total /= each_channel(cover)
-            if tiles.dtype.kind != "f":
-                total += 0.5
-            block[:] = to_host(xp.clip(total, 0, white, out=total).astype(tiles.dtype))
+        block = image[tuple(map(slice, origin, np.add(origin, block_shape)))]
+        offsets = corners - origin
+        sums = xp.zeros((len(block), 2, block[0].size), xp.float32)
+        for tile in np.flatnonzero(((offsets < block.shape[:2]) & (offsets > -size)).all(axis=1)):
+            top, left = offsets[tile].tolist()
+            rows = slice(max(-top, 0), len(block) - top)
+            pixels = np.ascontiguousarray(tiles[tile, rows], stored)
+            backend.kernels.paint_rows(
+                backend.put(pixels.reshape(len(pixels), -1)),
+                weights[int(doubtful[tile])][rows],
+                places[rows],
+                gains[int(tile)],
+                left * channels,
+                sums[max(top, 0) :][: len(pixels)],
+            )
+        painted = sums[:, 0] / (sums[:, 1] + NO_WEIGHT)
+        if tiles.dtype.kind != "f":
+            painted += 0.5
+        painted = xp.clip(painted, 0, white, out=painted).astype(tiles.dtype)
+        block[:] = to_host(painted).reshape(block.shape)
 
-    thread_map(paint, itertools.product(*map(range, (0, 0), image.shape, BLOCK)))
+    with backend.active():
+        backend.each(paint, itertools.product(*map(range, (0, 0), image.shape, block_shape)))
     return image
-
-
-def _box(start: np.ndarray, stop: np.ndarray) -> tuple[slice, ...]:
-    return tuple(map(slice, start.tolist(), stop.tolist()))

@@ -23,12 +23,8 @@ NARROW_PIXELS, MIN_THUMBNAIL_ROWS = 32, 4
 FINE_BOX, COARSE_BOX = 3, 7
 # Half its support: rows this near a strip's cut edge see past it.
 FILTER_REACH = (FINE_BOX + COARSE_BOX) // 2 - 1
-# A peak further than this many px from the best one is its rival.
-PEAK_RADIUS = 5
 # In mean absolute values. It keeps specks from outvoting the rest.
 CLIP = 2.0
-# Each pixel of an overlap adds at least this variance, so that empty strips give no evidence.
-VARIANCE_FLOOR = 0.01
 # Of an edge's cosine waves, those below this number are mostly shading.
 SLOWEST_WAVE = 4
 # With fewer tiles, their mean is more scene than fixed pattern.
@@ -167,21 +163,20 @@ class Matcher:
         return far @ near.T / np.sqrt(np.maximum(far**2 @ near.T**2, 1e-12))
 
 
+def box_mean(images: Array, width: int) -> Array:
+    """Return the means of odd squares of ``(n, y, x)`` images, mirrored past their edges."""
+    backend = backend_of(images)
+    images = backend.xp.ascontiguousarray(images, dtype=np.float32)
+    for reach in (width // 2, 0), (0, width // 2):
+        source, images = images, backend.xp.empty_like(images)
+        backend.kernels.box_means(source, *reach, images)
+    return images
+
+
 def _band_pass(images: Array) -> Array:
     """Keep the detail of ``(n, y, x)`` images that is 3 to 9 px wide."""
-    ndimage = backend_of(images).ndimage
-    smooth = ndimage.uniform_filter(images.astype("float32"), (1, FINE_BOX, FINE_BOX))
-    return smooth - ndimage.uniform_filter(smooth, (1, COARSE_BOX, COARSE_BOX))
-
-
-def _standardised(strips: Array) -> Array:
-    """Remove lines along and across the edge, and keep specks from outvoting the rest."""
-    xp = backend_of(strips).xp
-    strips = strips - strips.mean(axis=2, keepdims=True)
-    strips -= strips.mean(axis=1, keepdims=True)
-    strips /= xp.maximum(xp.abs(strips).mean(axis=(1, 2), keepdims=True), 1e-6)
-    strips = xp.clip(strips, -CLIP, CLIP)
-    return strips / xp.sqrt(xp.maximum(xp.square(strips).mean(axis=(1, 2), keepdims=True), 1e-6))
+    smooth = box_mean(images, FINE_BOX)
+    return smooth - box_mean(smooth, COARSE_BOX)
 
 
 def _best_overlap(first: Array, second: Array, least: int, parameters: StitchParameters) -> Array:
@@ -190,42 +185,21 @@ def _best_overlap(first: Array, second: Array, least: int, parameters: StitchPar
     Returns ``(m, 4)``: the overlap, the sideways offset, the correlation and the evidence.
     """
     backend = backend_of(first)
-    xp, fft = backend.xp, backend.fft
+    xp, fft, kernels = backend.xp, backend.fft, backend.kernels
     count, depth, length = first.shape
     side = max(int(parameters.max_sideways * length), 2)
     size = [scipy.fft.next_fast_len(n, real=True) for n in (2 * depth, length + side)]
 
-    def correlate(a: Array, b: Array) -> Array:
-        """Return sums of products, by overlap from 1 and by sideways offset from ``-side``."""
-        sums = fft.irfft2(fft.rfft2(a, s=size) * fft.rfft2(b, s=size).conj(), s=size)[:, :depth]
-        return xp.concatenate([sums[:, ::-1, -side:], sums[:, ::-1, : side + 1]], axis=2)
+    def spectra(strips: Array) -> Array:
+        """Remove lines along and across the edge, and transform the strips and their squares."""
+        padded = xp.zeros((count, 2, *size), xp.float32)
+        kernels.standardise_strips(xp.ascontiguousarray(strips), CLIP, padded)
+        return fft.rfft2(padded)
 
-    first, second = _standardised(first), _standardised(second)
-    products = correlate(first, second)
-    area = xp.arange(1, depth + 1)[:, None] * (length - xp.abs(xp.arange(-side, side + 1)))
-    area = area.astype(xp.float32)
-    # Where both strips are empty, noise gives little; where both hold one speck, much.
-    evidence = products / xp.sqrt(xp.abs(correlate(first**2, second**2)) + VARIANCE_FLOOR * area)
-    evidence /= xp.sqrt(xp.maximum(xp.square(evidence).mean(axis=(1, 2), keepdims=True), 1e-6))
-    best = evidence[:, least - 1 :].reshape(count, -1).argmax(axis=1)
-    pair, row, column = xp.arange(count), best // (2 * side + 1) + least - 1, best % (2 * side + 1)
-    far_rows = xp.abs(xp.arange(depth) - row[:, None]) > PEAK_RADIUS
-    far_columns = xp.abs(xp.arange(2 * side + 1) - column[:, None]) > PEAK_RADIUS
-    rival = (evidence * (far_rows[:, :, None] | far_columns[:, None])).max(axis=(1, 2))
-    # A repeating pattern, such as JPEG's blocks, matches as well at many other offsets.
-    noise = parameters.noise_evidence
-    strength = evidence[pair, row, column] * noise / xp.maximum(rival, noise)
-    correlation = products / area
-
-    def at(down: int, right: int) -> Array:
-        rows, columns = xp.clip(row + down, 0, depth - 1), xp.clip(column + right, 0, 2 * side)
-        return correlation[pair, rows, columns]
-
-    def vertex(before: Array, after: Array) -> Array:
-        curvature = xp.maximum(2 * at(0, 0) - before - after, 1e-6)
-        return xp.clip((after - before) / (2 * curvature), -1, 1)
-
-    overlap = row + 1 + vertex(at(-1, 0), at(1, 0))
-    sideways = column - side + vertex(at(0, -1), at(0, 1))
-    columns = overlap, sideways, xp.clip(at(0, 0), 0, 1), strength
-    return xp.stack([values.astype(xp.float32) for values in columns], axis=1)
+    cross = spectra(second).conj()
+    cross *= spectra(first)
+    sums = xp.ascontiguousarray(fft.irfft2(cross, s=size, overwrite_x=True))
+    room = xp.empty((count, depth, 2 * side + 1), xp.float32)
+    table = xp.empty((count, 4), xp.float32)
+    kernels.best_overlaps(sums, length, least, float(parameters.noise_evidence), room, table)
+    return table

@@ -9,14 +9,12 @@ doi:10.1364/OL.33.000156). Its gradient and Hessian are the same sum weighted by
 few Newton steps from the best whole pixel reach the same peak.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 import scipy.fft
 
 from gpuskin.backend import Array, Backend, backend_of, device_constant, to_host
 from gpuskin.mosaic.matches import Matches
-from gpuskin.mosaic.matching import Matcher, facing, reduced
+from gpuskin.mosaic.matching import Matcher, box_mean, facing, reduced
 
 SAMPLED_SEAMS = 8
 BINNINGS = (1, 2, 3, 4, 6, 8)
@@ -31,11 +29,6 @@ CLIP = 5.0
 DEPTH_BITS = 4
 # In a thumbnail's pixels, around the guess.
 SEARCH_RADIUS = 1.5
-# The start is within half a pixel of the peak, so no step needs to be longer.
-NEWTON_STEPS, MAX_STEP = 3, 0.5
-# The correction for the window takes at most this share of the peak's curvature.
-MAX_WINDOW_SHARE = 0.5
-TINY = 1e-12
 BYTES_PER_PIXEL = 40
 
 
@@ -91,9 +84,7 @@ def refine(
 
 def _fit_all(backend: Backend, patches: np.ndarray, binning: int, reach: int) -> np.ndarray:
     def fit(first: np.ndarray, second: np.ndarray) -> Array:
-        return _fit(
-            reduced(backend.put(first), binning), reduced(backend.put(second), binning), reach
-        )
+        return _fit(reduced(backend.put(np.concatenate([first, second])), binning), reach)
 
     held = BYTES_PER_PIXEL * patches[0, 0].size // binning**2
     return to_host(backend.map_batches(fit, *patches, item_bytes=held))
@@ -106,38 +97,12 @@ def _window(size: int) -> np.ndarray:
 
 @device_constant
 def _tables(depth: int, length: int, size: tuple[int, int]) -> tuple[np.ndarray, ...]:
-    """Return the window, the low-pass gains, and powers 0 to 2 of each axis's frequencies."""
+    """Return the window, the low-pass gains, each axis's frequencies, and a row of ones."""
     down, across = 2 * np.pi * np.fft.fftfreq(size[0]), 2 * np.pi * np.fft.rfftfreq(size[1])
     gains = np.exp(-(down[:, None] ** 2 + across**2) * SMOOTHING_SD**2 / 2)
     gains[:, 0] = 0  # Lines along the edge belong to the frame more often than to the skin.
-    tables = (
-        np.outer(_window(depth), _window(length)),
-        gains,
-        *(np.vander(waves, 3, increasing=True) for waves in (down, across)),
-    )
+    tables = np.outer(_window(depth), _window(length)), gains, down, across, np.ones_like(across)
     return tuple(table.astype(np.float32) for table in tables)
-
-
-class _Hessian(NamedTuple):
-    """Minus the second derivatives of the correlation by the shift, for each pair."""
-
-    yy: Array
-    yx: Array
-    xx: Array
-
-    def solve(self, y: Array, x: Array) -> tuple[Array, Array]:
-        """Multiply the vector ``(y, x)`` by the inverse."""
-        determinant = backend_of(y).xp.maximum(self.yy * self.xx - self.yx**2, TINY)
-        return (self.xx * y - self.yx * x) / determinant, (self.yy * x - self.yx * y) / determinant
-
-
-class _Peak(NamedTuple):
-    """The correlation's peak: its shift in px, its height, and the shift's standard error."""
-
-    dy: Array
-    dx: Array
-    height: Array
-    error: Array
 
 
 def _window_curvature(depth: int) -> float:
@@ -146,67 +111,27 @@ def _window_curvature(depth: int) -> float:
     return float(np.square(np.diff(window, prepend=0)).sum() / np.square(window).sum())
 
 
-def _climb(cross: Array, dy: Array, dx: Array, down: Array, across: Array, depth: int) -> _Peak:
-    """Find the peak of the correlation by Newton's method, from the shifts ``(dy, dx)``.
+def _fit(patches: Array, reach: int) -> Array:
+    """Return how far the content has moved (dy, dx), the score, the evidence and the error.
 
-    `cross` is the ``(m, y, x)`` cross spectrum of strips that are `depth` rows deep. `down` and
-    `across` hold the powers 0 to 2 of its frequencies.
+    The first half of `patches` is paired with the second.
     """
-    xp, window_curvature = backend_of(cross).xp, _window_curvature(depth)
-
-    def moments(values: Array) -> Array:
-        """Return ``(3, 3, m)``, in which ``[i, j]`` is the sum of `values` × ωy^i × ωx^j."""
-        return (down.T @ values @ across).transpose(1, 2, 0)
-
-    for _ in range(NEWTON_STEPS):
-        shifted = cross * xp.exp(1j * dy[:, None] * down[:, 1])[:, :, None]
-        shifted *= xp.exp(1j * dx[:, None] * across[:, 1])[:, None]
-        real, imaginary = moments(shifted.real), moments(shifted.imag)
-        height = real[0, 0]
-        # The window overlaps itself less as the strips move apart, which would pull the peak
-        # towards the guess. That parabola is taken out of the gradient and the Hessian.
-        pull = xp.minimum(window_curvature * height, MAX_WINDOW_SHARE * real[2, 0])
-        gradient = pull * dy - imaginary[1, 0], -imaginary[0, 1]
-        hessian = _Hessian(real[2, 0] - pull, real[1, 1], real[0, 2])
-        step_y, step_x = hessian.solve(*gradient)
-        dy = dy + xp.clip(step_y, -MAX_STEP, MAX_STEP)
-        dx = dx + xp.clip(step_x, -MAX_STEP, MAX_STEP)
-    # At the true shift the imaginary parts are noise alone, and give the gradient's covariance G.
-    # The shift's covariance is then H⁻¹ G H⁻¹, and its trace the squared error.
-    noise = moments(xp.square(shifted.imag))
-    left_y, left_x = (
-        hessian.solve(noise[2, 0], noise[1, 1]),
-        hessian.solve(noise[1, 1], noise[0, 2]),
-    )
-    variance_y, _ = hessian.solve(left_y[0], left_x[0])
-    _, variance_x = hessian.solve(left_y[1], left_x[1])
-    return _Peak(dy, dx, height, xp.sqrt(xp.abs(variance_y + variance_x)))
-
-
-def _fit(first: Array, second: Array, reach: int) -> Array:
-    """Return how far the content has moved (dy, dx), the score, the evidence and the error."""
-    backend = backend_of(first)
-    xp = backend.xp
-    count, depth, length = first.shape
+    backend = backend_of(patches)
+    xp, kernels = backend.xp, backend.kernels
+    count, depth, length = len(patches) // 2, *patches.shape[1:]
     size = tuple(scipy.fft.next_fast_len(side + reach, real=True) for side in (depth, length))
-    window, gains, down, across = _tables(backend, depth, length, size)
+    window, gains, down, across, ones = _tables(backend, depth, length, size)
 
-    def spectrum(patches: Array) -> Array:
-        width = (1, BACKGROUND_WIDTH, BACKGROUND_WIDTH)
-        detail = patches - backend.ndimage.uniform_filter(patches, width)
-        limit = CLIP * xp.abs(detail).mean(axis=(1, 2), keepdims=True)
-        detail = xp.minimum(xp.maximum(detail, -limit), limit) * window
-        waves = backend.fft.rfft2(detail, s=size) * gains
-        energy = xp.square(xp.abs(waves)).sum(axis=(1, 2), keepdims=True)
-        return waves / xp.sqrt(xp.maximum(energy, TINY))
+    detail, limits = patches - box_mean(patches, BACKGROUND_WIDTH), xp.empty(2 * count, xp.float32)
+    kernels.mean_magnitudes(detail, 1, CLIP, limits)
+    padded = xp.zeros((2 * count, *size), xp.float32)
+    kernels.clip_and_window(detail, limits, window, padded)
+    waves = xp.ascontiguousarray(backend.fft.rfft2(padded))
+    spectra = xp.empty_like(waves)
+    kernels.unit_spectra(waves, gains, ones, spectra)
 
-    cross = spectrum(second) * spectrum(first).conj()
-    lags = xp.arange(-reach, reach + 1)
-    surface = backend.fft.irfft2(cross, s=size)[:, lags[:, None], lags]
-    best = surface.reshape(count, -1).argmax(axis=1)
-    dy, dx = (lags[index].astype(xp.float32) for index in (best // len(lags), best % len(lags)))
-    peak = _climb(cross, dy, dx, down, across, depth)
-    # The SD of the correlation if the phases were random.
-    noise_sd = xp.sqrt(xp.maximum(xp.square(xp.abs(cross)).sum(axis=(1, 2)) / 2, TINY))
-    columns = peak.dy, peak.dx, xp.clip(peak.height, 0, 1), peak.height / noise_sd, peak.error
-    return xp.stack([values.astype(xp.float32) for values in columns], axis=1)
+    cross = spectra[count:] * spectra[:count].conj()
+    surfaces = xp.ascontiguousarray(backend.fft.irfft2(cross, s=size))
+    room, found = xp.empty((count, 2, len(across)), xp.float32), xp.empty((count, 5), xp.float32)
+    kernels.climb_peaks(cross, surfaces, reach, down, across, _window_curvature(depth), room, found)
+    return found

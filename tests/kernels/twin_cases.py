@@ -177,12 +177,81 @@ def summits_cases():
     yield (np.array(patches, "c8"), samples, 2, overlap, evidence, 4.0, 3.0), expected
 
 
+def box_means_cases():
+    for images, down, across in ((noise(2, 4, 13), 1, 2), (noise(1, 3, 5), 4, 4)):
+        widths = 1, 2 * down + 1, 2 * across + 1
+        yield (images, down, across), ndimage.uniform_filter(images, widths)
+
+
+def standardise_strips_cases():
+    strips, expected = noise(2, 3, 131) + 5, np.full((2, 2, 4, 133), np.nan)
+    values = strips - strips.mean(axis=2, keepdims=True, dtype=float)
+    values -= values.mean(axis=1, keepdims=True)
+    values = np.clip(values / np.abs(values).mean(axis=(1, 2), keepdims=True), -2, 2)
+    values /= np.sqrt((values**2).mean(axis=(1, 2), keepdims=True))
+    expected[:, 0, :3, :131], expected[:, 1, :3, :131] = values, values**2
+    yield (strips, 2.0), expected
+
+
+def best_overlaps_cases():
+    """A parabola at an overlap of 4.2 and an offset of -1.3; the second pair has a rival too."""
+    overlap, offset = np.ogrid[1:10, -8:9]
+    area = overlap * (40 - np.abs(offset))
+    peak = np.maximum(0.9 - 0.2 * (overlap - 4.2) ** 2 - 0.2 * (offset + 1.3) ** 2, 0)
+    sums, expected = np.zeros((2, 2, 18, 50), "f4"), []
+    for pair, rival in enumerate((0, 0.4)):
+        products = (peak + rival * (overlap == 8) * (offset == 7)) * area
+        sums[pair][:, 9 - overlap, offset] = products, area
+        evidence = products / np.sqrt(1.01 * area)
+        evidence /= np.sqrt(np.mean(evidence**2))
+        expected.append([4.2, -1.3, peak.max(), evidence[3, 7] * 3 / max(evidence[7, 15], 3)])
+    yield (sums, 40, 2, 3.0, np.empty((2, 9, 17), "f4")), expected
+
+
+def paint_rows_cases():
+    pixels, weights, gains = ragged_images(7)[0, :3], np.abs(noise(3, 17)), noise(3, 17)
+    between = np.array([gains[0], 0.75 * gains[1] + 0.25 * gains[2], gains[2]])
+    added = np.stack([pixels * between * weights, weights], axis=1)
+    for left in (-9, 4):
+        expected = 1 + np.pad(added, ((0, 0), (0, 0), (20, 20)))[..., 20 - left : 32 - left]
+        yield (pixels, weights, np.float32([0, 1.25, 2]), gains, left), expected
+
+
+def clip_and_window_cases():
+    images, window, expected = noise(2, 3, 11), noise(3, 11), np.full((2, 4, 12), np.nan)
+    expected[:, :3, :11] = np.clip(images, [[[-0.5]], [[-9]]], [[[0.5]], [[9]]]) * window
+    yield (images, np.float32([0.5, 9]), window), expected
+
+
+def climb_peaks_cases():
+    """Pure shifts, whose peak is the sum of the amplitudes and has no error."""
+    down, across = 2 * np.pi * np.fft.fftfreq(9), 2 * np.pi * np.fft.rfftfreq(21)
+    amplitudes, shifts = (
+        np.exp(-(down[:, None] ** 2 + across**2) / 2) / 20,
+        [(1.15, -2.1), (-0.2, 0)],
+    )
+    cross = np.array(
+        [amplitudes * np.exp(-1j * (y * down[:, None] + x * across)) for y, x in shifts]
+    )
+    height, surfaces = amplitudes.sum(), np.fft.irfft2(cross, (9, 21)).astype("f4")
+    expected = [
+        [*shift, height, height / np.sqrt((amplitudes**2).sum() / 2), 0] for shift in shifts
+    ]
+    tables = down.astype("f4"), across.astype("f4"), 0.0, np.empty((2, 2, 11), "f4")
+    yield (cross.astype("c8"), surfaces, 3, *tables), expected
+
+
+# Kernels that add to `out`, which starts as 1.
+ADDING = {"paint_rows"}
+
+
 def check(kernels, name, put=np.asarray, get=np.asarray):
     """An `out` starts as NaN, which is expected wherever a kernel leaves it."""
     for arguments, expected in globals()[f"{name}_cases"]():
         expected = np.asarray(expected)
         dtype = {"f": "f4", "c": "c8"}.get(expected.dtype.kind, expected.dtype)
-        out = put(np.full(expected.shape, np.nan if expected.dtype.kind in "fc" else 99, dtype))
+        start = np.nan if expected.dtype.kind in "fc" and name not in ADDING else 1
+        out = put(np.full(expected.shape, start, dtype))
         arguments = (put(value) if isinstance(value, np.ndarray) else value for value in arguments)
         getattr(kernels, name)(*arguments, out)
         np.testing.assert_allclose(get(out), expected, rtol=2e-5, atol=2e-5, err_msg=name)

@@ -21,8 +21,8 @@ from typing import Any
 
 import numpy as np
 
-MODULES = ("correlation", "texture")
-ZERO, HALF, ONE, TWO = np.float32([0, 0.5, 1, 2])
+MODULES = ("correlation", "overlaps", "refinement", "texture")
+ZERO, HALF, ONE, TWO, LOWEST = np.array([0, 0.5, 1, 2, -np.inf], np.float32)
 
 blocks = lanes = threads = range
 

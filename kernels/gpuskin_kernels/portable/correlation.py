@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuskin_kernels.portable import (
     HALF,
+    LOWEST,
     ONE,
     TWO,
     ZERO,
@@ -20,7 +21,6 @@ from gpuskin_kernels.portable import (
 )
 
 TINY = np.float32(1e-20)
-LOWEST = np.float32(-np.inf)
 # A quadric's top is believed this many pixels from the highest sample.
 FURTHEST_SUMMIT = np.float32(1.5)
 
