@@ -16,32 +16,37 @@ fixture's stand-in has cuCIM and cuML, and ``tests.support.strict_gpu.remove_rap
 away for the rest of a test.
 """
 
+from gpuskin.backend.arrays import backend_of, device_constant, follows_array, to_host
 from gpuskin.backend.base import Array, Backend
-from gpuskin.backend.choice import (
-    DEVICES,
-    backend_for,
-    backend_of,
-    device_constant,
-    follows_array,
-    to_host,
+from gpuskin.backend.devices import backend_for, devices_chosen, falls_back, repeated
+from gpuskin.backend.libraries import (
+    cuml_fit,
+    libraries_used,
+    note_library,
+    rapids,
+    run_cuml,
+    run_skimage,
 )
-from gpuskin.backend.libraries import libraries_used, note_library, rapids, run_skimage
 from gpuskin.backend.probe import GpuStatus, probe_gpu
 from gpuskin.backend.threads import thread_count, thread_map
 
 __all__ = [
-    "DEVICES",
     "Array",
     "Backend",
     "GpuStatus",
     "backend_for",
     "backend_of",
+    "cuml_fit",
     "device_constant",
+    "devices_chosen",
+    "falls_back",
     "follows_array",
     "libraries_used",
     "note_library",
     "probe_gpu",
     "rapids",
+    "repeated",
+    "run_cuml",
     "run_skimage",
     "thread_count",
     "thread_map",

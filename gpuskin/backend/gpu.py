@@ -23,6 +23,26 @@ UPLOAD_BYTES = 32 << 20
 PLAN_MEMORY_SHARE = 0.125
 PLAN_CACHE_SIZE = 64
 CUFFT_ALLOC_FAILED = 2
+# How the driver, the runtime and cuBLAS say it, through CuPy, Numba and cuda.core.
+OUT_OF_MEMORY_CODES = "CUDA_ERROR_OUT_OF_MEMORY", "cudaErrorMemoryAllocation", "_ALLOC_FAILED"
+TOO_LITTLE_MEMORY = "the GPU has too little free memory; free some or use --device cpu"
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Tell whether `error`, or its cause, means that the GPU is full."""
+    if isinstance(error, DeviceError):
+        error = error.__cause__
+    if isinstance(error, cupy.cuda.cufft.CuFFTError):
+        return error.result == CUFFT_ALLOC_FAILED
+    return isinstance(error, cupy.cuda.memory.OutOfMemoryError) or any(
+        code in str(error) for code in OUT_OF_MEMORY_CODES
+    )
+
+
+def release_memory() -> None:
+    """Give back FFT plans and spare blocks, since cuFFT and Numba allocate outside the pool."""
+    cupy.fft.config.get_plan_cache().clear()
+    cupy.get_default_memory_pool().free_all_blocks()
 
 
 class GpuBackend(Backend):
@@ -97,14 +117,13 @@ class GpuBackend(Backend):
             try:
                 results.append(work(slice(done, done + size)))
                 done += size
-            except (MemoryError, cupy.cuda.cufft.CuFFTError) as error:
-                if getattr(error, "result", CUFFT_ALLOC_FAILED) != CUFFT_ALLOC_FAILED:
+            except Exception as error:
+                if not is_out_of_memory(error):
                     raise
                 if size <= 1:
-                    message = "the GPU has too little free memory; free some or use --device cpu"
-                    raise DeviceError(message) from error
+                    raise DeviceError(TOO_LITTLE_MEMORY) from error
                 size //= 2
-                plans.clear()
-                # cuFFT and Numba allocate outside the pool.
-                cupy.get_default_memory_pool().free_all_blocks()
+            else:
+                continue
+            release_memory()  # Only now has the error let go of the batch's arrays.
         return results

@@ -4,15 +4,15 @@ import functools
 import importlib
 import importlib.util
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
+from gpuskin.backend.arrays import backend_of, to_host
 from gpuskin.backend.base import Array
-from gpuskin.backend.choice import backend_of, to_host
 from gpuskin.backend.probe import one_line
 
 _records: ContextVar[tuple[list[str], ...]] = ContextVar("records", default=())
@@ -62,6 +62,26 @@ def import_rapids(module: str) -> tuple[Any, str | None]:
     finally:
         # Importing cuML replaces CuPy's memory pool by plain allocations, each of which waits.
         cupy.cuda.set_allocator(allocator)
+
+
+def cuml_fit(model: Any, points: Array, **options: Any) -> Any:
+    """Fit a cuML `model` once `points` are ready, since it works on a stream of its own."""
+    backend_of(points).xp.cuda.get_current_stream().synchronize()
+    return model.fit(points, **options)
+
+
+def run_cuml(fit: Callable[[Any], Any], points: Array) -> Any:
+    """Return ``fit(cuml.cluster)``, or None if cuML is absent or fails, which is noted."""
+    if not (cluster := rapids("cuml.cluster")):
+        return None
+    try:
+        result = fit(cluster)
+    except Exception as error:  # Its C++ reports most faults as a bare RuntimeError.
+        logging.getLogger("gpuskin").warning("cuML failed, and is passed over: %s", one_line(error))
+        note_library(f"not cuml ({one_line(error)})", points)
+        return None
+    note_library("cuml", points)
+    return result
 
 
 def run_skimage(function: str, image: Array, *args: Any, **kwargs: Any) -> Any:

@@ -1,12 +1,16 @@
 """Whether a GPU works, found out by running kernels on it."""
 
+import ctypes
 import functools
 import importlib.util
+import os
+import sys
 from dataclasses import dataclass
 from typing import Literal
 
 # CUDA's codes for a missing or stub driver, and for no device.
 _NO_GPU_CODES = {34, 35, 100}
+NO_DRIVER = "no CUDA driver or device was found"
 
 
 @dataclass(frozen=True)
@@ -17,13 +21,38 @@ class GpuStatus:
     detail: str
 
 
-@functools.cache
+def missing_for_gpu() -> str | None:
+    """Say what plainly rules out a GPU, without importing CuPy or starting CUDA."""
+    if sys.modules.get("cupy"):
+        return None
+    if importlib.util.find_spec("cupy") is None:
+        return "CuPy is not installed; install the cuda12 or cuda13 extra"
+    try:
+        ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+    except OSError:
+        return NO_DRIVER
+    return None
+
+
+def cuda_started() -> bool:
+    """Tell whether the GPU has been probed, so that using it costs no more start-up."""
+    return _probe.cache_info().currsize > 0
+
+
 def probe_gpu() -> GpuStatus:
     """Probe the current GPU, once in a process. This creates a CUDA context."""
+    process, status = _probe()
+    if process != os.getpid() and status.state == "ready":
+        return GpuStatus("broken", "CUDA cannot run in a fork of a process that had started it")
+    return status
+
+
+@functools.cache
+def _probe() -> tuple[int, GpuStatus]:
     try:
-        return _run_kernels()
+        return os.getpid(), _run_kernels()
     except Exception as error:  # Drivers and compilers fail in every way there is.
-        return GpuStatus("broken", one_line(error))
+        return os.getpid(), GpuStatus("broken", one_line(error))
 
 
 def one_line(error: Exception) -> str:
@@ -32,8 +61,8 @@ def one_line(error: Exception) -> str:
 
 
 def _run_kernels() -> GpuStatus:
-    if importlib.util.find_spec("cupy") is None:
-        return GpuStatus("absent", "CuPy is not installed; install the cuda12 or cuda13 extra")
+    if missing := missing_for_gpu():
+        return GpuStatus("absent", missing)
     import cupy
 
     try:
@@ -46,7 +75,7 @@ def _run_kernels() -> GpuStatus:
             raise
         count = 0
     if count == 0:
-        return GpuStatus("absent", "no CUDA driver or device was found")
+        return GpuStatus("absent", NO_DRIVER)
 
     from gpuskin.backend.gpu import GpuBackend
 

@@ -63,7 +63,7 @@ class Command:
     out: Out
     device: Annotated[
         Device,
-        typer.Option(help="Where to compute. auto defers to GPUSKIN_DEVICE, then to any GPU."),
+        typer.Option(help="Where to compute. auto takes a GPU where that is quicker."),
     ] = "auto"
     report: Annotated[bool, off_switch("--no-report", "Do not write report.html.")] = True
     overwrite: Annotated[

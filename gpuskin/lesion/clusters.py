@@ -7,7 +7,7 @@ from typing import get_args
 import numpy as np
 
 from gpuskin import ops
-from gpuskin.backend import Array, backend_for, to_host
+from gpuskin.backend import Array, backend_for, falls_back, to_host
 from gpuskin.choices import Points
 from gpuskin.errors import UsageError
 from gpuskin.lesion.features.scale import rescale
@@ -78,6 +78,7 @@ class BlueClusters:
         return len(self.tree.selected)
 
 
+@falls_back
 def blue_clusters(
     image: Array,
     min_cluster_size: int = 10,

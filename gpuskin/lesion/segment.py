@@ -5,7 +5,7 @@ from typing import get_args
 
 import numpy as np
 
-from gpuskin.backend import Array, backend_for
+from gpuskin.backend import Array, backend_for, falls_back
 from gpuskin.choices import SegmentMethod
 from gpuskin.errors import UsageError
 from gpuskin.lesion.learned import predict
@@ -43,6 +43,7 @@ class Segmentation:
         return self.quality < CHECK_BELOW
 
 
+@falls_back
 def segment_lesion(
     image: Array,
     method: SegmentMethod = "learned",

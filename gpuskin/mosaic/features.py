@@ -10,7 +10,7 @@ import scipy.fft
 from scipy import ndimage
 
 from gpuskin import ops
-from gpuskin.backend import Array, Backend, backend_for, to_host
+from gpuskin.backend import Array, Backend, backend_for, falls_back, to_host
 from gpuskin.errors import InputError, require_positive
 from gpuskin.mosaic.descriptors import Descriptors, descriptors_of
 from gpuskin.ops.grey import as_images
@@ -23,6 +23,8 @@ BLOCK_PIXELS = 1600
 # So no more than this many are in memory, however many cores there are.
 BLOCKS_AT_ONCE = 32
 BYTES_PER_PIXEL = 64
+# Roughly what one CPU core takes, by which `auto` chooses a device.
+SECONDS_PER_PIXEL = 40e-9
 # A cell is empty if it is flat, or has under this share of the brighter cells' light.
 DARK, BRIGHT_PERCENTILE, FLAT_VARIANCE = 0.1, 90, 0.5
 # Only the log-Gabor filters see past a cell, so only they are run over the halo.
@@ -63,6 +65,7 @@ class Cells:
         return np.outer(*sides) * self.pixel_size**2 * np.isfinite(self.features[0])
 
 
+@falls_back
 def measure_cells(
     image: Array, pixel_size: float, cell_size: float = CELL_UM, device: str = "auto"
 ) -> Cells:
@@ -83,7 +86,8 @@ def measure_cells(
     Cells
     """
     require_positive(pixel_size=pixel_size, cell_size=cell_size)
-    backend, image = backend_for(device, image), to_host(as_images(image, 2))
+    image = as_images(image, 2)
+    backend, image = backend_for(device, image, SECONDS_PER_PIXEL * image.size), to_host(image)
     cell = _cell_pixels(image.shape, cell_size / pixel_size)
     image = eight_bits(image)
     with backend.active():
@@ -148,7 +152,7 @@ def stream_features(
     cells = [-(-size // cell) for size in image.shape]
     core = np.array([_split(size, max(block // cell - 2 * halo, 1), halo) for size in cells])
     origins = np.array(list(itertools.product(*map(range, (0, 0), cells, core))))
-    maps = np.empty((len(ops.FEATURE_NAMES), *cells), np.float32)
+    maps = backend.xp.empty((*cells, len(ops.FEATURE_NAMES)), np.float32)
     (rows, columns), rim = core.tolist(), halo * cell
     local, shape = [ops.FEATURE_NAMES[index] for index in _LOCAL], core * cell + 2 * rim
 
@@ -165,11 +169,11 @@ def stream_features(
     for first in range(0, len(origins), BLOCKS_AT_ONCE):
         batch = origins[first : first + BLOCKS_AT_ONCE]
         item_bytes = int(shape.prod()) * BYTES_PER_PIXEL
-        values = to_host(backend.map_batches(compute, batch, item_bytes=item_bytes))
-        for (top, left), found in zip(batch, values, strict=True):
-            found = np.moveaxis(found[: cells[0] - top, : cells[1] - left], -1, 0)
-            maps[_WIDE + _LOCAL, top : top + rows, left : left + columns] = found
-    return maps
+        values = backend.map_batches(compute, batch, item_bytes=item_bytes)
+        for (top, left), found in zip(batch.tolist(), values, strict=True):
+            part = maps[top : top + rows, left : left + columns]
+            part[...] = found[: part.shape[0], : part.shape[1]]
+    return np.moveaxis(to_host(maps), -1, 0).take(np.argsort(_WIDE + _LOCAL), axis=0)
 
 
 def empty_cells(image: np.ndarray, cell: int, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from gpuskin.backend import Array, backend_for, to_host
+from gpuskin.backend import Array, backend_for, falls_back, to_host
 from gpuskin.errors import InputError
 from gpuskin.mosaic.blend import blend
 from gpuskin.mosaic.layout import Basis, Layout, Scan, find_layout
@@ -86,6 +86,7 @@ class Mosaic:
         return np.hypot(*(second - first - self.seams.offsets).T)
 
 
+@falls_back
 def stitch(
     tiles: Array,
     scan: Scan | None = None,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuskin.backend import Array, backend_for
+from gpuskin.backend import Array
 from gpuskin.choices import TextureMethod
 from gpuskin.errors import InputError
 from gpuskin.mosaic.features import CELL_UM, Cells, measure_cells
@@ -113,7 +113,6 @@ def map_texture(
     TextureMap
     """
     check_clustering(method, clusters)
-    device = backend_for(device, image).device
     if model:
         check_comparable(pixel_size, model.pixel_size)
     cells = measure_cells(

@@ -2,7 +2,7 @@
 
 from numpy.typing import ArrayLike
 
-from gpuskin.backend import Array, backend_for, backend_of
+from gpuskin.backend import Array, backend_for, backend_of, falls_back
 from gpuskin.choices import Device, Skin
 from gpuskin.errors import UsageError
 from gpuskin.ops import Registration
@@ -10,7 +10,7 @@ from gpuskin.ops.grey import as_images
 from gpuskin.rcm.junction import JunctionFitter, check_skin
 from gpuskin.rcm.marks import TileMarks, as_marks, in_first_frame
 from gpuskin.rcm.model import DEJModel, features_for
-from gpuskin.rcm.profiles import Profiles, profile_stack
+from gpuskin.rcm.profiles import SECONDS_PER_PIXEL, Profiles, profile_stack
 from gpuskin.rcm.result import DEJResult
 from gpuskin.rcm.settings import DEJSettings
 from gpuskin.rcm.upper import check_surface_at, upper_layers
@@ -53,6 +53,7 @@ class PreparedStack:
             return DEJResult.from_tiles(tiles, upper, *frame, self._backend.device, points)
 
 
+@falls_back
 def prepare_stack(
     stack: Array,
     pixel_size: float | None = None,
@@ -84,7 +85,7 @@ def prepare_stack(
     if pixel_size is None or z_step is None:
         raise UsageError("an array states no spacing; give pixel_size and z_step in µm")
     pixels = as_images(stack, 3)
-    backend = backend_for(device, pixels)
+    backend = backend_for(device, pixels, SECONDS_PER_PIXEL * pixels.size)
     with backend.active():
         profiles, registration = profile_stack(
             pixels, pixel_size, z_step, backend, features_for(model)
@@ -94,6 +95,7 @@ def prepare_stack(
     )
 
 
+@falls_back
 def locate_dej(
     stack: Array,
     pixel_size: float | None = None,

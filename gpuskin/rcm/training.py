@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpuskin.backend import Array, backend_for, backend_of, to_host
+from gpuskin.backend import Array, backend_for, backend_of, falls_back, to_host
 from gpuskin.choices import Device
 from gpuskin.errors import InputError
 from gpuskin.learn.relevance import RIDGE, select_relevant
@@ -16,7 +16,7 @@ from gpuskin.rcm.dej import PreparedStack
 from gpuskin.rcm.evaluation import AnyTruth
 from gpuskin.rcm.marks import OTHER_LAYER_UM
 from gpuskin.rcm.model import BAND_UM, DEJModel, features_for
-from gpuskin.rcm.profiles import TILE_UM, Profiles, profile_stack
+from gpuskin.rcm.profiles import SECONDS_PER_PIXEL, TILE_UM, Profiles, profile_stack
 from gpuskin.rcm.result import DEJResult
 from gpuskin.rcm.sparse_truth import MarkedTruth
 from gpuskin.rcm.truth import Truth
@@ -82,6 +82,7 @@ class Training:
     left_out: np.ndarray
 
 
+@falls_back
 def prepare_example(
     stack: Array, truth: AnyTruth, pixel_size: float, z_step: float, device: Device = "auto"
 ) -> Example:
@@ -96,7 +97,7 @@ def prepare_example(
     device : {"auto", "cpu", "gpu"}
     """
     stack = as_images(stack, 3)
-    backend = backend_for(device, stack)
+    backend = backend_for(device, stack, SECONDS_PER_PIXEL * stack.size)
     with backend.active():
         profiles, registration = profile_stack(stack, pixel_size, z_step, backend, FEATURE_NAMES)
         features = replace(profiles.features, values=to_host(profiles.features.values))

@@ -18,7 +18,8 @@ import dask
 from distributed import Client, KilledWorker, Nanny, Scheduler, Security, SpecCluster
 
 import gpuskin
-from gpuskin.backend import backend_for, thread_count
+from gpuskin.backend import probe_gpu, thread_count
+from gpuskin.backend.devices import may_use_gpu
 from gpuskin.errors import GpuskinError, UsageError
 from gpuskin.io.output import aside
 from gpuskin.study.items import Item, Request, Result
@@ -56,7 +57,7 @@ class ClusterError(GpuskinError, ConnectionError):
 def worker_environments(workers: int, device: str) -> list[dict[str, str]]:
     """Return each local worker's share of the cores, and its GPU if there are any."""
     gpus: list[str] = []
-    if backend_for(device).device == "gpu":
+    if may_use_gpu(device) and probe_gpu().state == "ready":
         count = sys.modules["cupy"].cuda.runtime.getDeviceCount()
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         gpus = visible.split(",")[:count] if visible else [str(index) for index in range(count)]

@@ -107,7 +107,7 @@ class Outcome:
     extras : mapping
         Small things for the command's own table or report: a row of features, or the
         ``thumbnails`` that a study's page shows in the input's row.
-    warnings, libraries, seconds, device
+    warnings, libraries, seconds, device, device_reason
         The runner fills these in from the input's `Run`.
     """
 
@@ -117,6 +117,7 @@ class Outcome:
     libraries: Mapping[str, str] = field(default_factory=dict)
     seconds: Mapping[str, float] = field(default_factory=dict)
     device: str | None = None
+    device_reason: str | None = None
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import gpuskin
-from gpuskin.backend import backend_for, thread_count
+from gpuskin.backend import repeated, thread_count
+from gpuskin.backend.devices import may_use_gpu
 from gpuskin.backend.threads import serial_blas
 from gpuskin.errors import GpuskinError, one_line
 from gpuskin.io.notes import Notes, noting
@@ -35,6 +36,7 @@ class Task:
 
     request: Request
     job: Job
+    inputs_per_process: float = 1
 
     def outputs(self, item: Item) -> Outputs:
         """Return the guard of an item's files."""
@@ -116,7 +118,9 @@ class Task:
     def process(self, items: Iterable[Item]) -> Generator[Result, None, None]:
         """Yield each item's result in order, reading the next items while one is computed."""
         # Choosing a device imports CuPy, which a reader must not find half imported.
-        backend_for(self.request.device)
+        if self.inputs_per_process > 1 and may_use_gpu(self.request.device):
+            with suppress(Exception):  # The probe says what is wrong with it.
+                import cupy  # noqa: F401
         ahead = self.job.inputs.read_ahead
         waiting: deque[tuple[Item, Future]] = deque()
         # One thread more than those that read ahead takes the digests of the item in hand.
@@ -160,7 +164,8 @@ class Task:
         run.add_stage("read", FILE_LIBRARIES, read.seconds)
         run.take(read.notes)
         try:
-            found = self.job.compute(run, item, read.loaded)
+            with repeated(self.inputs_per_process):
+                found = self.job.compute(run, item, read.loaded)
             outcome = replace(
                 found,
                 figures=plain(dict(found.figures)),
@@ -169,6 +174,7 @@ class Task:
                 libraries=run.summary["libraries"],
                 seconds=run.summary["stage_seconds"],
                 device=run.summary["device"],
+                device_reason=run.summary["device_reason"],
             )
             facts = Record(
                 contents=contents.result(),

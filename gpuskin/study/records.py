@@ -180,6 +180,7 @@ def save_record(path: Path, record: Record) -> None:
             "libraries": outcome.libraries,
             "seconds": outcome.seconds,
             "device": outcome.device,
+            "device_reason": outcome.device_reason,
         }
     write_text(path, json.dumps(stored))
 
@@ -207,6 +208,7 @@ def stored_outcome(stored: Mapping[str, Any]) -> Outcome:
         libraries=stored["libraries"],
         seconds=stored["seconds"],
         device=stored["device"],
+        device_reason=stored.get("device_reason"),
     )
 
 

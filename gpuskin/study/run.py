@@ -44,16 +44,18 @@ class Run:
     def __init__(
         self, request: Request, outputs: Outputs, subject: Path | None = None, prefix: str = ""
     ) -> None:
-        from gpuskin.backend import backend_for
+        from gpuskin.backend import backend_for, devices_chosen
 
         self._started = time.perf_counter()
         self._subject, self._prefix = subject, prefix
         self.request, self.outputs = request, outputs
         # With a scheduler, the device that was asked for is the workers'.
-        self.backend = backend_for("cpu" if request.scheduler else request.device)
+        with devices_chosen() as choices:
+            backend_for("cpu" if request.scheduler else request.device)
         settings = {**request.settings, "device": request.device, "report": request.report}
         inputs = [subject] if subject else request.inputs
-        self.summary = new_summary(request.command, inputs, settings, self.backend.device)
+        self.summary = new_summary(request.command, inputs, settings, choices[0].device)
+        self.summary["device_reason"] = choices[0].reason
 
     def path(self, name: str) -> Path:
         """Return where to write the output `name`. It appears once the whole result is ready."""
@@ -84,12 +86,17 @@ class Run:
     @contextmanager
     def stage(self, name: str, libraries: str | None = None) -> Iterator[None]:
         """Time a stage, and note the libraries that ran it: by default, the device's."""
-        from gpuskin.backend import libraries_used
+        from gpuskin.backend import backend_for, devices_chosen, libraries_used
 
         started = time.perf_counter()
-        with libraries_used() as chosen:
+        with libraries_used() as chosen, devices_chosen() as choices:
             yield
-        self.summary["libraries"][name] = ", ".join([libraries or self.backend.libraries, *chosen])
+        # A run counts as the GPU's if any of it was.
+        choice = max(choices, key=lambda choice: choice.device == "gpu", default=None)
+        if choice and (choice.device == "gpu" or self.summary["device"] == "cpu"):
+            self.summary |= {"device": choice.device, "device_reason": choice.reason}
+        own = libraries or backend_for(choice.device if choice else "cpu").libraries
+        self.summary["libraries"][name] = ", ".join([own, *chosen])
         seconds = self.summary["stage_seconds"]
         seconds[name] = round(seconds.get(name, 0) + time.perf_counter() - started, 3)
 

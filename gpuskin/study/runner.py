@@ -183,12 +183,13 @@ class Study:
 
     def _compute(self, pending: Sequence[Item]) -> dict[str, Result]:
         request, results = self._request, {}
+        task = replace(self._task, inputs_per_process=len(pending) / (request.workers or 1))
         if request.scheduler or (request.workers and not self.alone):
             from gpuskin.study.cluster import process_on_cluster
 
-            fresh = process_on_cluster(self._task, pending)
+            fresh = process_on_cluster(task, pending)
         else:
-            fresh = self._task.process(pending)
+            fresh = task.process(pending)
         with closing(fresh), closing(tracked(fresh, len(pending))) as shown:
             for result in shown:
                 check_held(request.out)
@@ -289,8 +290,8 @@ class Study:
         summary["warnings"] += warnings[:MAX_WARNINGS]
         if len(warnings) > MAX_WARNINGS:
             summary["warnings"].append(f"{len(warnings) - MAX_WARNINGS} more are in {RESULTS}")
-        if devices := Counter(result.outcome.device for result in done):
-            summary["device"] = devices.most_common(1)[0][0]
+        if devices := Counter((one.outcome.device, one.outcome.device_reason) for one in done):
+            summary["device"], summary["device_reason"] = devices.most_common(1)[0][0]
         libraries: dict[str, set[str]] = defaultdict(set)
         seconds: dict[str, float] = defaultdict(float)
         for result in done:

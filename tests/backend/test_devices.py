@@ -23,24 +23,6 @@ def test_importing_ops_and_methods_touches_no_gpu_file_or_report_library():
     assert not loaded & {"cupy", "numba.cuda", "tifffile", "PIL", "matplotlib", "dask"}
 
 
-def test_auto_takes_a_working_gpu_unless_the_environment_says_cpu(stand_in, monkeypatch):
-    assert backend_for("auto").device == "cpu"
-    monkeypatch.delenv("GPUSKIN_DEVICE")
-    assert backend_for("auto").device == "gpu"
-
-
-def test_a_broken_gpu_is_reported_under_auto_and_an_error_under_gpu(stand_in, monkeypatch, caplog):
-    def fail(*arguments):
-        raise OSError("libnvrtc.so: cannot open\nshared object file")
-
-    monkeypatch.setattr(sys.modules["gpuskin_kernels.cuda"], "tile_moments", fail)
-    monkeypatch.delenv("GPUSKIN_DEVICE")
-    assert backend_for("auto").device == "cpu"
-    assert "libnvrtc.so: cannot open shared" in caplog.text
-    with pytest.raises(DeviceError, match="libnvrtc"):
-        backend_for("gpu")
-
-
 @pytest.mark.parametrize(("driver", "state"), [(0, "absent"), (11040, "broken")])
 def test_no_driver_is_told_from_an_old_one(stand_in, monkeypatch, driver, state):
     runtime = sys.modules["cupy"].cuda.runtime

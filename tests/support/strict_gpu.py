@@ -20,7 +20,7 @@ import pytest
 
 import gpuskin_kernels
 import gpuskin_kernels.cpu
-from gpuskin.backend import choice, libraries, probe
+from gpuskin.backend import arrays, devices, libraries, probe
 from tests.support import strict_array
 from tests.support.strict_array import DeviceArray, OutOfMemoryError, bind, call, traffic, upload
 from tests.support.strict_cuml import HDBSCAN, KMeans
@@ -190,9 +190,9 @@ def build_modules():
 
 def _forget_devices():
     sys.modules.pop("gpuskin.backend.gpu", None)
-    choice._backend.cache_clear()
-    choice._report_once.cache_clear()
-    probe.probe_gpu.cache_clear()
+    arrays.backend_at.cache_clear()
+    devices._report_once.cache_clear()
+    probe._probe.cache_clear()
     libraries.import_rapids.cache_clear()
 
 

@@ -133,9 +133,8 @@ class Texture(StudyCommand):
     def _fit(self, run: Run, mosaics: Iterable[Cells]) -> TextureModel:
         from gpuskin import mosaic
 
-        device = run.backend.device
         with run.stage("clustering"):
-            model = mosaic.fit_texture(mosaics, self.method, self.clusters, device)
+            model = mosaic.fit_texture(mosaics, self.method, self.clusters, self.device)
         if not len(model.profiles):
             run.warn("HDBSCAN finds no separate textures; k-means will divide them anyway")
         return model

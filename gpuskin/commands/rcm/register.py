@@ -48,15 +48,20 @@ class Register(SavedStackOptions, StudyCommand):
         import numpy as np
 
         from gpuskin import ops
-        from gpuskin.backend import to_host
+        from gpuskin.backend import backend_for, to_host
         from gpuskin.ops.registration import StackRegistrar
 
         note_stack(run, stack)
-        with run.stage("register"), blaming(item.path), run.backend.active():
+        # Under `auto` this stays on the CPU: every pixel would have to go up and come down again.
+        with (
+            run.stage("register"),
+            blaming(item.path),
+            (backend := backend_for(self.device)).active(),
+        ):
             levels = ops.grey_range(stack.pixels)
             registrar = StackRegistrar(stack.pixels.shape[1:])
             moved = []
-            for frames in run.backend.stream(stack.pixels, registrar.item_bytes):
+            for frames in backend.stream(stack.pixels, registrar.item_bytes):
                 shifts = registrar.push(ops.to_uint8(frames, levels))
                 moved.append(to_host(ops.apply_shifts(frames, shifts)))
             registered, found = np.concatenate(moved), registrar.result

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gpuskin.backend import Array, backend_for, to_host
+from gpuskin.backend import Array, backend_for, falls_back, to_host
 from gpuskin.lesion.embedding.transformer import Transformer, forward
 from gpuskin.lesion.features.measure import LesionFeatures, same_view
 from gpuskin.lesion.features.view import normalising_gains, working_planes
@@ -14,9 +14,12 @@ from gpuskin.lesion.views import stretch
 
 # About this many patches cover the photograph: 224×168 px, for the usual proportions.
 PATCHES = 192
+# Roughly what one CPU core takes over a photograph, by which `auto` chooses a device.
+CORE_SECONDS = 0.4
 POOLINGS = ("class", "mean", "sd")
 
 
+@falls_back
 def embedding_features(
     image: Array, mask: Array, network: Transformer, device: str = "auto"
 ) -> LesionFeatures:
@@ -43,7 +46,7 @@ def embedding_features(
     ----------
     Oquab and others (2023), doi:10.48550/arXiv.2304.07193.
     """
-    backend = backend_for(device, image)
+    backend = backend_for(device, image, CORE_SECONDS)
     with backend.active():
         xp, image = backend.xp, as_rgb(image)
         mask = same_view(mask, image, "mask").astype(bool, copy=False)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuskin import ops
-from gpuskin.backend import Array, Backend, backend_for, backend_of
+from gpuskin.backend import Array, Backend, backend_for, backend_of, falls_back
 from gpuskin.errors import InputError, require_positive
 from gpuskin.lesion.features import dolonius
 from gpuskin.lesion.features.checks import check_features
@@ -93,6 +93,7 @@ def _normalised_features(image: Array, mask: Array, backend: Backend) -> Feature
     return twins | check_features(rgb * gains, gains)
 
 
+@falls_back
 def lesion_features(
     image: Array,
     mask: Array,

@@ -6,10 +6,19 @@ cut together, so the clusters do not depend on which such tree was found, or on 
 
 import operator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from gpuskin.backend import Array, backend_of, follows_array, note_library, rapids, to_host
+from gpuskin.backend import (
+    Array,
+    backend_of,
+    cuml_fit,
+    follows_array,
+    note_library,
+    run_cuml,
+    to_host,
+)
 from gpuskin.errors import UsageError
 from gpuskin.ops.clustering.points import as_points
 from gpuskin.ops.clustering.spanning import Edges, search_for, spanning_tree
@@ -17,6 +26,8 @@ from gpuskin_kernels.trees import hierarchy
 
 # What cuML's nearest-neighbour search takes.
 CUML_NEIGHBOURS = range(1, 1024)
+# Fewer points take the CPU some milliseconds, and cuML as long to set up.
+CUML_MIN_POINTS = 400
 # A parent wins a tie with its children, whatever order their stabilities were summed in.
 ROUNDING = 1e-12
 
@@ -118,15 +129,19 @@ def hdbscan_tree(
 
 
 def _spanning_tree(points: Array, min_samples: int) -> Edges:
-    backend, others = backend_of(points), int(min_samples) - 1
-    if backend.device == "gpu" and others in CUML_NEIGHBOURS and (cuml := rapids("cuml.cluster")):
-        note_library("cuml", points)
+    others = int(min_samples) - 1
+
+    def by_cuml(cluster: Any) -> Edges:
         # cuML expands squared distances in float32, which loses digits far from the origin.
         centred = (points - points.mean(axis=0, dtype="float64")).astype("float32")
-        model = cuml.HDBSCAN(min_cluster_size=2, min_samples=others, gen_min_span_tree=True)
+        model = cluster.HDBSCAN(min_cluster_size=2, min_samples=others, gen_min_span_tree=True)
         # The public attribute only wraps this array, in a class from another package.
-        first, second, lengths = model.fit(centred)._min_spanning_tree.T
+        first, second, lengths = cuml_fit(model, centred)._min_spanning_tree.T
         return first.astype(np.int64), second.astype(np.int64), lengths
+
+    suits_cuml = len(points) >= CUML_MIN_POINTS and others in CUML_NEIGHBOURS
+    if backend_of(points).device == "gpu" and suits_cuml and (edges := run_cuml(by_cuml, points)):
+        return edges
     finder = search_for(np.ascontiguousarray(to_host(points), dtype=np.float64))
     note_library(finder.library, points, on_cpu=True)
     return spanning_tree(finder, int(min_samples))

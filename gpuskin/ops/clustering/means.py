@@ -5,11 +5,19 @@ between libraries.
 """
 
 import operator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuskin.backend import Array, backend_of, follows_array, note_library, rapids, to_host
+from gpuskin.backend import (
+    Array,
+    backend_of,
+    cuml_fit,
+    follows_array,
+    note_library,
+    run_cuml,
+    to_host,
+)
 from gpuskin.errors import InputError, UsageError
 from gpuskin.ops.clustering.points import as_points
 
@@ -179,22 +187,25 @@ def _merge(centres: np.ndarray, masses: np.ndarray, k: int) -> np.ndarray:
 
 def _fit(sample: Array, weights: Array, seeds: Array) -> Array:
     backend = backend_of(sample)
-    if backend.device == "cpu" or not (cuml := rapids("cuml.cluster")):
-        note_library("numpy" if backend.device == "cpu" else "cupy", sample)
-        return _lloyd(sample, weights, seeds, MAX_ITERATIONS)
-    note_library("cuml", sample)
-    # cuML's tolerance is absolute, so the sd is made 1.
-    sd = backend.xp.sqrt(backend.xp.maximum(sample.var(axis=0).mean(), 1e-30))
-    model = cuml.KMeans(
-        n_clusters=len(seeds),
-        init=seeds / sd,
-        n_init=1,
-        max_iter=MAX_ITERATIONS,
-        tol=TOLERANCE,
-        random_state=0,
-        output_type="cupy",
-    )
-    return model.fit(sample / sd, sample_weight=weights).cluster_centers_ * sd
+
+    def by_cuml(cluster: Any) -> Array:
+        # cuML's tolerance is absolute, so the sd is made 1.
+        sd = backend.xp.sqrt(backend.xp.maximum(sample.var(axis=0).mean(), 1e-30))
+        model = cluster.KMeans(
+            n_clusters=len(seeds),
+            init=seeds / sd,
+            n_init=1,
+            max_iter=MAX_ITERATIONS,
+            tol=TOLERANCE,
+            random_state=0,
+            output_type="cupy",
+        )
+        return cuml_fit(model, sample / sd, sample_weight=weights).cluster_centers_ * sd
+
+    if backend.device == "gpu" and (centres := run_cuml(by_cuml, sample)) is not None:
+        return centres
+    note_library("numpy" if backend.device == "cpu" else "cupy", sample)
+    return _lloyd(sample, weights, seeds, MAX_ITERATIONS)
 
 
 def _lloyd(sample: Array, weights: Array, centres: Array, iterations: int) -> Array:

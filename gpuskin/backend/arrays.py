@@ -1,8 +1,6 @@
-"""Which back end runs: the one that a user names, or the one that an array lives on."""
+"""The back end that an array lives on, and moving arrays between devices."""
 
 import functools
-import logging
-import os
 import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
@@ -10,16 +8,14 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from gpuskin.backend.base import Array, Backend
-from gpuskin.backend.probe import probe_gpu
-from gpuskin.errors import DeviceError, UsageError
 
-DEVICES = ("auto", "cpu", "gpu")
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
 @functools.cache
-def _backend(gpu_index: int | None) -> Backend:
+def backend_at(gpu_index: int | None) -> Backend:
+    """Return the back end of a GPU, or for None that of the CPU."""
     if gpu_index is None:
         from gpuskin.backend.cpu import CpuBackend
 
@@ -33,50 +29,12 @@ def backend_of(array: Array) -> Backend:
     """Return the back end of the device that holds `array`."""
     # Another thread may be half way through importing CuPy.
     on_gpu = isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ()))
-    return _backend(array.device.id if on_gpu else None)
-
-
-def backend_for(device: str = "auto", array: Array = None) -> Backend:
-    """Return the back end that a user asked for.
-
-    Parameters
-    ----------
-    device : {"auto", "cpu", "gpu"}
-        ``"auto"`` defers to ``GPUSKIN_DEVICE``, and else takes a working GPU if there is one.
-    array : array, optional
-        The input. If it is on a GPU already, that GPU is the one used.
-
-    Raises
-    ------
-    DeviceError
-        If ``"gpu"`` is asked for and none works.
-    """
-    if device == "auto":
-        device = os.environ.get("GPUSKIN_DEVICE", "").strip().lower() or "auto"
-    if device not in DEVICES:
-        raise UsageError(f"device must be one of {', '.join(DEVICES)}, not {device!r}")
-    if device == "cpu":
-        return _backend(None)
-    if backend_of(array).device == "gpu":
-        return backend_of(array)
-    status = probe_gpu()
-    if status.state == "ready":
-        return _backend(sys.modules["cupy"].cuda.Device().id)
-    if device == "gpu":
-        raise DeviceError(f"no working GPU ({status.detail}); see `gpuskin doctor`")
-    if status.state == "broken":
-        _report_once(status.detail)
-    return _backend(None)
-
-
-@functools.cache
-def _report_once(cause: str) -> None:
-    logging.getLogger("gpuskin").warning("The GPU is unusable, so the CPU runs: %s", cause)
+    return backend_at(array.device.id if on_gpu else None)
 
 
 def to_host(array: Array) -> np.ndarray:
     """Return `array` as NumPy. From a GPU this waits for all queued work."""
-    return _backend(None).put(array)
+    return backend_at(None).put(array)
 
 
 def follows_array(op: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
