@@ -57,27 +57,21 @@ class Backend(ABC):
         self, work: Callable[[slice], Array], count: int, item_bytes: int
     ) -> list[Array]: ...
 
-    def map_batches(self, work: Callable[..., Array], *arrays: Array, item_bytes: int) -> Array:
-        """Apply `work` to batches of `arrays` along their first axis, and join the results.
+    def run_batches(self, work: Callable[..., Any], *arrays: Array, item_bytes: int) -> list[Any]:
+        """Apply `work` to batches of `arrays` along their first axis, and list the results.
 
-        `work` must be free of side effects: the CPU runs batches on several threads, and a GPU
-        repeats a batch in halves when memory runs out. `item_bytes` is its working memory for
-        one item.
+        `work` may write only to its own batches, and must give the same if it is repeated: the CPU
+        runs batches on several threads, and a GPU repeats a batch in halves when memory runs out.
+        `item_bytes` is its working memory for one item.
         """
-        results = self._run_batches(
+        return self._run_batches(
             lambda part: work(*(array[part] for array in arrays)), len(arrays[0]), item_bytes
         )
+
+    def map_batches(self, work: Callable[..., Array], *arrays: Array, item_bytes: int) -> Array:
+        """Do as `run_batches` does, and join the results."""
+        results = self.run_batches(work, *arrays, item_bytes=item_bytes)
         return results[0] if len(results) == 1 else self.xp.concatenate(results)
-
-    def fill_batches(
-        self, work: Callable[..., Array], *arrays: Array, out: Array, item_bytes: int
-    ) -> None:
-        """Do as `map_batches` does, with each batch's result written straight into `out`."""
-
-        def fill(part: slice) -> None:
-            out[part] = work(*(array[part] for array in arrays))
-
-        self._run_batches(fill, len(out), item_bytes)
 
 
 def batch_slices(count: int, size: int) -> list[slice]:

@@ -11,9 +11,11 @@ import numpy as np
 
 from gpuskin.backend import Array, backend_of, device_constant, to_host
 from gpuskin.ops import TextureFeatures
+from gpuskin.ops.texture.tiles import by_tile
 from gpuskin.rcm.maps import gaussian_weights, inner_tiles, pool
 from gpuskin.rcm.masks import Masks, find_masks
 from gpuskin.rcm.profiles import CODES_PER_LOG, Profiles
+from gpuskin_kernels.constants import LOGARITHM, ROOT, UNCHANGED
 
 # Of the filters, in pixels of 1.25 µm: those that see cells, and those that see bundles of fibres.
 FINE_WAVELENGTHS, COARSE_WAVELENGTHS = (6, 10, 16), (16, 26)
@@ -78,18 +80,29 @@ class Cues:
     names: tuple[str, ...]
 
 
+@device_constant
+def _transforms(held: tuple[str, ...], names: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Return where each of `names` is `held`, and what gives it a roughly normal spread."""
+
+    def transform(name: str) -> int:
+        if any(word in name for word in ("energy", "variance", "contrast")):
+            return LOGARITHM
+        return (
+            ROOT
+            if any(word in name for word in ("anisotropy", "blobs", "amplitude"))
+            else UNCHANGED
+        )
+
+    return np.array([held.index(name) for name in names]), np.array([*map(transform, names)])
+
+
 def _normalised(features: TextureFeatures, names: tuple[str, ...]) -> Array:
     """Return the named features as ``(features, z, tiles)``, each with a roughly normal spread."""
-    xp = backend_of(features.values).xp
-    columns = []
-    for name in names:
-        values = features[name].reshape(len(features.values), -1)
-        if any(word in name for word in ("energy", "variance", "contrast")):
-            values = xp.log(values + ENERGY_FLOOR)
-        elif any(word in name for word in ("anisotropy", "blobs", "amplitude")):
-            values = xp.sqrt(xp.maximum(values, 0))
-        columns.append(values)
-    return xp.stack(columns)
+    backend, values = backend_of(features.values), by_tile(features.values)
+    out = backend.xp.empty((len(names), len(values)), np.float32)
+    columns, transforms = _transforms(backend, features.names, names)
+    backend.kernels.normalise_features(values, columns, transforms, ENERGY_FLOOR, out)
+    return out.reshape(len(names), len(features.values), -1)
 
 
 def measure_cues(profiles: Profiles, extra: tuple[str, ...] = ()) -> tuple[Cues, Masks]:
@@ -99,15 +112,15 @@ def measure_cues(profiles: Profiles, extra: tuple[str, ...] = ()) -> tuple[Cues,
     names = tuple(dict.fromkeys(LAYER_FEATURES + extra))
     sequences = _normalised(features, names)
     of = dict(zip(names, sequences, strict=True))
-    log_grey = of["moment_mean"] / CODES_PER_LOG
-    brightness, detail, in_view = to_host(
-        xp.stack([log_grey, of["gabor_6_energy"], profiles.in_view.reshape(shape[0], -1)])
-    ).reshape(-1, *shape)
-    masks = find_masks(brightness, detail, in_view > 0, profiles.z_step, profiles.tile)
+    brightness = to_host(of["moment_mean"]).reshape(shape) / CODES_PER_LOG
+    detail = to_host(of["gabor_6_energy"]).reshape(shape)
+    masks = find_masks(
+        brightness, detail, to_host(profiles.in_view), profiles.z_step, profiles.tile
+    )
     usable = backend.put(masks.usable.astype(np.float32))
 
     # The dark offset under the logarithm damps the contrast of dim tissue, which this undoes.
-    damping = 2 * xp.log(-xp.expm1(-xp.maximum(log_grey, 1)))
+    damping = backend.put(2 * np.log(-np.expm1(-np.maximum(brightness, 1))).reshape(shape[0], -1))
     for wavelength in {*FINE_WAVELENGTHS, *COARSE_WAVELENGTHS}:
         of[f"gabor_{wavelength}_energy"] -= damping
     of["moment_mean"] -= backend.put(CODES_PER_LOG * laser_power(brightness, masks.usable))[:, None]

@@ -81,6 +81,7 @@ class DepthGrid:
         fade *= self.z_step / (reach * math.sqrt(math.pi / 2))
         sides = self.put(np.concatenate([fade * (1 - below), fade * below]))
         shape = 2, len(fade), -1
-        seen = (sides @ usable).reshape(shape) + 1e-6
-        means = (sides @ (values * usable)).reshape(shape) / seen
-        return means[0] - means[1], 2 * seen[0] * seen[1] / (seen[0] + seen[1])
+        totals, weights = ((sides @ each).reshape(shape) for each in (values * usable, usable))
+        out = self.backend.xp.empty_like(totals)
+        self.backend.kernels.falls_across(totals, weights, out)
+        return out[0], out[1]

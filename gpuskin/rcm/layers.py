@@ -8,7 +8,7 @@ one round of expectation-maximisation. It weighs each feature by what it shows i
 
 import numpy as np
 
-from gpuskin.backend import Array, backend_of, to_host
+from gpuskin.backend import Array, to_host
 from gpuskin.rcm.depths import CANDIDATE_STEP_UM, REACH_UM, DepthGrid
 from gpuskin.rcm.maps import gaussian_weights
 
@@ -34,34 +34,26 @@ class LayerModel:
     """
 
     def __init__(self, sequences: Array, usable: Array, grid: DepthGrid) -> None:
-        xp = grid.backend.xp
-        self._grid, self._knots, self._usable = grid, _knot_shares(grid), usable
-        self._paired = usable[1:] * usable[:-1]
-        self._count = xp.maximum(self._paired.sum(), 1)
-        self._running = grid.put(gaussian_weights(len(usable), COLUMN_SD_UM / grid.z_step))
-        self._running_share = COLUMN_SHARE / (self._running @ usable + 1e-6)
-        residuals = grid.backend.map_batches(
-            self._residuals, sequences, item_bytes=16 * usable.size
-        )
+        backend = grid.backend
+        self._grid, self._knots = grid, _knot_shares(grid)
+        seen = to_host(usable)
+        paired = seen[1:] * seen[:-1]
+        self._paired, self._voxels = grid.put(paired), max(float(paired.sum()), 1.0)
+        running = gaussian_weights(len(seen), COLUMN_SD_UM / grid.z_step)
+        running, shares = grid.put(running), grid.put(COLUMN_SHARE / (running @ seen + 1e-6))
+        residuals = backend.xp.empty((len(sequences), *paired.shape), np.float32)
+
+        def fill(batch: Array, out: Array) -> None:
+            """Keep what the slice above does not predict; the rest would be counted twice."""
+            trends = running @ (batch * usable)
+            backend.kernels.layer_residuals(
+                batch, trends, shares, self._paired, self._voxels, OUTLIER_SD, out
+            )
+
+        backend.run_batches(fill, sequences, residuals, item_bytes=16 * usable.size)
         by_feature = residuals.reshape(len(residuals), -1)
         self._scatter = to_host(by_feature @ by_feature.T).astype(np.float64)
         self._by_slice = residuals.reshape(-1, residuals.shape[2])
-        self._voxels = float(self._count)
-
-    def _residuals(self, sequences: Array) -> Array:
-        """Return what the slice above does not predict; the rest would be counted twice."""
-        xp, paired = backend_of(sequences).xp, self._paired
-
-        def mean(values: Array) -> Array:
-            return values.sum(axis=(1, 2), keepdims=True) / self._count
-
-        sequences = sequences - self._running @ (sequences * self._usable) * self._running_share
-        sequences -= mean(sequences[:, 1:] * paired)
-        previous, residuals = sequences[:, :-1] * paired, sequences[:, 1:] * paired
-        residuals -= previous * (mean(residuals * previous) / (mean(previous * previous) + 1e-12))
-        residuals -= mean(residuals) * paired
-        residuals *= 1 / xp.sqrt(mean(residuals * residuals) + 1e-12)
-        return xp.clip(residuals, -OUTLIER_SD, OUTLIER_SD)
 
     def evidence(self, belief: Array) -> Array:
         """Fit the layers to `belief`, and return each depth's log-likelihood under them.

@@ -91,17 +91,15 @@ class Profiler:
         backend, tile = self._backend, round(TILE_UM / WORKING_PIXEL_UM)
         shape = (self._grid[0] * tile, self._grid[1] * tile)
 
-        def featurise(batch: Array, origins: Array) -> Array:
+        def featurise(batch: Array, origins: Array, values: Array) -> None:
             grey = resample(batch, WORKING_PIXEL_UM / self._pixel_size, shape, origins)
-            return texture_features(_log_coded(grey), tile, self._names).values
+            values[...] = texture_features(_log_coded(grey), tile, self._names).values
 
         shifts = self.registrar.push(frames)
         # Whole-pixel moves, since interpolation would smooth some slices more than others.
         origins = backend.put(np.rint(shifts).astype(np.float32))
         values = self.empty_values(len(frames)) if out is None else out
-        backend.fill_batches(
-            featurise, frames, origins, out=values, item_bytes=48 * math.prod(shape)
-        )
+        backend.run_batches(featurise, frames, origins, values, item_bytes=48 * math.prod(shape))
         features = TextureFeatures(values, self._names)
         self.batches.append(Profiles(features, backend.put(self.in_view(shifts)), self._z_step))
         return self.batches[-1]

@@ -69,9 +69,11 @@ class Section:
         if odds is not None:
             volumes["odds"] = odds
         position = (depth.ravel() + OFFSETS[:, None]) / grid.z_step
-        stacked = grid.backend.xp.stack([cues.usable, *volumes.values()])
-        sampled = to_host(sample_columns(stacked, grid.put(position)))
-        usable, *values = sampled.reshape(len(sampled), -1, *grid.tiles)
+        positions = grid.put(position)
+        usable, *values = (
+            to_host(sample_columns(volume, positions)).reshape(-1, *grid.tiles)
+            for volume in (cues.usable, *volumes.values())
+        )
         inside = (position >= 0) & (position <= len(cues.usable) - 1)
         seen = (usable > 0.99) & inside.reshape(usable.shape)
         return cls(dict(zip(volumes, values, strict=True)), seen, grid.tile)

@@ -1,8 +1,10 @@
 """One surface from every column's evidence: neighbouring tiles are expected to agree."""
 
+import math
+
 import numpy as np
 
-from gpuskin.backend import Array, backend_of, to_host
+from gpuskin.backend import Array, backend_of, device_constant, to_host
 from gpuskin.rcm.depths import CANDIDATE_STEP_UM, DepthGrid
 from gpuskin.rcm.maps import pool, pool_known, quadratic_fit
 
@@ -22,10 +24,14 @@ STRAY_UM = 10.0
 TREND_EXPONENT = 6.0
 
 
+def _relative_odds(evidence: Array, grid: DepthGrid) -> Array:
+    xp = grid.backend.xp
+    return xp.exp(xp.maximum(evidence - evidence.max(axis=0), -MAX_LOG_ODDS))
+
+
 def softmax(evidence: Array, grid: DepthGrid) -> Array:
     """Turn ``(n, tiles)`` log-likelihoods into probabilities that sum to 1 in each tile."""
-    xp = grid.backend.xp
-    weights = xp.exp(xp.maximum(evidence - evidence.max(axis=0), -MAX_LOG_ODDS))
+    weights = _relative_odds(evidence, grid)
     return weights / weights.sum(axis=0)
 
 
@@ -63,26 +69,37 @@ def propagate(evidence: Array, grid: DepthGrid, step: float) -> Array:
 
     Both arrays are ``(candidates, tiles)``. Neighbours' depths usually differ by `step` µm.
     """
-    xp = grid.backend.xp
-    gaps = np.abs(grid.candidates[:, None] - grid.candidates)
-    agreement = grid.put(np.exp(-np.minimum(gaps / step, MAX_LOG_ODDS)) + CLIFF_PROBABILITY)
+    xp, (rows, columns) = grid.backend.xp, grid.tiles
+    own = _relative_odds(evidence, grid)
+    depths, tiles = own.shape
+    room = xp.empty((depths + 3, tiles), xp.float32)
+    has_next = _has_next(grid.backend, rows, columns)
+    agreement = math.exp(-CANDIDATE_STEP_UM / step), CLIFF_PROBABILITY
 
-    def send(belief: Array) -> Array:
-        message = agreement @ belief.reshape(len(belief), -1)
-        message *= 1 / message.max(axis=0)
-        return message.reshape(belief.shape)
+    def silence() -> Array:
+        return xp.ones((2, depths, tiles + 2 * columns), xp.float32)
 
-    own = xp.exp(xp.maximum(evidence - evidence.max(axis=0), -MAX_LOG_ODDS))
-    own = own.reshape(-1, *grid.tiles)
-    above, below, left, right = (xp.ones_like(own) for _ in range(4))
-    across = own
+    def send(axis: int, crossing: Array, previous: Array) -> Array:
+        messages, shift = silence(), 1 if axis else columns
+        grid.backend.kernels.pass_messages(
+            own, crossing, previous, shift, has_next[axis], *agreement, room, messages
+        )
+        return messages
+
+    down = across = silence()
     for _ in range(SWEEPS):
-        above[:, 1:], below[:, :-1] = send(across * above)[:, :-1], send(across * below)[:, 1:]
-        along = own * above * below
-        left[..., 1:], right[..., :-1] = send(along * left)[..., :-1], send(along * right)[..., 1:]
-        across = own * left * right
-    belief = (across * above * below).reshape(len(own), -1)
+        down = send(0, across, down)
+        across = send(1, down, across)
+    both = down * across
+    belief = own * (both[0] * both[1])[:, columns:-columns]
     return xp.maximum(belief / belief.sum(axis=0), 1e-12)
+
+
+@device_constant
+def _has_next(rows: int, columns: int) -> np.ndarray:
+    """Return ``(2, 2, tiles)``: whether a tile has one below and above it, then right and left."""
+    y, x = np.indices((rows, columns)).reshape(2, -1)
+    return np.array([[y < rows - 1, y > 0], [x < columns - 1, x > 0]], np.float32)
 
 
 def polish(depth: Array, evidence: Array, grid: DepthGrid, step: float) -> Array:
@@ -101,12 +118,8 @@ def polish(depth: Array, evidence: Array, grid: DepthGrid, step: float) -> Array
 
 
 def sample_columns(values: Array, position: Array) -> Array:
-    """Interpolate ``values (..., n, tiles)`` at ``position (m, tiles)``, which counts along n."""
-    xp = backend_of(values).xp
-    *leading, count, tiles = values.shape
-    position = xp.clip(position, 0, count - 1)
-    share = position - xp.floor(position)
-    before = position.astype(xp.int32) * tiles + xp.arange(tiles)
-    after = xp.minimum(before + tiles, count * tiles - 1)
-    flat = values.reshape(*leading, -1)
-    return xp.take(flat, before, axis=-1) * (1 - share) + xp.take(flat, after, axis=-1) * share
+    """Interpolate ``values (n, tiles)`` at ``position (m, tiles)``, which counts along n."""
+    backend = backend_of(values)
+    out = backend.xp.empty_like(position)
+    backend.kernels.interpolate_columns(values, position, out)
+    return out

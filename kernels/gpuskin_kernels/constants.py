@@ -16,3 +16,6 @@ MAX_GLCM_LEVELS = 64
 SMOOTHING_REACH = 3
 _gaussian = np.exp(-((np.arange(-SMOOTHING_REACH, SMOOTHING_REACH + 1) / 1.2) ** 2) / 2)
 SMOOTHING = (_gaussian / _gaussian.sum()).astype(np.float32)
+
+# What `normalise_features` can do to a feature.
+UNCHANGED, LOGARITHM, ROOT = range(3)

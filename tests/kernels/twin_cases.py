@@ -1,8 +1,9 @@
 """Each kernel on awkward inputs, beside its oracle. Run as a script, it checks the CUDA twins."""
 
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, stats
 
+from gpuskin_kernels.constants import LOGARITHM, ROOT, UNCHANGED
 from tests.support import oracles
 
 
@@ -239,6 +240,49 @@ def climb_peaks_cases():
     ]
     tables = down.astype("f4"), across.astype("f4"), 0.0, np.empty((2, 2, 11), "f4")
     yield (cross.astype("c8"), surfaces, 3, *tables), expected
+
+
+def normalise_features_cases():
+    values = noise(259, 4) + np.float32([9, 0, 0, 0])
+    expected = np.sqrt(values[:, 3].clip(0)), np.log(values[:, 0] + 0.5), values[:, 2]
+    yield (values, np.array([3, 0, 2]), np.array([ROOT, LOGARITHM, UNCHANGED]), 0.5), expected
+
+
+def layer_residuals_cases():
+    (sequences, trends), shares = noise(2, 2, 4, 131).cumsum(axis=2), noise(4, 131) / 9
+    paired, expected = noise(3, 131) > -1, np.zeros((2, 3, 131))
+    for values, residuals in zip(sequences - trends * shares, expected, strict=True):
+        above, below = (
+            part[paired] - values[1:][paired].mean() for part in (values[:-1], values[1:])
+        )
+        residuals[paired] = stats.zscore(below - above * (above @ below) / (above @ above))
+    arguments = sequences, trends, shares, paired.astype("f4"), float(paired.sum()), 1.5
+    yield arguments, expected.clip(-1.5, 1.5)
+
+
+def falls_across_cases():
+    means, weights = noise(2, 3, 11), np.abs(noise(2, 3, 11)) + 0.5
+    yield (means * weights, weights), [means[0] - means[1], stats.hmean(weights)]
+
+
+def pass_messages_cases():
+    """Along the rows of 2×3 tiles, against the matrix of agreements."""
+    own, (crossing, previous) = np.abs(noise(5, 6)), np.abs(noise(2, 2, 5, 12))
+    beliefs = own * (crossing.prod(axis=0) * previous)[..., 3:9]
+    sent = (0.6 ** np.abs(np.arange(5)[:, None] - np.arange(5)) + 0.01) @ beliefs
+    has_next = np.float32([[1, 1, 0] * 2, [0, 1, 1] * 2])
+    sent = np.where(has_next[:, None], sent / sent.max(axis=1, keepdims=True), 1)
+    expected = np.full((2, 5, 12), np.nan)
+    expected[0, :, 4:10], expected[1, :, 2:8] = sent
+    yield (own, crossing, previous, 1, has_next, 0.6, 0.01, np.empty((8, 6), "f4")), expected
+
+
+def interpolate_columns_cases():
+    values, positions = noise(4, 11), 3 * noise(5, 11) + 1
+    columns = [
+        np.interp(at, range(4), column) for at, column in zip(positions.T, values.T, strict=True)
+    ]
+    yield (values, positions), np.transpose(columns)
 
 
 # Kernels that add to `out`, which starts as 1.

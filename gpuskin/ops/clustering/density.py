@@ -27,7 +27,7 @@ from gpuskin_kernels.trees import hierarchy
 # What cuML's nearest-neighbour search takes.
 CUML_NEIGHBOURS = range(1, 1024)
 # Fewer points take the CPU some milliseconds, and cuML as long to set up.
-CUML_MIN_POINTS = 400
+CUML_MIN_POINTS = 256
 # A parent wins a tie with its children, whatever order their stabilities were summed in.
 ROUNDING = 1e-12
 

@@ -24,7 +24,7 @@ def inlined(function: Callable[..., Any]) -> Any:
 def portable_kernels() -> dict[str, Callable[..., None]]:
     """Return the kernels of `gpuskin_kernels.portable`, as serial loops."""
 
-    def serial(function: Any, block_axes: int) -> Callable[..., None]:
+    def serial(function: Any, block_axes: int, thread_axis: int) -> Callable[..., None]:
         function.compiled_with = __file__
         compiled = kernel(function)
         return lambda *arguments: compiled(*portable.single_precision(arguments))

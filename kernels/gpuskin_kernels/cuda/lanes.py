@@ -68,13 +68,17 @@ def _lane_min(value: Any) -> Any:
     return -_greatest(partial, -value)
 
 
-def _launcher(function: Any, block_axes: int) -> Callable[..., None]:
+def _launcher(function: Any, block_axes: int, thread_axis: int) -> Callable[..., None]:
     function.compiled_with = __file__
     compiled = kernel(function)
 
     def run(*arguments: Any) -> None:
         out = arguments[-1]
-        blocks = math.prod(out.shape[:block_axes]) if block_axes else math.ceil(out.size / THREADS)
+        blocks = (
+            math.prod(out.shape[:block_axes])
+            if block_axes
+            else math.ceil(out.shape[thread_axis] / THREADS)
+        )
         launch(compiled, min(blocks, MAX_BLOCKS), *portable.single_precision(arguments))
 
     return run
@@ -91,4 +95,6 @@ def portable_kernels() -> dict[str, Callable[..., None]]:
         "lane_max": _lane_max,
         "lane_min": _lane_min,
     }
-    return portable.compile_all("cuda", primitives, lambda f: cuda.jit(f, device=True), _launcher)
+    # Inlined, since a shared array that is linked in along two paths would be defined twice.
+    helper = cuda.jit(device=True, inline="always")
+    return portable.compile_all("cuda", primitives, helper, _launcher)

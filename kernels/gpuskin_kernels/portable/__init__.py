@@ -10,8 +10,10 @@ Their loops say how a GPU shares out the work. On the CPU each is a plain `range
                 total += values[row, x]
             out[row] = lane_sum(total)
 
-`threads` shares one flat loop over all threads. Every lane must reach each `lane_sum`, `lane_max`,
-`lane_min` and `barrier`. A bare ``0.5`` is double precision, so write ``np.float32(0.5)``.
+`threads` shares one flat loop over all threads. A lane or thread gets the same indices in every
+loop of one length, so it may read what it wrote there. Every lane must reach each `lane_sum`,
+`lane_max`, `lane_min` and `barrier`. A bare ``0.5`` is double precision, so write
+``np.float32(0.5)``.
 """
 
 import importlib
@@ -21,7 +23,7 @@ from typing import Any
 
 import numpy as np
 
-MODULES = ("correlation", "overlaps", "refinement", "texture")
+MODULES = ("correlation", "overlaps", "refinement", "surfaces", "texture")
 ZERO, HALF, ONE, TWO, LOWEST = np.array([0, 0.5, 1, 2, -np.inf], np.float32)
 
 blocks = lanes = threads = range
@@ -46,11 +48,15 @@ def barrier() -> None:
     """Wait until what the block's lanes have written can be read by all of them."""
 
 
-def twin(block_axes: int = 0) -> Callable[[Any], Any]:
-    """Mark a kernel whose `blocks` span so many axes of ``out``, or with 0, one of `threads`."""
+def twin(block_axes: int = 0, thread_axis: int = 0) -> Callable[[Any], Any]:
+    """Mark a kernel, and say how much of a GPU it can keep busy.
+
+    Its `blocks` span the first `block_axes` axes of its last argument. If that is 0, its `threads`
+    span the axis `thread_axis`.
+    """
 
     def mark(function: Any) -> Any:
-        function.block_axes = block_axes
+        function.layout = block_axes, thread_axis
         return function
 
     return mark
@@ -60,7 +66,7 @@ def compile_all(
     device: str,
     primitives: dict[str, Any],
     helper: Callable[..., Any],
-    kernel: Callable[[Any, int], Callable[..., None]],
+    kernel: Callable[[Any, int, int], Callable[..., None]],
 ) -> dict[str, Callable[..., None]]:
     """Return every kernel by name, for a device with its own `primitives` and decorators."""
     kernels = {}
@@ -71,8 +77,8 @@ def compile_all(
                 continue
             function = FunctionType(source.__code__, namespace, name)
             function.__qualname__, function.__doc__ = f"{name}_{device}", source.__doc__
-            if hasattr(source, "block_axes"):
-                kernels[name] = kernel(function, source.block_axes)
+            if hasattr(source, "layout"):
+                kernels[name] = kernel(function, *source.layout)
             else:
                 namespace[name] = helper(function)
     return kernels

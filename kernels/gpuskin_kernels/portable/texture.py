@@ -26,7 +26,7 @@ def quantise(values: Any, bins_per_unit: float, codes: Any, edges: Any, out: Any
         out[i] = codes[place] + np.uint8(values[i] >= edges[place])
 
 
-@twin()
+@twin(thread_axis=1)
 def fold_spectra(
     spectra: Any, sources: Any, targets: Any, gains: Any, direct: int, out: Any
 ) -> None:
