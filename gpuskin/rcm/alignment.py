@@ -13,7 +13,14 @@ from gpuskin.rcm.maps import quadratic_fit
 from gpuskin.rcm.marks import OTHER_LAYER_UM, REACH_UM, TileMarks
 from gpuskin.rcm.masks import Masks
 from gpuskin.rcm.settings import DEJSettings
-from gpuskin.rcm.smoothing import overall_shape, polish, prior_about, propagate, softmax
+from gpuskin.rcm.smoothing import (
+    MAX_LOG_ODDS,
+    overall_shape,
+    polish,
+    prior_about,
+    propagate,
+    softmax,
+)
 
 # More rounds let the layers drift to whatever they explain best, which need not be the junction.
 ROUNDS = 2
@@ -26,6 +33,8 @@ TAUGHT_ROUNDS = 3
 USUAL_SPREAD_UM, SPREAD_SCALES = 2.5, (0.8, 2.0)
 # Marks bend the overall shape over the first distance, and the final surface over the second.
 RESHAPE_UM, MEND_UM = 60.0, 12.0
+# The evidence for an edge reaches this far from it.
+OTHER_EDGE_UM = 16.0
 
 
 class Alignment(NamedTuple):
@@ -57,9 +66,18 @@ class Aligner:
         self._layers = LayerModel(cues.sequences, cues.usable, grid)
         self._seen = masks.usable.mean(axis=0)
 
-    def from_evidence(self, evidence: Array, rounds: int) -> Alignment:
-        """Start from what the cues or a model say, ``(candidates, tiles)``."""
-        prior = shallowness(self._masks, self._grid, self._settings)
+    def from_evidence(
+        self, evidence: Array, rounds: int, above: np.ndarray | None = None
+    ) -> Alignment:
+        """Start from what the cues or a model say, ``(candidates, tiles)``.
+
+        If a ``(rows, cols)`` surface is given, keep to the layers `above` it.
+        """
+        grid = self._grid
+        prior = shallowness(self._masks, grid, self._settings)
+        if above is not None:
+            too_deep = grid.distance_from(grid.put(above)) > -OTHER_EDGE_UM
+            prior = prior - np.float32(MAX_LOG_ODDS) * too_deep
         shape = overall_shape(evidence + prior, self._seen, self._grid)
         return self._refine(shape, prior, evidence, None, rounds)
 

@@ -17,6 +17,8 @@ from gpuskin.rcm.settings import DEJSettings
 
 # A second, longer window tells the last fall in energy from one after which cells go on.
 LONG_WINDOW_UM, LONG_SHARE = 30.0, 0.3
+# Where that window adds more than this to the fall, the image is fading, which is no edge.
+FADING_FALL = 0.2
 # In log energy: a fall that is as likely noise as the cells' end, and the most that a tile may say.
 NEUTRAL_FALL, GREATEST_FALL = 0.2, 0.9
 # A stack may start on the stratum corneum, so a fall at its very top counts for only this much.
@@ -57,7 +59,8 @@ def cue_evidence(cues: Cues, grid: DepthGrid, settings: DEJSettings) -> Array:
     fine_level, orientation_level, honeycomb, spotted = _stack_levels(cues)
 
     fall, seen = grid.fall_in(cues.cell_energy, cues.usable, settings.step_window_um)
-    fall += LONG_SHARE * (grid.fall_in(cues.cell_energy, cues.usable, LONG_WINDOW_UM)[0] - fall)
+    further = grid.fall_in(cues.cell_energy, cues.usable, LONG_WINDOW_UM)[0] - fall
+    fall += LONG_SHARE * further - xp.maximum(further - FADING_FALL, 0)
     trust = np.clip(grid.candidates / settings.thinnest_epidermis_um, TOP_TRUST, 1)
     fall = xp.clip(fall, -GREATEST_FALL, GREATEST_FALL) * grid.put(trust[:, None]) - NEUTRAL_FALL
     # Under a clear honeycomb, energy falls where the nuclei end, a layer of cells too high.

@@ -12,7 +12,7 @@ from gpuskin.backend import backend_of
 from gpuskin.choices import Skin
 from gpuskin.errors import UsageError
 from gpuskin.rcm import verdict as verdicts
-from gpuskin.rcm.alignment import MEND_UM, ROUNDS, Aligner, Alignment
+from gpuskin.rcm.alignment import MEND_UM, OTHER_EDGE_UM, ROUNDS, Aligner, Alignment
 from gpuskin.rcm.cues import measure_cues
 from gpuskin.rcm.depths import DepthGrid
 from gpuskin.rcm.doubts import doubts_about
@@ -155,7 +155,20 @@ class JunctionFitter:
         level, verdict = self._judge(fit.depth)
         if self._order.reason:
             return fit, level, self._order
+        if not verdict.confirmed and self._may_be_fading(fit.depth):
+            higher = self._aligner.from_evidence(self._evidence, self._rounds, above=fit.shape)
+            if (judged := self._judge(higher.depth))[1].confirmed:
+                fit, (level, verdict) = higher, judged
         return fit, level, replace(verdict, doubts=self._order.doubts + verdict.doubts)
+
+    def _may_be_fading(self, depth: np.ndarray) -> bool:
+        """Tell whether a surface may be where the fibres fade into noise, under the junction."""
+        thickness = np.median(depth - np.maximum(self._masks.top, 0))
+        room_above = thickness > self._settings.thinnest_epidermis_um + 2 * OTHER_EDGE_UM
+        if not (room_above and np.median(depth) < self.grid.bottom - OTHER_EDGE_UM):
+            return False
+        smooth = Section.along(pool(depth, SMOOTH_UM / self.grid.tile), self._cues, self.grid)
+        return verdicts.fibres_under(smooth) <= verdicts.LEAST_FIBRES
 
     def _judge(self, depth: np.ndarray) -> tuple[Level, Verdict]:
         """Return how far below a fitted surface the junction lies, and whether it is one."""

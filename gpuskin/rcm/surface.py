@@ -18,6 +18,7 @@ GLARE_REACH_UM, GLARE_DARKENING = 30.0, 0.1
 # 11 to 18 µm on the arm, shoulder and buttock (doi:10.1080/00015550310015419).
 USUAL_CORNEUM_UM = 15.0
 CORNEUM_BRIGHTNESS = 1.5
+THICKEST_DEBRIS_UM = 12.0
 WRINKLE_DEPTH_UM = 10.0
 WIDEST_WRINKLE_UM = 130.0
 # A dome or a tilt is far gentler than a wrinkle's wall.
@@ -35,7 +36,15 @@ def first_lit_slice(
     darkening = ((dark_share - dark_share[0]) * ~spoilt)[: int(GLARE_REACH_UM / z_step) + 1]
     start = int(darkening.argmax()) if darkening.max() > GLARE_DARKENING else 0
     lit[:start] = False
+    lit &= _past_debris(lit | spoilt[:, None, None], z_step)
     return np.where(lit.any(axis=0), lit.argmax(axis=0), len(grey)), start
+
+
+def _past_debris(lit: np.ndarray, z_step: float) -> np.ndarray:
+    """Mark each column from where it stays `lit`. Flakes and hairs float with fluid under them."""
+    thick = round(THICKEST_DEBRIS_UM / z_step) + 1
+    lasting = ndimage.minimum_filter1d(lit, thick, axis=0, mode="nearest", origin=-(thick // 2))
+    return np.arange(len(lit))[:, None, None] >= lasting.argmax(axis=0)
 
 
 def find_wrinkles(top: np.ndarray, shadow: np.ndarray, tile: float, z_step: float) -> np.ndarray:

@@ -37,8 +37,8 @@ BROAD_SHARE = 0.3
 BASAL_SPOTS = 0.065
 # A surface this near the lower edge of the stratum corneum may be that edge.
 CORNEUM_EDGE_UM = 12.0
-# More jumps or a greater share of repeats than these leave no depth to be trusted.
-MOST_JUMPS, MOST_REPEATS = 2, 0.15
+# More far jumps than this number and share, or more repeats, leave no depth to be trusted.
+MOST_JUMPS, MOST_JUMP_SHARE, MOST_REPEAT_SHARE = 2, 0.06, 0.15
 
 MARK_ADVICE = "if you can see the junction, mark a few points on it (--marks)"
 TOO_FEW_SLICES = f"a junction cannot be found in fewer than {MIN_SLICES} slices"
@@ -87,9 +87,9 @@ def judge_order(order: SliceOrder, slices: int) -> Verdict:
     """Judge whether the stack's slices can give a depth at all."""
     if slices < MIN_SLICES:
         return Verdict(TOO_FEW_SLICES)
-    if (order.unchanging and not order.ordered) or len(order.repeats) > MOST_REPEATS * slices:
+    if order.unchanging or len(order.repeats) > MOST_REPEAT_SHARE * slices:
         return Verdict(UNCHANGING)
-    if not order.ordered or len(order.jumps) > MOST_JUMPS:
+    if not order.ordered or order.far_jumps > max(MOST_JUMPS, MOST_JUMP_SHARE * slices):
         return Verdict(OUT_OF_ORDER)
     if order.upside_down:
         return Verdict(BOTTOM_UP)
@@ -155,7 +155,7 @@ def judge_surface(
     settings : DEJSettings
     """
     deep = placement.thickness > settings.thinnest_epidermis_um
-    fibres = _fibres_under(smooth)
+    fibres = fibres_under(smooth)
     fibrous = fibres > LEAST_FIBRES
     if missing == BOTTOM_UP and not (fibrous and deep and placement.share > BROAD_SHARE):
         return Verdict(missing)
@@ -191,7 +191,7 @@ def judge_surface(
     return Verdict(missing)
 
 
-def _fibres_under(section: Section) -> float:
+def fibres_under(section: Section) -> float:
     """Return the greatest significant rise in either fibre cue, from the cells to below them."""
     rises = [section.mean("fine_fibres", window, CELLS) for window in FIBRE_WINDOWS]
     # Where the cells' texture ends, the edge of a shadow shows through; but it grows no further.

@@ -5,6 +5,7 @@ import pytest
 
 from gpuskin import ops
 from gpuskin.simulate import Skin
+from gpuskin.simulate.fields import smooth_noise
 from tests.support.scans import answered, locate, mean_error, small_scan, speckled_scan
 
 
@@ -46,6 +47,34 @@ def test_what_hides_the_junction_is_masked_and_the_rest_is_found(make):
     assert answered(result, scan.dej) > 0.8
     assert mean_error(result, scan.dej) < 3
     assert np.isnan(result.dej[result.shadow]).mean() > 0.99
+
+
+@pytest.mark.parametrize("over", [25, 70])
+def test_fibres_that_fade_into_noise_are_no_junction(over):
+    scan, rng = speckled_scan(band=8.0, motion=0.0), np.random.default_rng(0)
+    stack = np.pad(scan.stack, ((0, 36), (0, 0), (0, 0)), "edge")
+    under = np.arange(len(stack))[:, None, None] * scan.z_step - scan.dej.mean()
+    faded = np.clip((under - 40) / over, 0, 1)
+    stack = (1 - faded) * stack + faded * rng.normal(stack[-1].mean(), 25, stack.shape)
+    result = locate(scan, stack.clip(0, 255).astype(np.uint8))
+    assert mean_error(result, scan.dej) < 4
+    assert answered(result, scan.dej) > 0.85
+
+
+def test_spots_cast_through_all_depths_do_not_drag_the_surface_down():
+    scan = speckled_scan(motion=0.0, slices=56)
+    spots = np.maximum(smooth_noise(np.random.default_rng(0), scan.dej.shape, 4), 0)
+    stack = scan.stack * np.exp(0.3 * spots**2 * (np.arange(len(spots)) < 70))
+    result = locate(scan, stack.clip(0, 255).astype(np.uint8))
+    assert np.nanmean(np.abs(result.dej - scan.dej)[:, :70]) < 6
+
+
+def test_flakes_that_float_over_the_skin_make_no_wrinkles():
+    scan = speckled_scan(dome=18.0, tilt=7.0, glare=2.0, start=-22.0, slices=58)
+    stack = scan.stack.copy()
+    flakes = np.arange(stack.shape[1]) % 80 < 12
+    stack[3:5, flakes[:, None] & flakes & (scan.surface > 25)] = 220
+    assert not locate(scan, stack).wrinkle.any()
 
 
 @pytest.mark.parametrize("skin", ["dark", "fair"])

@@ -47,6 +47,16 @@ def test_slices_sorted_as_text_are_never_good(skin):
     assert locate(scan, scan.stack[sorted(range(len(scan.stack)), key=str)]).quality != "good"
 
 
+def test_a_few_jolts_in_depth_leave_the_surface_but_are_doubted():
+    scan = speckled_scan(z_step=1.5, slices=84)
+    order = np.arange(84)
+    order[[22, 42, 62]] += 6
+    noise = np.random.default_rng(0).normal(0, 10, scan.stack.shape)
+    result = locate(scan, (scan.stack[order] + noise).clip(0, 255).astype(np.uint8))
+    assert result.quality == "check"
+    assert mean_error(result, scan.dej) < 3
+
+
 def test_one_repeated_slice_is_named(dark):
     result = locate(dark, np.insert(dark.stack, 9, dark.stack[8], axis=0))
     assert result.quality == "check"
