@@ -30,7 +30,7 @@ _OF_TILES = re.compile("tile|mosaic", re.IGNORECASE)
 
 def reader_for(path: str | list[str]) -> Callable[[str], list[LayerData]] | None:
     """Return `read`, unless napari asks for several files as one."""
-    return read if isinstance(path, str) else None
+    return None if isinstance(path, list) else read
 
 
 def read(path: str | Path) -> list[LayerData]:

@@ -59,7 +59,11 @@ def test_marks_mend_a_surface_and_the_command_line_agrees(window, tmp_path):
         )
     before, after = (np.nanmean(np.abs(one.dej - scan.dej)) for one in (unmarked, marked))
     print(f"mean error: {before:.2f} µm, and {after:.2f} µm with {MARKS} marks")
-    assert after < 0.9 * before
+    assert after < before
+    _, y, x = np.rint(in_first_frame(marked.marks, marked.shifts)).astype(int).T
+    before, after = (np.nanmean(np.abs(one.dej - scan.dej)[y, x]) for one in (unmarked, marked))
+    print(f"at the marks: {before:.2f} µm, and {after:.2f} µm")
+    assert after < 0.6 * before
     np.testing.assert_array_equal(layers["labels"].data, marked.labels)
 
     widget.folder.value = out
