@@ -19,7 +19,8 @@ from gpuskin.ops.texture.gabor import WAVELENGTHS, WINDOW_REACH, inner_features
 CELL_UM = 25.0
 MIN_CELL_PIXELS, MAX_CELL_PIXELS = 16, 512
 MAX_CELLS = 2**19
-BLOCK_PIXELS = 1600
+# Wider blocks outgrow the cache, and are slower. Large cells need them, or all would be halo.
+BLOCK_PIXELS, MAX_BLOCK_PIXELS, MIN_BLOCK_CELLS = 1000, 2000, 10
 # So no more than this many are in memory, however many cores there are.
 BLOCKS_AT_ONCE = 32
 BYTES_PER_PIXEL = 64
@@ -136,7 +137,7 @@ def _mirrored(image: np.ndarray, corner: np.ndarray, shape: np.ndarray) -> np.nd
 
 
 def stream_features(
-    backend: Backend, image: np.ndarray, cell: int, block: int = BLOCK_PIXELS
+    backend: Backend, image: np.ndarray, cell: int, block: int | None = None
 ) -> np.ndarray:
     """Compute every texture feature of each square cell of a host ``uint8`` image.
 
@@ -148,6 +149,7 @@ def stream_features(
     ndarray of float32, (features, rows, cols)
         In the order of `ops.FEATURE_NAMES`.
     """
+    block = block or min(max(BLOCK_PIXELS, MIN_BLOCK_CELLS * cell), MAX_BLOCK_PIXELS)
     halo = math.ceil(WINDOW_REACH / cell)
     cells = [-(-size // cell) for size in image.shape]
     core = np.array([_split(size, max(block // cell - 2 * halo, 1), halo) for size in cells])

@@ -86,6 +86,7 @@ function drawTable(from = 0) {
   const shown = found.slice(first = from, from + PAGE_ROWS);
   document.querySelector("#results tbody").replaceChildren(...shown.map(tableRow));
   byId("shown").textContent = `${first + Boolean(shown.length)} to ${first + shown.length} of ${found.length}`;
+  byId("results").scrollTop = 0;
   byId("previous").disabled = !first;
   byId("next").disabled = first + PAGE_ROWS >= found.length;
 }
@@ -107,13 +108,7 @@ function sortBy(column) {
 function goTo({name}) {
   byId("find").value = name;
   drawTable();
-  byId("results").scrollIntoView();
-}
-
-function turnPage(step) {
-  drawTable(first + step * PAGE_ROWS);
-  byId("results").scrollIntoView();
-  scrollBy(0, -byId("tools").offsetHeight);
+  byId("tools").scrollIntoView();
 }
 
 // The sheet.
@@ -137,8 +132,8 @@ function sheetText() {
 
 byId("by").onchange = drawPlots;
 byId("find").oninput = () => drawTable();
-byId("previous").onclick = () => turnPage(-1);
-byId("next").onclick = () => turnPage(1);
+byId("previous").onclick = () => drawTable(first - PAGE_ROWS);
+byId("next").onclick = () => drawTable(first + PAGE_ROWS);
 byId("download").onclick = () => download("sheet.csv", new Blob([sheetText()], {type: "text/csv"}));
 sortBy(stateColumn);
 countTicks();
