@@ -74,7 +74,8 @@ def stitch_and_map(checkout, device, tiles, out):
 
 def command_rows(folder):
     scan = tiles_of("mosaic", "fair", STAGE)
-    tiles, few = write_tiles(folder / "all", scan.tiles), write_tiles(folder / "2", scan.tiles[:2])
+    tiles = write_tiles(folder / "all", scan.tiles)
+    few = write_tiles(folder / "few", tiles_of("nine tiles", "dark", PEER_STAGE).tiles)
 
     def measure(checkout, device, name):
         # The first run compiles the kernels.

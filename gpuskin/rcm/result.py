@@ -213,7 +213,7 @@ def label_volume(
     def label(index: int) -> None:
         depth, plane = depths[index].item(), labels[index]
         # Viewed as bytes, truth values add up without being converted.
-        np.add(*((depth >= edge).view(np.uint8) for edge in (epidermis, dermis)), out=plane)
+        np.add((depth >= epidermis).view(np.uint8), (depth >= dermis).view(np.uint8), out=plane)
         plane += 1
         plane *= (depth >= top).view(np.uint8)
 

@@ -88,7 +88,8 @@ def script_map(values: np.ndarray) -> dict[str, Any]:
     known = np.isfinite(samples)
     step = float(np.abs(samples[known]).max(initial=1)) / _INT16.max
     levels = np.where(known, np.rint(samples / step), _INT16.min).astype("<i2")
-    return {"columns": levels.shape[1], "step": step, "levels": base64.b64encode(levels).decode()}
+    text = base64.b64encode(levels.tobytes()).decode()
+    return {"columns": levels.shape[1], "step": step, "levels": text}
 
 
 def scene(

@@ -167,7 +167,7 @@ def finish_dej(run: Run, title: str, stack: np.ndarray, result: DEJResult) -> Su
     if result.reason:
         run.warn(f"no junction: {result.reason}")
     run.warn(*result.warnings)
-    with meanwhile(partial(_drawing, stack, result) if run.request.report else dict) as drawing:
+    with meanwhile(lambda: _drawing(stack, result) if run.request.report else {}) as drawing:
         with run.stage("write", "tifffile"):
             figures = write_dej(run.path, result)
         return run.finish(
