@@ -19,7 +19,7 @@ from gpuskin.rcm.doubts import doubts_about
 from gpuskin.rcm.evidence import cue_evidence
 from gpuskin.rcm.level import LEAST_DOUBT_UM, SEARCH, Level, find_level
 from gpuskin.rcm.maps import pool, pool_known, widen
-from gpuskin.rcm.marks import OTHER_LAYER_UM, TileMarks
+from gpuskin.rcm.marks import LAB_LEVEL_UM, OTHER_LAYER_UM, UNKNOWN_LEVEL_UM, TileMarks
 from gpuskin.rcm.model import BAND_UM, DEJModel
 from gpuskin.rcm.profiles import Profiles
 from gpuskin.rcm.section import Section, steepest_rise
@@ -38,9 +38,8 @@ MIN_COVERAGE = 0.035
 TOLERANCE_UM = 4.0
 # The least of its training stacks' contrast that a model must find again.
 MODEL_SHARE = 0.6
-# How far from the method's level a lab's marks are expected: SDs in µm, for a junction that was
-# found without them and for one that was not.
-LAB_LEVEL_UM, UNKNOWN_LEVEL_UM = 6.0, 100.0
+# How likely a surface is to follow another layer, if its verdict confirmed it and if not.
+WRONG_IF_CONFIRMED, WRONG_IF_DOUBTED = 0.01, 0.3
 UNLIKE_TRAINING = (
     "the texture changes nowhere as it did at the junctions that the model learnt; try without it "
     f"or, {verdicts.MARK_ADVICE}"
@@ -132,6 +131,16 @@ class JunctionFitter:
         fit, level, verdict = self._unmarked
         if marks is None:
             return self._finish(fit, level, verdict)
+        wrong_layer = WRONG_IF_CONFIRMED if verdict.confirmed else WRONG_IF_DOUBTED
+        depth = fit.depth + level.offset
+        if verdict.reason or not marks.are_corrections(depth, fit.spread, wrong_layer):
+            fit, level, verdict = self._levelled(marks)
+        fit = self._aligner.mended(fit, replace(marks, depths=marks.depths - level.offset))
+        return self._finish(fit, level, verdict, marks)
+
+    def _levelled(self, marks: TileMarks) -> tuple[Alignment, Level, Verdict]:
+        """Move the surface to the marks' level, or fit a new one if they do not bear it out."""
+        fit, level, verdict = self._unmarked
         found = verdict.reason is None
         if not marks.follow(fit.depth + level.offset, found):
             fit, level, found = self._aligner.from_marks(marks), level._replace(offset=0), False
@@ -141,9 +150,7 @@ class JunctionFitter:
             verdict = Verdict(doubts=(ONLY_MARKS, *filter(None, [self._order.reason])))
         else:
             doubt = min(doubt, level.doubt)
-        level = Level(level.offset + moved, doubt, level.pigmented)
-        fit = self._aligner.mended(fit, replace(marks, depths=marks.depths - level.offset))
-        return self._finish(fit, level, verdict, marks)
+        return fit, Level(level.offset + moved, doubt, level.pigmented), verdict
 
     @functools.cached_property
     def _order(self) -> Verdict:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import ndimage
+from scipy import ndimage, special
 
 from gpuskin.errors import InputError
 from gpuskin.rcm.depths import DepthGrid
@@ -24,6 +24,13 @@ OTHER_LAYER_UM = 12.0
 # Marks run parallel to a surface if they scatter about it by less than this share of their own
 # scatter, besides their clicks' error. It takes three to tell.
 PARALLEL_SHARE, PARALLEL_MARKS = 0.5, 3
+# How far from the method's level a lab's marks are expected: SDs in µm, for a junction that was
+# found without them and for one that was not.
+LAB_LEVEL_UM, UNKNOWN_LEVEL_UM = 6.0, 100.0
+# A patch that a user would correct is off by about this many of the surface's own SDs.
+WRONG_PATCH_SDS = 4.5
+# Marks within this distance of each other say one thing about the level.
+SAME_PATCH_UM = 24.0
 
 
 def as_marks(marks: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
@@ -138,11 +145,47 @@ class TileMarks:
         A mark counts for less where the surface's own `spread` is large, and a stray one for
         little, since it more likely mends a wrong patch. The level is expected within `prior_sd`.
         """
-        misses = self.misses(depth)
-        scales = np.hypot(self.sd, self.sample(spread))
-        levels = np.linspace(min(misses.min(), 0) - 10, max(misses.max(), 0) + 10, 401)
-        standard = np.column_stack([(misses - levels[:, None]) / scales, levels / prior_sd])
-        evidence = -(MISS_FREEDOM + 1) / 2 * np.log1p(standard**2 / MISS_FREEDOM).sum(axis=1)
+        levels, evidence = self._level_evidence(depth, spread)
+        evidence += _log_student(levels, prior_sd)
         belief = np.exp(evidence - evidence.max())
         low, median, high = np.interp((0.16, 0.5, 0.84), np.cumsum(belief) / belief.sum(), levels)
         return float(median), float(high - low) / 2
+
+    def are_corrections(self, depth: np.ndarray, spread: np.ndarray, wrong_layer: float) -> bool:
+        """Tell whether the marks more likely mend a surface's worst patches than set its level.
+
+        Users click where they see an error, so a few large misses say little of the rest.
+        `wrong_layer` is the probability that the whole surface follows another layer.
+        """
+        levels, evidence = self._level_evidence(depth, spread)
+        prior = np.logaddexp(
+            np.log((1 - wrong_layer) / np.sqrt(2 * np.pi) / LAB_LEVEL_UM)
+            - (levels / LAB_LEVEL_UM) ** 2 / 2,
+            np.log(wrong_layer / UNKNOWN_LEVEL_UM),
+        )
+        as_level = np.logaddexp.reduce(evidence + prior) + np.log(levels[1] - levels[0])
+        # Maxwell's distribution to either side: nobody corrects what is right.
+        usual = WRONG_PATCH_SDS * np.hypot(self.sd, np.median(spread))
+        squared = (self.misses(depth) / usual) ** 2 + 1e-9
+        as_patches = np.log(2 * squared / np.sqrt(np.pi) / usual) - squared
+        return bool(as_patches @ self._weights() > as_level)
+
+    def _level_evidence(self, depth: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Return levels in µm below a surface, and the marks' log-likelihood at each."""
+        misses = self.misses(depth)
+        levels = np.linspace(min(misses.min(), 0) - 10, max(misses.max(), 0) + 10, 401)
+        scales = np.hypot(self.sd, self.sample(spread))
+        return levels, _log_student(misses - levels[:, None], scales) @ self._weights()
+
+    def _weights(self) -> np.ndarray:
+        """Return each mark's share of the one vote that its patch has."""
+        from scipy.spatial import KDTree
+
+        reach = SAME_PATCH_UM / self.tile
+        return 1 / KDTree(self.places).query_ball_point(self.places, reach, return_length=True)
+
+
+def _log_student(values: np.ndarray, scale: np.ndarray | float) -> np.ndarray:
+    """Return the log density of Student's distribution with `MISS_FREEDOM` degrees of freedom."""
+    peak = 1 / (np.sqrt(MISS_FREEDOM) * special.beta(0.5, MISS_FREEDOM / 2) * scale)
+    return np.log(peak) - (MISS_FREEDOM + 1) / 2 * np.log1p((values / scale) ** 2 / MISS_FREEDOM)

@@ -46,6 +46,19 @@ def test_a_stray_mark_mends_its_neighbourhood_and_leaves_the_level(dark):
     assert np.nanmean(np.abs(after - before)[far]) < 0.7
 
 
+@pytest.mark.parametrize("clicks", [1, 5])
+def test_correcting_one_patch_leaves_the_rest_where_it_was(clicks):
+    scan = speckled_scan()
+    stack = prepared(scan)
+    before = stack.locate().dej
+    index = round((before[140, 140] + 15) / scan.z_step)
+    result = stack.locate([(index, *(140 + scan.shifts[index] + step)) for step in range(clicks)])
+    assert result.dej[140, 140] == pytest.approx(index * scan.z_step, abs=2)
+    far = np.hypot(*(np.indices(before.shape) - 140)) > 70
+    assert np.nanmean(np.abs(result.dej - before)[far]) < 1
+    assert result.quality == "good"
+
+
 def test_marks_teach_layers_that_the_cues_do_not_know():
     scan = unlike_skin()
     assert locate(scan).quality == "none"
