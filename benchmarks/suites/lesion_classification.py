@@ -35,9 +35,8 @@ READINGS = [
 ]
 
 
-def _scores(collection, own, method, embeddings):
+def _scores(collection, features, method, embeddings=False):
     """Return the figures of a cross-validation: of all its rows, and of the unseen half."""
-    features = measure(collection.images, own, own)
     kept = features.has_lesion
     arguments = features[kept].for_training(
         collection.labels[kept], collection.groups[kept], method, embeddings
@@ -54,26 +53,30 @@ def _scores(collection, own, method, embeddings):
 
 
 def _accuracy(isic, ham):
-    cases = [(own, method, False) for own in (False, True) for method in METHODS]
+    given = [measure(one.images, False, False) for one in (isic, ham)]
+    own = [measure(isic.images, True, True), measure(ham.images, True, False)]
     runs = {
-        case: (_scores(isic, *case), _scores(ham, *case))
-        for case in (*cases, (True, "kernel", True))
+        (method, masks): (_scores(isic, three, method), _scores(ham, five, method))
+        for masks, (three, five) in {"given": given, "gpuskin's": own}.items()
+        for method in METHODS
     }
+    embedded = _scores(isic, own[0], "kernel", embeddings=True)
+    runs["kernel, with embeddings", "gpuskin's"] = embedded, ({}, {})
 
     def rows(part):
         return [
             {
-                "method": method + ", with embeddings" * embeddings,
-                "masks": "gpuskin's" if own else "given",
+                "method": method,
+                "masks": masks,
                 "ISIC melanoma AUC": three[part][MELANOMA],
                 "ISIC keratosis AUC": three[part][KERATOSIS],
-                "HAM10000 balanced accuracy": five[part]["accuracy"],
-                "HAM10000 AUC": five[part]["auc"],
+                "HAM10000 balanced accuracy": five[part].get("accuracy"),
+                "HAM10000 AUC": five[part].get("auc"),
             }
-            for (own, method, embeddings), (three, five) in runs.items()
+            for (method, masks), (three, five) in runs.items()
         ]
 
-    lost = [(~measure(one.images, True, True).has_lesion).sum() for one in (isic, ham)]
+    lost = [(~one.has_lesion).sum() for one in own]
     yield Table(
         "Classification",
         f"""Five-fold cross-validation: {len(isic.images):,} ISIC 2017 training images in three

@@ -1,5 +1,6 @@
 """Whether answers survive another camera and clinic, and are withheld where they should be."""
 
+import itertools
 from importlib import resources
 from pathlib import Path
 
@@ -37,7 +38,7 @@ GREY_SAMPLES = ("brick", "camera", "cell", "coins", "grass", "gravel", "moon", "
 
 def _changed_photographs(isic, features):
     training, rows = TrainingSet.of(features.values, features.names), []
-    melanomas = np.flatnonzero(isic.labels == MELANOMA)
+    melanomas = np.flatnonzero((isic.labels == MELANOMA) & isic.unseen)
     paths = tuple(isic.images[row] for row in melanomas)
     for embeddings in (False, True):
         found = cross_validate(
@@ -62,10 +63,11 @@ def _changed_photographs(isic, features):
             )
     return Table(
         "The same melanomas, photographed otherwise",
-        f"""The {len(paths)} melanomas of ISIC 2017's training set, changed, saved as JPEG of
-        quality 95 and segmented anew. Each is judged by the fold's model, melanoma against the
-        rest, that never saw it. The shares are of those found before the change. A quarter turn or
-        a mirror image without loss changes no probability at all.""",
+        f"""The {len(paths)} melanomas in the half of ISIC 2017's training set that guided no
+        choice, changed, saved as JPEG of quality 95 and segmented anew. Each is judged by the
+        fold's model, melanoma against the rest, that never saw it. The shares are of those found
+        before the change. A quarter turn or a mirror image without loss changes no probability at
+        all.""",
         rows,
     )
 
@@ -78,7 +80,8 @@ def _fitted(collection, features, rows=slice(None), embeddings=False):
 
 def _other_sets():
     isic, validation, ham = lesions.isic(), lesions.isic("validation"), lesions.ham10000()
-    ours, held, theirs = (measure(one.images, True, True) for one in (isic, validation, ham))
+    ours, held = (measure(one.images, True, True) for one in (isic, validation))
+    theirs = measure(ham.images, True, False)
     numbers = np.array([int(name.rpartition("_")[2]) for name in isic.groups])
     samples = Path(skimage.__file__).parent / "data"
     others = [resources.files("sklearn.datasets.images") / f"{n}.jpg" for n in ("china", "flower")]
@@ -115,7 +118,8 @@ def _other_sets():
         photographs, from scikit-learn and Matplotlib, had no part in that.""",
         rows,
     )
-    rows, shared = [], np.isin(ham.labels, ("mel", "nv"))
+    rows, shared = [], np.isin(ham.labels, ("mel", "nv")) & ham.unseen
+    embedded = measure(tuple(itertools.compress(ham.images, shared)), True, True)
     for embeddings in (False, True):
         model, training = _fitted(isic, ours, embeddings=embeddings)
         for name, features, truths, groups in (
@@ -126,8 +130,8 @@ def _other_sets():
                 validation.groups,
             ),
             (
-                "HAM10000, melanomas and naevi",
-                theirs[shared],
+                f"HAM10000, melanomas and naevi ({shared.sum()})",
+                embedded,
                 {MELANOMA: ham.labels[shared] == "mel"},
                 ham.groups[shared],
             ),

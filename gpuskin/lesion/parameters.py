@@ -94,7 +94,7 @@ class PolarParameters:
     super_regions: int = 6
     radius_weight: float = 15.0
     powers: BoundaryTerms = BoundaryTerms(  # noqa: RUF009 - it is a tuple
-        colour=0.5, texture=0.5, balance=2, centring=1, pigment=1, length=-0.5
+        colour=0.5, texture=0.5, balance=1.5, centring=0.5, pigment=1, length=-0.5
     )
 
 
