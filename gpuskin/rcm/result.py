@@ -11,11 +11,14 @@ from gpuskin.backend import thread_map
 from gpuskin.ops import Registration
 from gpuskin.rcm.depths import END_MARGIN_UM
 from gpuskin.rcm.junction import TileSurface
-from gpuskin.rcm.maps import fill_nearest
+from gpuskin.rcm.maps import fill_nearest, widen
 from gpuskin.rcm.measures import Measurement, Measures, Outside, measure_skin
 from gpuskin.rcm.profiles import TILE_UM
 from gpuskin.rcm.upper import UpperLayers
 from gpuskin.rcm.verdict import Quality
+
+# A wrinkle or shadow hides the skin's surface this far around it, but not always the junction.
+HIDDEN_SURFACE_REACH_UM = 3 * TILE_UM
 
 
 class Layer(IntEnum):
@@ -180,7 +183,7 @@ class DEJResult:
     def labels(self) -> np.ndarray:
         """The `Layer` of each voxel, ``uint8 (z, y, x)``. Above the skin it is unknown."""
         depths = np.arange(len(self.shifts)) * self.z_step
-        return label_volume(self.epidermis, self.dermis, depths, np.nan_to_num(self.surface))
+        return label_volume(self.epidermis, self.dermis, depths, labelled_from(self))
 
     @property
     def measures(self) -> Measures:
@@ -201,6 +204,20 @@ class DEJResult:
     def _measurement(self) -> Measurement:
         surface = self.surface if self.surface_at is None else self.surface_at
         return measure_skin(self.dej, self.pixel_size, surface, self.corneum, self.outside)
+
+
+def labelled_from(result: DEJResult) -> np.ndarray:
+    """Return the depth at which a result's labels begin, ``(y, x)`` in µm.
+
+    That is the skin's surface, continued beside wrinkles and shadows. Wherever else it is not seen,
+    the skin lies above the first slice.
+    """
+    surface, step = result.surface, max(round(TILE_UM / 2 / result.pixel_size), 1)
+    samples, hidden = surface[::step, ::step], (result.wrinkle | result.shadow)[::step, ::step]
+    beside = widen(hidden, HIDDEN_SURFACE_REACH_UM / (step * result.pixel_size))
+    continued = np.nan_to_num(fill_nearest(samples, np.isfinite(samples))) * beside
+    enlarged = continued.repeat(step, axis=0).repeat(step, axis=1)
+    return np.where(np.isnan(surface), enlarged[: len(surface), : surface.shape[1]], surface)
 
 
 def label_volume(

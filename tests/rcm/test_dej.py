@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import tifffile
@@ -53,6 +55,17 @@ def test_wrinkles_and_the_space_above_the_skin_are_masked():
     assert np.nanmean(np.abs(result.surface - scan.surface)) < 1.5
     thickness = np.nanmean(scan.dej - scan.surface)
     assert result.measures["epidermal_thickness_um"] == pytest.approx(thickness, abs=2.5)
+
+
+def test_beside_a_hair_nothing_above_the_skin_is_labelled(fair):
+    result = locate(fair)
+    surface, shadow = np.full_like(result.dej, 9), np.zeros_like(result.shadow)
+    shadow[:, 20:40], surface[:, :60] = True, np.nan
+    surface[:, -40:] = np.nan  # There the skin lies above the first slice.
+    labels = replace(result, surface=surface, shadow=shadow).labels
+    first, known = (labels > 0).argmax(axis=0), np.isfinite(result.dej)
+    assert set(first[:, 40:60][known[:, 40:60]] * fair.z_step) == {10}
+    assert set(first[:, -40:][known[:, -40:]]) == {0}
 
 
 @pytest.mark.parametrize("index", [0, 22, 35])

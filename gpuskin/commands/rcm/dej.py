@@ -181,11 +181,13 @@ def _drawing(stack: np.ndarray, result: DEJResult) -> dict[str, Any]:
     import numpy as np
 
     from gpuskin.rcm.marks import in_first_frame
+    from gpuskin.rcm.result import labelled_from
     from gpuskin.report.stack_figures import Preview, motion, scene
 
     names = "dej", "epidermis", "dermis", "surface", "corneum"
     maps = {name: getattr(result, name) for name in names}
     maps["confidence"] = np.where(np.isfinite(result.dej), result.confidence, np.nan)
+    maps["labelledFrom"] = labelled_from(result)
     spacing = result.z_step, result.pixel_size, result.pixel_size
     marks = (in_first_frame(result.marks, result.shifts) + np.array([0, 0.5, 0.5])) * spacing
     preview = Preview.of(stack, result.shifts, result.pixel_size, result.z_step)
