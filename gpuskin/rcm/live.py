@@ -19,6 +19,7 @@ from gpuskin.rcm.model import DEJModel, features_for
 from gpuskin.rcm.profiles import FIELD_RANGE_UM, Profiler, Profiles, joined
 from gpuskin.rcm.result import DEJResult
 from gpuskin.rcm.settings import DEJSettings
+from gpuskin.rcm.upper import check_surface_at
 from gpuskin.rcm.verdict import Quality
 
 # The running estimate pools features to about this many tiles a side, and this step in depth.
@@ -65,12 +66,17 @@ class LiveEstimate:
     deep_enough: bool
     quality: Quality
     preview: np.ndarray = field(repr=False)
-    _full_fit: Callable[[], DEJResult] = field(repr=False)
+    _full_fit: Callable[[float | None], DEJResult] = field(repr=False)
 
     @functools.cached_property
     def result(self) -> DEJResult:
         """What `locate_dej` gives for the slices up to this one. It is fitted on first use."""
-        return self._full_fit()
+        return self.locate()
+
+    def locate(self, surface_at: float | None = None) -> DEJResult:
+        """Return `result`, with a depth for the skin's surface as `locate_dej` takes it."""
+        check_surface_at(surface_at)
+        return self._full_fit(surface_at)
 
     @property
     def dej(self) -> np.ndarray:
@@ -204,10 +210,14 @@ class LiveDEJ:
         return np.where(tiles.known, depth, np.nan), in_dermis, settled, tiles.quality
 
     def _full_fit(
-        self, batches: list[Profiles], registration: Registration, frame: np.ndarray
+        self,
+        batches: list[Profiles],
+        registration: Registration,
+        frame: np.ndarray,
+        surface_at: float | None,
     ) -> DEJResult:
         with self._backend.active():
-            options = self._skin, self._model, self._settings
+            options = self._skin, self._model, self._settings, surface_at
             return PreparedStack(
                 joined(batches), registration, frame.shape, self._pixel_size, *options
             ).locate()

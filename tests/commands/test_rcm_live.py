@@ -15,6 +15,7 @@ from gpuskin.commands.rcm import live_watch
 from gpuskin.commands.rcm.live_page import page as live_page
 from gpuskin.study import outputs
 from tests.support.cli import gpuskin, summary_of
+from tests.support.dicom import save_dicom
 from tests.support.exports import save_slices
 
 SPACING = ("--pixel-size", "1", "--z-step", "2")
@@ -152,6 +153,15 @@ def test_a_restarted_stack_starts_afresh(tmp_path, dark, fair, monkeypatch):
     assert (lines[-7]["deep_enough"], lines[-1]["deep_enough"]) == (True, False)
     assert saved_slices(out) == 6
     assert "30 slices of the earlier try are left out" in run.err
+
+
+def test_dicoms_depths_give_the_surface_as_they_do_offline(tmp_path, dark):
+    for index, frame in enumerate(dark.stack[:5]):
+        path, depth_mm = tmp_path / f"stack/{index}.dcm", round(0.025 + 0.002 * index, 3)
+        save_dicom(path, frame[None], (0.001, 0.001), ImageAcquisitionDepth=depth_mm)
+    run = gpuskin("rcm", "live", path.parent, "--idle", 0, "-o", tmp_path / "out", "--no-report")
+    assert summary_of(tmp_path / "out")["surface_at_um"] == pytest.approx(-25)
+    assert "the depths that DICOM states" in run.err
 
 
 def test_ready_is_not_said_before_the_spacing_is_known(tmp_path, dark):

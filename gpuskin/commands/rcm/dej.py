@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 # The digest of marks that stayed in a folder when its result was overwritten by another input's.
 FOREIGN_MARKS = "foreign_marks"
+SURFACE_FROM_DICOM = "the skin's surface is not seen, but taken from the depths that DICOM states"
 COLUMNS = (
     "quality",
     "skin",
@@ -153,7 +154,7 @@ class DEJ(JunctionOptions, SavedStackOptions, StudyCommand):
         if self.surface_at is not None and result.surface_at is None:
             run.warn("--surface-at is not used, as the stack itself shows the skin's surface")
         elif self.surface_at is None and result.surface_at is not None:
-            run.warn("the skin's surface is not seen, but taken from the depths that DICOM states")
+            run.warn(SURFACE_FROM_DICOM)
         summary = finish_dej(run, str(item.path), stack.pixels, result)
         if self.report:
             extras["thumbnails"] = stack_thumbnails(stack.pixels, result)

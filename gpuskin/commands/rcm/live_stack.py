@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpuskin import rcm
-from gpuskin.commands.rcm.dej import COLUMNS, finish_dej
+from gpuskin.commands.rcm.dej import COLUMNS, SURFACE_FROM_DICOM, finish_dej
 from gpuskin.commands.rcm.live_page import LIVE_PAGE
 from gpuskin.commands.rcm.options import note_stack
 from gpuskin.errors import InputError, OutputError, blaming
@@ -76,6 +76,8 @@ def stack_job(options: Live, model: rcm.DEJModel | None) -> Job:
 
 def _finish(run: Run, item: Item, stack: Stack, result: rcm.DEJResult) -> Outcome:
     note_stack(run, stack)
+    if result.surface_at is not None:
+        run.warn(SURFACE_FROM_DICOM)
     summary = finish_dej(run, str(item.path), stack.pixels, result)
     extras = {"thumbnails": stack_thumbnails(stack.pixels, result)} if run.request.report else {}
     return Outcome({name: summary.get(name) for name in (*COLUMNS, "deep_enough")}, extras)
@@ -244,5 +246,5 @@ class LiveStack:
             )
         run.summary["deep_enough"] = estimate.deep_enough
         with run.stage("dej"):
-            result = estimate.result
+            result = estimate.locate(stack.surface_at)
         return _finish(run, item, stack, result)
