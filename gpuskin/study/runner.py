@@ -69,6 +69,8 @@ class Study:
         Of the study's own tables and summary.
     alone : bool
         Whether there is one input, whose results go straight into the output folder.
+    afresh : bool
+        Whether `process` also redoes the inputs that are complete.
     items : list of Item
         The inputs that were given, in the order of their names.
     results : list of Result
@@ -85,7 +87,7 @@ class Study:
         self.items, self._others = roster.items, {item.name: item for item in roster.others}
         self.alone, self._whole_folder = roster.alone, roster.whole_folder
         # To redo a study, a user deletes its records. Those in its inputs' folders go with them.
-        self._afresh = request.overwrite and roster.is_new
+        self.afresh = request.overwrite and roster.is_new
         self.results: list[Result] = []
 
         outputs = Outputs(request, out, [roster.root] if roster.root else request.inputs, STUDY)
@@ -168,7 +170,7 @@ class Study:
                 if item.problem not in said:
                     log.error("%s", item.problem)
                 known[item.name] = Result(item, error=item.problem)
-            elif not self._afresh and (result := self._task.recall(item)):
+            elif not self.afresh and (result := self._task.recall(item)):
                 known[item.name] = result
         if skipped := sum(result.skipped for result in known.values()):
             state = f"have their {job.step}" if job.step else "are complete"

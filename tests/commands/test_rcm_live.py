@@ -140,6 +140,13 @@ def test_a_broken_stack_does_not_stop_its_visit(tmp_path, dark):
     assert [saved_slices(out / f"VivaStack #{number}") for number in (1, 2)] == [0, 5]
 
 
+def test_a_visits_table_redoes_nothing_under_overwrite(tmp_path, dark):
+    visit, out = save_slices(tmp_path / "visit/VivaStack #1", dark.stack[:5]).parent, tmp_path / "o"
+    gpuskin("rcm", "live", visit, *SPACING, "--idle", 0, "-o", out, "--no-report", "--overwrite")
+    assert summary_of(out / "VivaStack #1")["deep_enough"] is False
+    assert (summary_of(out)["succeeded"], summary_of(out)["no_junction"]) == (0, 1)
+
+
 def test_a_restarted_stack_starts_afresh(tmp_path, dark, fair, monkeypatch):
     folder, out = tmp_path / "stack", tmp_path / "out"
 

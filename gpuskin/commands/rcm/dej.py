@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,7 @@ from gpuskin.commands.rcm.options import JunctionOptions, SavedStackOptions, not
 from gpuskin.errors import UsageError, blaming
 from gpuskin.io.results import DEJ_FILES, MARKS, write_dej
 from gpuskin.report.page import render
-from gpuskin.study import Item, Job, Outcome, Run, Summary
+from gpuskin.study import Item, Job, Outcome, Result, Run, Summary
 from gpuskin.study.items import SUMMARY
 
 if TYPE_CHECKING:
@@ -102,9 +103,7 @@ class DEJ(JunctionOptions, SavedStackOptions, StudyCommand):
                     "output folder"
                 )
             study.process(lambda item: {"marks": self.marks or self.marks_beside_result(item)})
-            lacking = sum(bool(result.figures.get("reason")) for result in study.succeeded)
-            apart = {"succeeded": len(study.succeeded) - lacking, "no_junction": lacking}
-            return study.finish(apart if lacking else {})
+            return study.finish(junction_counts(study.succeeded))
 
     def marks_beside_result(self, item: Item) -> Path | None:
         """Return the marks in an item's output folder, unless they were made for another input."""
@@ -159,6 +158,12 @@ class DEJ(JunctionOptions, SavedStackOptions, StudyCommand):
         if self.report:
             extras["thumbnails"] = stack_thumbnails(stack.pixels, result)
         return Outcome({name: summary.get(name) for name in COLUMNS}, extras)
+
+
+def junction_counts(results: Sequence[Result]) -> Summary:
+    """Return the figures of a study's summary that count stacks with no junction apart."""
+    lacking = sum(bool(result.figures.get("reason")) for result in results)
+    return {"succeeded": len(results) - lacking, "no_junction": lacking} if lacking else {}
 
 
 def finish_dej(run: Run, title: str, stack: np.ndarray, result: DEJResult) -> Summary:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gpuskin.commands.rcm.dej import junction_counts
 from gpuskin.commands.rcm.live_page import LIVE_PAGE, page
 from gpuskin.commands.rcm.live_stack import Estimators, LiveStack, stack_job
 from gpuskin.errors import InputError, OutputError
@@ -186,8 +187,9 @@ class Watch:
         if not self._is_visit:
             return json.loads((self._out / SUMMARY).read_bytes())
         with self._options.study(stack_job(self._options, self._estimators.model)) as study:
+            study.afresh = False  # Even under --overwrite, what was just saved stands.
             study.process()
-            return study.finish()
+            return study.finish(junction_counts(study.succeeded))
 
     def _problem(self) -> str | None:
         """Return what holds the stack up. A file that is still being written is no news."""
