@@ -242,6 +242,15 @@ class Study:
         """The errors of the results that failed."""
         return [result.error for result in self.results if result.error]
 
+    @property
+    def usual_device(self) -> Summary:
+        """The ``device`` and ``device_reason`` of most results, if there are any."""
+        taken = Counter((one.outcome.device, one.outcome.device_reason) for one in self.succeeded)
+        if not taken:
+            return {}
+        device, reason = taken.most_common(1)[0][0]
+        return {"device": device, "device_reason": reason}
+
     def image_names(self) -> list[str]:
         """Return what a table's ``image`` column calls each of `succeeded`."""
         images = finding.image_names([result.item.name for result in self.results])
@@ -292,8 +301,7 @@ class Study:
         summary["warnings"] += warnings[:MAX_WARNINGS]
         if len(warnings) > MAX_WARNINGS:
             summary["warnings"].append(f"{len(warnings) - MAX_WARNINGS} more are in {RESULTS}")
-        if devices := Counter((one.outcome.device, one.outcome.device_reason) for one in done):
-            summary["device"], summary["device_reason"] = devices.most_common(1)[0][0]
+        summary |= self.usual_device
         libraries: dict[str, set[str]] = defaultdict(set)
         seconds: dict[str, float] = defaultdict(float)
         for result in done:

@@ -10,7 +10,7 @@ import pytest
 from gpuskin import mosaic, ops, rcm
 from gpuskin.backend import backend_for, devices_chosen, libraries_used, repeated
 from gpuskin.errors import DeviceError
-from gpuskin.io.output import write_volume
+from gpuskin.io.output import write_map, write_volume
 from tests.support import strict_cuml
 from tests.support.cli import gpuskin, summary_of
 
@@ -104,6 +104,14 @@ def test_a_studys_summary_says_which_device_ran_and_why(stand_in, dark, tmp_path
     assert device(study, "both") == ("gpu", "the work is large enough to repay it")
     stand_in.largest_array = 100_000
     assert device(study, "full") == ("cpu", "the GPU ran out of memory")
+
+
+def test_a_texture_study_names_the_device_that_measured_it(stand_in, dark, tmp_path, monkeypatch):
+    for name, image in zip("ab", dark.stack[10:], strict=False):
+        write_map(tmp_path / f"in/{name}.tif", image, 1)
+    monkeypatch.setattr("gpuskin.mosaic.features.SECONDS_PER_PIXEL", MOSAIC / image.size)
+    gpuskin("mosaic", "texture", tmp_path / "in", "-o", tmp_path / "out", "--no-report")
+    assert summary_of(tmp_path / "out")["device"] == "gpu"
 
 
 def test_clustering_goes_on_when_cuml_fails_and_spares_it_few_points(stand_in, monkeypatch):

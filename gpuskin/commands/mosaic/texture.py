@@ -171,6 +171,7 @@ class Texture(StudyCommand):
         if not study.succeeded:
             study.run.outputs.keep(MODEL)
             return study.finish()
+        measured_on = study.usual_device  # Labelling is always the CPU's.
         grids = {result.item.name: result.outcome.extras for result in study.succeeded}
 
         def features_of(item: Item) -> Path:
@@ -197,7 +198,7 @@ class Texture(StudyCommand):
         self._write_model(study.run, model)
         clusters = pages.study_clusters(model, study.succeeded)
         figures = {"method": model.method, "cluster_count": len(clusters), "clusters": clusters}
-        return study.finish(figures, partial(pages.study_page, study))
+        return study.finish(figures | measured_on, partial(pages.study_page, study))
 
 
 def _most_alike(grids: Mapping[str, Mapping[str, Any]]) -> set[str]:
