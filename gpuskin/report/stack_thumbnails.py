@@ -24,18 +24,23 @@ def stack_thumbnails(stack: np.ndarray, result: "DEJResult") -> list[dict[str, A
     return [_cut(stack, result), *([] if result.reason else [_depth_map(result)])]
 
 
+def depth_colours(depths: np.ndarray, top: float, bottom: float) -> np.ndarray:
+    """Return a ``(y, x)`` map of depths as ``uint8`` RGB, grey where it is unknown."""
+    channels = np.transpose([list(bytes.fromhex(colour[1:])) for colour in DEPTH_COLOURS])
+    stops = np.linspace(top, bottom, len(DEPTH_COLOURS))
+    pixels = np.dstack([np.interp(depths, stops, channel) for channel in channels])
+    pixels[np.isnan(depths)] = UNKNOWN_GREY
+    return pixels.astype(np.uint8)
+
+
 def _depth_map(result: "DEJResult") -> dict[str, Any]:
     step = math.ceil(max(result.dej.shape) / MAP_SAMPLES)
     depths = result.dej[step // 2 :: step, step // 2 :: step]
     top = math.floor(np.nanmin(result.dej))
     bottom = max(math.ceil(np.nanmax(result.dej)), top + 1)
-    channels = np.transpose([list(bytes.fromhex(colour[1:])) for colour in DEPTH_COLOURS])
-    stops = np.linspace(top, bottom, len(DEPTH_COLOURS))
-    pixels = np.dstack([np.interp(depths, stops, channel) for channel in channels])
-    pixels[np.isnan(depths)] = UNKNOWN_GREY
     key = {"colours": DEPTH_COLOURS, "top": f"{top} µm", "bottom": f"{bottom} µm"}
     size = np.multiply(result.dej.shape, result.pixel_size)
-    return thumbnail("depth map", pixels.astype(np.uint8), size, key=key)
+    return thumbnail("depth map", depth_colours(depths, top, bottom), size, key=key)
 
 
 def _cut(stack: np.ndarray, result: "DEJResult") -> dict[str, Any]:

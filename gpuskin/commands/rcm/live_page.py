@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 
 LIVE_PAGE = "live.html"
 PICTURE_SIDE = 500
-UNKNOWN_COLOUR = (213, 216, 220)
 
 
 def page(
@@ -32,22 +31,19 @@ def page(
     refreshing itself.
     """
     import numpy as np
-    from matplotlib import colormaps
     from PIL import Image
 
     from gpuskin.ops import to_uint8
+    from gpuskin.report.stack_thumbnails import depth_colours
 
-    def colours(share: np.ndarray) -> np.ndarray:
-        return np.asarray(colormaps["viridis_r"](share, bytes=True))[..., :3].copy()
-
-    pictures: dict[str, object] = {"scale": image_uri(colours(np.linspace(0, 1, 64)[None]))}
+    ramp = depth_colours(np.linspace(0, 1, 64)[None], 0, 1)
+    pictures: dict[str, object] = {"scale": image_uri(ramp)}
     if frame is not None and estimate is not None:
         latest = Image.fromarray(to_uint8(frame)).reduce(max(max(frame.shape) // PICTURE_SIDE, 1))
         pictures["latest"] = image_uri(np.asarray(latest))
         if (known := np.isfinite(estimate.preview)).any():
             top, bottom = estimate.preview[known].min(), estimate.preview[known].max()
-            tiles = colours((estimate.preview - top) / max(bottom - top, 1))
-            tiles[~known] = UNKNOWN_COLOUR
+            tiles = depth_colours(estimate.preview, top, max(bottom, top + 1))
             surface = Image.fromarray(tiles).resize(latest.size, Image.Resampling.BILINEAR)
             pictures |= {"surface": image_uri(np.asarray(surface)), "top": top, "bottom": bottom}
     state = {"problem": problem, "earlier": earlier, "ending": ending}
