@@ -21,14 +21,15 @@ ADOBE_RGB_INDEX = "R03"
 @contextmanager
 def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
     """Open as `Image.open` does, but without its limit on size, which is the host program's."""
-    Image.init()
     with path.open("rb") as file:
         start = file.read(16)
         file.seek(0)
-        for factory, accepts in (Image.OPEN[name] for name in FORMATS if name in Image.OPEN):
-            if accepts and accepts(start) is True:
-                yield factory(file, "")
-                return
+        for import_plugins in (Image.preinit, Image.init):  # The usual few, and then all.
+            import_plugins()
+            for factory, accepts in (Image.OPEN[name] for name in FORMATS if name in Image.OPEN):
+                if accepts and accepts(start) is True:
+                    yield factory(file, "")
+                    return
     raise ValueError("it is in no known image format")
 
 
