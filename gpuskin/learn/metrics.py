@@ -11,6 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 RESAMPLES = 400
+# The bounds of `newcombe_interval` are found among this many steps from 0 to 1.
+AUC_STEPS = 10_000
 # A calibration curve has at most this many bins, each of at least this many rows.
 MAX_BINS, MIN_BIN_ROWS = 8, 10
 
@@ -81,6 +83,20 @@ def wilson_interval(successes: int, trials: int) -> np.ndarray:
     from scipy.stats import binomtest
 
     return np.array(binomtest(successes, trials).proportion_ci(method="wilson"))
+
+
+def newcombe_interval(auc: float, positives: int, negatives: int) -> np.ndarray:
+    """Return the 95% interval of an AUC, which like Wilson's has a width at 0 and at 1.
+
+    It is method 5 of Newcombe (2006), doi:10.1002/sim.2324.
+    """
+    from scipy.stats import norm
+
+    true = np.linspace(0, 1, AUC_STEPS + 1)
+    others = (positives + negatives) / 2 - 1
+    spread = 1 + others * ((1 - true) / (2 - true) + true / (1 + true))
+    sd = np.sqrt(true * (1 - true) * spread / (positives * negatives))
+    return true[np.abs(true - auc) <= norm.ppf(0.975) * sd][[0, -1]]
 
 
 class CalibrationCurve(NamedTuple):

@@ -16,6 +16,8 @@ DEPTH_PREFIX = "depth_"
 # What is measured of each class against the rest.
 BY_CLASS = ("auc", "sensitivity", "specificity", "observed_over_expected")
 MAIN_SCORES = ("auc", "sensitivity", "specificity", "brier_score")
+# With fewer rows than this on one side, the bootstrap's interval of an AUC is too narrow.
+FEW_ROWS = 30
 
 
 def _squared_errors(found: Predictions) -> np.ndarray:
@@ -42,6 +44,20 @@ def _by_class(found: Predictions, weights: np.ndarray) -> np.ndarray:
         return np.vstack([aucs, right / trials, trials[0] / (weights @ found.probabilities)])
 
 
+def _spanning(*intervals: np.ndarray) -> np.ndarray:
+    return np.array([np.min(intervals), np.max(intervals)])
+
+
+def _least_auc_intervals(found: Predictions) -> dict[int, np.ndarray]:
+    """Return, by class, what an AUC's interval has to cover where the class or its rest is few."""
+    least = {}
+    for label, ranking in found.rankings.items():
+        auc, sides = ranking.auc(), np.bincount(found.labels == label).tolist()
+        few = min(sides) < FEW_ROWS
+        least[label] = metrics.newcombe_interval(auc, *sides) if few else np.array([auc, auc])
+    return least
+
+
 def _estimates(found: Predictions, classes: Sequence[str], positive: int) -> dict[str, Any]:
     """Return each score and its 95% interval. A class's own scores are those of `positive`."""
     errors, ones = _squared_errors(found), np.ones(len(found.labels))
@@ -64,12 +80,14 @@ def _estimates(found: Predictions, classes: Sequence[str], positive: int) -> dic
     bounds = dict(zip(BY_CLASS, drawn.transpose(1, 2, 0), strict=True))
     for name, rights, counts in zip(BY_CLASS[1:3], *_outcomes(found.confusion()), strict=True):
         # The bootstrap finds no doubt in five right out of five.
-        for label in np.flatnonzero(counts):
-            low, high = metrics.wilson_interval(int(rights[label]), int(counts[label]))
-            bounds[name][label] = (
-                min(low, bounds[name][label, 0]),
-                max(high, bounds[name][label, 1]),
-            )
+        for label in np.flatnonzero(counts).tolist():
+            wilson = metrics.wilson_interval(int(rights[label]), int(counts[label]))
+            bounds[name][label] = _spanning(bounds[name][label], wilson)
+    if least := _least_auc_intervals(found):
+        mean = np.mean([*least.values()], axis=0)
+        figures["auc_interval"] = _spanning(figures["auc_interval"], mean)
+        for label, interval in least.items():
+            bounds["auc"][label] = _spanning(bounds["auc"][label], interval)
     for name in BY_CLASS:
         figures.setdefault(name, values[name][positive])
         figures.setdefault(f"{name}_interval", bounds[name][positive])
