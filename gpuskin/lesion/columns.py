@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from gpuskin.lesion.features.checks import COLOUR, SKIN_REDNESS
+from gpuskin.lesion.features.colour import CHANNELS
 from gpuskin.lesion.features.measure import NORMALISED
 
 OWN_MASK, MASK_QUALITY = "check_own_mask", "check_mask_quality"
@@ -17,14 +18,19 @@ EXPOSED = (
     "the model's answers change with exposure and white balance; measure the training photographs"
     " again, and train on those features"
 )
-# Each family in plain words, and how the names of its features begin. The first that fits counts.
+_CHANNEL = f"({'|'.join(CHANNELS)})_"
+# Each family in plain words, and how the names of its features begin. A user's ``skin_type`` or
+# ``red_hair`` must fit none of those that depend on the light.
 FAMILIES = {
     "asymmetry": "asymmetry_|quadrant_fill_|aspect_ratio$",
     "border": "irregularity$|solidity$|convexity$|border_",
     "size": "diameter_|area_",
-    "surrounding skin": "skin_",
-    "contrast with the skin": "contrast_",
-    "colour": "colour_|red_|green_|blue_|blotch_|cluster_count$",
+    "surrounding skin": f"skin_({_CHANNEL}|band_)",
+    "contrast with the skin": f"contrast_{_CHANNEL}",
+    "colour": (
+        f"colour_({_CHANNEL}|share_|correlation_|variegation$|count$)"
+        "|(red|green|blue)_(mean|sd)$|blotch_|cluster_count$"
+    ),
     "texture": "band_|structure_|glcm_|db4_|pca_|lbp_",
     "surface relief": "depth_",
 }

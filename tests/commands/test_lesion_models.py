@@ -103,6 +103,7 @@ def test_every_column_is_documented():
     names = {name.removeprefix("norm_") for name in (*feature_names(True, True), *CHECKS)}
     assert [name for name in names if not re.fullmatch(known, name)] == []
     assert {name for name in names if family_of(name) is None} == set(CHECKS)
+    assert not any(map(family_of, ["skin_type=ii", "red_hair", "colour_of_eyes"]))
 
 
 @pytest.mark.parametrize("method", ["kernel", "stepwise", "bayes"])
