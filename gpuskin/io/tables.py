@@ -46,6 +46,9 @@ class FeatureTable:
     names: list[str]
     values: np.ndarray
 
+    def __getitem__(self, rows: list[int]) -> "FeatureTable":
+        return FeatureTable([self.images[row] for row in rows], self.names, self.values[rows])
+
 
 @dataclass(frozen=True)
 class Labels:

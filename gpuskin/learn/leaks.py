@@ -8,6 +8,8 @@ from gpuskin.learn.metrics import Ranking
 GIVES_AWAY, SUSPECT = 0.97, 0.9
 # A column with more values than this is cut into so many bins.
 MAX_LEVELS = 20
+# What luck would give more rarely than this is not put down to it.
+BY_LUCK = 1e-6
 
 
 def _levels(column: np.ndarray) -> np.ndarray:
@@ -33,3 +35,18 @@ def telling(column: np.ndarray, labels: np.ndarray) -> tuple[int, float]:
         as_score = max(abs(Ranking(scores, positive).auc() - 0.5) for scores in ranks) + 0.5
         aucs.append(max(as_levels, as_score))
     return int(np.argmax(aucs)), max(aucs)
+
+
+def marked_class(column: np.ndarray, labels: np.ndarray) -> int | None:
+    """Return the class of nearly every row that lacks the column's commonest value, if any.
+
+    Such a column settles those rows, however few they are, and so however low its AUC is.
+    """
+    from scipy.stats import binom
+
+    _, value = np.unique(column, return_inverse=True)
+    marked = labels[value != np.bincount(value).argmax()]
+    counts = np.bincount(marked, minlength=1)
+    label = int(counts.argmax())
+    luck = binom.sf(counts[label] - 1, len(marked), np.mean(labels == label))
+    return label if counts[label] >= GIVES_AWAY * len(marked) and luck < BY_LUCK else None

@@ -65,6 +65,12 @@ def with_sheet(items: Sequence[Item], sheet: Path) -> list[Item]:
     return described
 
 
+def rows_with_sheet(table: Path, names: Sequence[str], sheet: Path) -> list[Item]:
+    """Return what `sheet` says of the inputs `names`, which are rows of `table` and no files."""
+    rows = zip(names, read_sheet(sheet, names), strict=True)
+    return [_described(Item(table, name, ""), row, sheet) for name, row in rows]
+
+
 def subject_columns(results: Sequence[Result], taken: Sequence[str]) -> dict[str, str]:
     """Return what to call each of the sheet's columns, beside gpuskin's own that are `taken`."""
     columns = {name: name for result in results[:1] for name in result.item.subject}

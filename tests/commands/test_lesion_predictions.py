@@ -215,7 +215,7 @@ def test_covariates_come_from_the_labels_and_then_from_a_sheet(study, tmp_path):
         sheet.write_text(f"input,age,SEX\nx24,{cells}\n")
         return classify(tmp_path, source, tmp_path / source.stem, "--sheet", sheet).loc["x24"]
 
-    young, unknown, old = (with_cells(cells) for cells in ("30,f", ",f", "65,F"))
+    young, unknown, old = (with_cells(cells) for cells in ("30,f", "Unknown,f", "65,F"))
     assert young.p_1 < unknown.p_1 < old.p_1 and "has no Age" in unknown.warnings
     table = study / "fresh-features/features.csv"
     assert with_cells("65,f", table).p_1 == pytest.approx(old.p_1, abs=1e-3)
@@ -227,6 +227,22 @@ def test_covariates_come_from_the_labels_and_then_from_a_sheet(study, tmp_path):
 @pytest.mark.parametrize("column", ["excised", "DX"])
 def test_a_covariate_that_gives_the_label_away_is_refused(study, tmp_path, column):
     assert "away" in refused("train", *training(study), "--covariate", column, "-o", tmp_path)
+
+
+def test_a_label_that_was_merged_into_the_features_is_warned_of(study, tmp_path):
+    table = pd.read_csv(study / "photos-features/features.csv").iloc[:, :9]
+    table.assign(malignant=table.image.str[1:].astype(int) % 2).to_csv(tmp_path / "features.csv")
+    done("train", *training(study, features=tmp_path), "-o", tmp_path / "model")
+    assert "malignant by itself tells" in " ".join(summary_of(tmp_path / "model")["warnings"])
+
+
+def test_a_sheet_excludes_rows_of_a_table_from_the_scores(study, tmp_path):
+    (sheet := tmp_path / "sheet.csv").write_text("input,exclude\nx25,yes\n")
+    options = "--sheet", sheet, "--labels", study / "labels.csv", "--target", "dx"
+    found = classify(study, study / "fresh-features/features.csv", tmp_path / "out", *options)
+    summary = summary_of(tmp_path / "out")
+    assert "x25" not in found.index and summary["excluded"] == 1
+    assert summary["images"] + summary["withheld"] == FRESH - 1 and summary["auc"] == 1
 
 
 def test_a_model_finds_its_network_again_and_takes_no_other(study, tmp_path):

@@ -4,9 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.stats import norm
 from sklearn import metrics as reference
 
-from gpuskin.learn import leaks, reasons, scoring
+from gpuskin.commands.lesion.covariates import Covariate
+from gpuskin.errors import InputError
+from gpuskin.learn import leaks, metrics, reasons, scoring
 from gpuskin.learn.decision import threshold_of
 from gpuskin.learn.validation import Predictions, at_sensitivity
 from tests.learn.test_classifiers import fitted, table, validated
@@ -71,6 +74,18 @@ def test_five_right_of_five_leave_doubt_and_one_class_has_no_auc():
     assert np.isnan([figures["auc"], figures["specificity"]]).all()
 
 
+def test_the_interval_of_an_auc_holds_with_two_positives():
+    labels, random = np.arange(30) // 28, np.random.default_rng(0)
+    aucs = (metrics.Ranking(random.normal(2 * labels), labels).auc() for _ in range(200))
+    low, high = np.transpose([metrics.newcombe_interval(auc, 2, 28) for auc in aucs])
+    truth = norm.cdf(2 / np.sqrt(2))
+    assert 0.92 < np.mean((low < truth) & (truth < high)) < 0.995
+    perfect = Predictions(labels, np.arange(30), labels, np.eye(2)[labels])
+    figures = scoring.scores(perfect, fitted(table(30))[0], 1)
+    for low, high in figures["auc_interval"], *figures["auc_interval_by_class"].values():
+        assert low < 0.7 and high == 1
+
+
 def test_a_covariate_is_not_lost_among_hundreds_of_features():
     examples = table(400, 400, gap=0)
     examples.values[:, 1:] += 0.06 * examples.labels[:, None]
@@ -104,6 +119,17 @@ COLUMNS = {
 def test_a_column_that_gives_the_label_away(column, leaking):
     _, auc = leaks.telling(column.astype(float), LABELS)
     assert auc >= leaks.GIVES_AWAY if leaking else auc < leaks.SUSPECT
+    assert leaking or leaks.marked_class(column.astype(float), LABELS) is None
+
+
+@pytest.mark.parametrize("otherwise", ["", "0", "unknown"])
+def test_a_thickness_that_only_some_melanomas_have_is_refused(otherwise):
+    cells = [f"{row / 6}" if row % 6 == 1 else otherwise for row in range(300)]
+    thickness = Covariate.of("thickness", cells)
+    with pytest.raises(InputError, match="only for melanoma, so it gives the label away"):
+        thickness.check_leak(cells, LABELS, ["keratosis", "melanoma", "nevus"])
+    (warning,) = thickness.check_leak(cells, (LABELS == 2).astype(int), ["other", "nevus"])
+    assert "only for other; make sure" in warning
 
 
 @pytest.mark.parametrize("method", ["kernel", "stepwise", "bayes"])

@@ -75,7 +75,8 @@ class Classify(Measuring):
         return self._classify_photographs(predictor)
 
     def _classify_table(self, predictor: Predictor) -> Summary:
-        from gpuskin.io.tables import feature_chunks, read_features, read_sheet
+        from gpuskin.io.tables import feature_chunks, read_features
+        from gpuskin.study.sheet import rows_with_sheet
 
         measuring = self.masks, self.corrections, self.depth, self.pixel_size
         if len(self.paths) > 1 or any(measuring):
@@ -85,21 +86,27 @@ class Classify(Measuring):
         (path,), stored = self.paths, predictor.stored
         with self.result(TABLE) as run:
             with run.stage("classify", LIBRARIES), run.reading("csv, openpyxl"):
-                labels, subjects = None, {}
+                labels, subjects, excluded = None, {}, set()
                 if self.sheet or self.labels:
-                    images = read_features(path, only=stored.measured[:1]).images
+                    images, rows = read_features(path, only=stored.wanted[:1]).images, None
+                    if self.sheet:
+                        items = rows_with_sheet(path, images, self.sheet)
+                        excluded = {item.name for item in items if item.excluded}
+                        images = [image for image in images if image not in excluded]
+                        rows = [item.subject for item in items if not item.excluded]
+                    if not images:
+                        raise UsageError(f"{self.sheet}: excludes every row of {path}")
                     labels = self._read_labels(images, stored)
-                    rows = read_sheet(self.sheet, images) if self.sheet else None
                     subjects = dict(zip(images, self._subjects(stored, rows, labels), strict=False))
                 for chunk in feature_chunks(path, only=stored.wanted):
+                    kept = chunk[[i for i, one in enumerate(chunk.images) if one not in excluded]]
                     with blaming(path):
-                        own = [subjects.get(image, {}) for image in chunk.images]
-                        predictor.add(chunk, own, "fill in or remove its row")
+                        own = [subjects.get(image, {}) for image in kept.images]
+                        predictor.add(kept, own, "fill in or remove its row")
             write_csv(run.path(TABLE), predictor.header, predictor.rows())
             figures, report = self._figures(run, predictor, labels, {}, [])
-            return run.finish(
-                {"device": "cpu", "succeeded": len(predictor.images)} | figures, report
-            )
+            counts = {"succeeded": len(predictor.images), "excluded": len(excluded)}
+            return run.finish({"device": "cpu"} | counts | figures, report)
 
     def _classify_photographs(self, predictor: Predictor) -> Summary:
         stored = predictor.stored

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -12,6 +12,11 @@ from gpuskin.io.sheets import number
 from gpuskin.learn import leaks
 
 Cells = Sequence[str | None]
+
+
+def is_stated(cell: str | None) -> TypeGuard[str]:
+    """Tell whether a cell holds a value. ISIC's and HAM10000's tables say ``unknown`` for none."""
+    return key(cell or "") not in ("", "unknown")
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,7 @@ class Covariate:
     @classmethod
     def of(cls, column: str, cells: Cells) -> "Covariate":
         """Tell from a training set's cells what the column holds."""
-        filled = [cell for cell in cells if cell]
+        filled = [cell for cell in cells if is_stated(cell)]
         texts = [cell for cell in filled if number(cell) is None]
         if not filled:
             raise InputError(f"the covariate {column} is empty; fill it in, or leave it out")
@@ -46,7 +51,7 @@ class Covariate:
         return [f"{self.column}={level}" for level in self.levels] or [self.column]
 
     def _code(self, cell: str | None) -> float:
-        if not cell:
+        if not is_stated(cell):
             return np.nan
         if not self.levels and (value := number(cell)) is not None:
             return value
@@ -68,13 +73,17 @@ class Covariate:
 
     def check_leak(self, cells: Cells, labels: np.ndarray, classes: Sequence[str]) -> list[str]:
         """Refuse the column if it gives the label away, and return a warning if it may."""
-        label, auc = leaks.telling(self.codes(cells), labels)
+        codes = self.codes(cells)
+        label, auc = leaks.telling(codes, labels)
         tells = f"{self.column} by itself tells {classes[label]} with an AUC of {auc:.2f}"
-        if auc >= leaks.GIVES_AWAY:
+        gives_away, suspect = auc >= leaks.GIVES_AWAY, auc >= leaks.SUSPECT
+        if not gives_away and (marked := leaks.marked_class(codes, labels)) is not None:
+            tells = f"{self.column} is filled in or unusual only for {classes[marked]}"
+            # An honest trait can rule the rarer classes out, as being a child does, but not one in.
+            gives_away, suspect = bool(np.mean(labels == marked) <= 1 / 2), True
+        if gives_away:
             raise InputError(f"{tells}, so it gives the label away; leave out that --covariate")
-        return [f"{tells}; make sure that it is known before the diagnosis"] * (
-            auc >= leaks.SUSPECT
-        )
+        return [f"{tells}; make sure that it is known before the diagnosis"] if suspect else []
 
     def to_dict(self) -> dict[str, Any]:
         """Return the stored form."""

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from gpuskin.commands.lesion.covariates import is_stated
 from gpuskin.errors import InputError, UsageError, listed
 from gpuskin.io.naming import key
 from gpuskin.io.sheets import number
@@ -50,6 +51,7 @@ def class_numbers(path: Path, labels: Labels, model: Model) -> np.ndarray:
 
 def subgroups(column: str, cells: Sequence[str | None]) -> dict[str, np.ndarray]:
     """Return the rows of each of a column's values or, for many numbers, of each quarter."""
+    cells = [cell if is_stated(cell) else None for cell in cells]
     values = np.array([number(cell or "") for cell in cells], object)
     known = {value for value, cell in zip(values, cells, strict=True) if cell}
     empty = np.array([not cell for cell in cells])

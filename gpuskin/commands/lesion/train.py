@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -95,7 +95,7 @@ class Train(Command):
     def _read(self, run: Run) -> tuple[FeatureTable, Labels]:
         """Return the labelled rows of the features, and their labels."""
         from gpuskin.io.naming import key
-        from gpuskin.io.tables import FeatureTable, read_features, read_labels
+        from gpuskin.io.tables import read_features, read_labels
 
         columns = list({key(name): name for name in self.covariate or ()}.values())
         if key(self.target) in map(key, columns):
@@ -106,8 +106,7 @@ class Train(Command):
         labels = read_labels(self.labels, table.images, self.target, self.group, columns)
         if labels.unlabelled:
             run.warn(f"{self.labels}: has no label for {listed(labels.unlabelled)}")
-        images = [table.images[row] for row in labels.rows]
-        return FeatureTable(images, table.names, table.values[labels.rows]), labels
+        return table[labels.rows], labels
 
     def _examples(
         self, run: Run, table: FeatureTable, labels: Labels
@@ -124,6 +123,7 @@ class Train(Command):
         names, covariates = [table.names[column] for column in used], []
         with blaming(self.labels):
             examples, classes = make_examples(table.values[:, used], labels.classes, labels.groups)
+            run.warn(*self._leaking_columns(examples, names, classes))
             blocks = [examples.values]
             for column, cells in labels.columns.items():
                 covariates.append(covariate := Covariate.of(column, cells))
@@ -131,6 +131,22 @@ class Train(Command):
                 blocks.append(covariate.values(cells))
                 names += covariate.features
         return replace(examples, values=np.hstack(blocks)), names, classes, covariates
+
+    def _leaking_columns(
+        self, examples: Examples, names: Sequence[str], classes: Sequence[str]
+    ) -> Iterator[str]:
+        """Warn of columns that a user has added to gpuskin's, and that give the label away."""
+        from gpuskin.learn import leaks
+        from gpuskin.lesion.columns import family_of
+
+        added = [index for index, name in enumerate(names) if family_of(name) is None]
+        for index in added if len(added) < len(names) else ():
+            label, auc = leaks.telling(examples.values[:, index], examples.labels)
+            if auc >= leaks.GIVES_AWAY:
+                yield (
+                    f"{self.features}: {names[index]} by itself tells {classes[label]} with an AUC"
+                    f" of {auc:.2f}; if it comes from the diagnosis, remove it and train again"
+                )
 
     def _positive(self, model: Model) -> int:
         from gpuskin.commands.lesion.labels import named_positive, positive_class
