@@ -28,6 +28,9 @@ CONTINUED_SHARE = 0.25
 # Shares of the light around it: in a shadow's core, in its penumbra, and in tiles that it grazes.
 SHADOW_SHARE, PENUMBRA_SHARE, RIM_SHARE = 0.66, 0.78, 0.87
 SURROUNDINGS_UM = 60.0
+# Those shares hold while lit tiles' log brightness has up to this SD about their surroundings'.
+# Where pigment makes it greater, a shadow must be darker in proportion.
+USUAL_UNEVENNESS = 0.15
 # Uneven lighting may leave part of a field this dark, but a wider shadow is darker still.
 VIGNETTE_SHARE = 0.7
 # A follicle opens as a dark spot no longer than this for its width. Epidermis lines it.
@@ -157,7 +160,9 @@ def _shadows(
     dark = level < floor
     for _ in range(2):
         around = np.maximum(pool_known(level, ~dark, SURROUNDINGS_UM / tile), floor)
-        share = np.exp(level - around)
+        # The SD comes from the bright side, which shadows do not widen.
+        median, bright = np.percentile(level - around, (50, 84)).tolist()
+        share = np.exp((level - around) * USUAL_UNEVENNESS / max(bright - median, USUAL_UNEVENNESS))
         dark = share < PENUMBRA_SHARE
     shadow = ndimage.binary_propagation(share < SHADOW_SHARE, np.ones((3, 3)), mask=dark)
 

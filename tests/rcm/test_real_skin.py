@@ -69,6 +69,14 @@ def test_spots_cast_through_all_depths_do_not_drag_the_surface_down():
     assert np.nanmean(np.abs(result.dej - scan.dej)[:, :70]) < 6
 
 
+def test_patchy_pigment_is_no_shadow():
+    scan = speckled_scan(motion=0.0, slices=56)
+    pigment = np.exp(0.25 * smooth_noise(np.random.default_rng(0), scan.dej.shape, 20))
+    result = locate(scan, (scan.stack * pigment).clip(0, 255).astype(np.uint8))
+    assert answered(result, scan.dej) > 0.75
+    assert mean_error(result, scan.dej) < 3
+
+
 def test_flakes_that_float_over_the_skin_make_no_wrinkles():
     scan = speckled_scan(dome=18.0, tilt=7.0, glare=2.0, start=-22.0, slices=58)
     stack = scan.stack.copy()
