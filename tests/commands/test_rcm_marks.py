@@ -113,6 +113,17 @@ def test_slices_are_counted_as_saved_and_depths_from_the_top_one_used(tmp_path, 
     assert "A:B" in dej("a.tif", *SPACING, "--slices", "5-9", out="other").err
 
 
+def test_scoring_a_surface_on_its_own_marks_is_warned_of(tmp_path, dark, marks):
+    save_marks(tmp_path / "own.csv", marks)
+    save_marks(tmp_path / "other.csv", marks_on(dark, seed=1))
+    dej("a.tif", *SPACING, "--marks", "own.csv")
+    gpuskin(
+        "rcm", "evaluate", "out", "--truth", "own.csv", "other.csv", "--out", "e", "--no-report"
+    )
+    (warning,) = summary_of(tmp_path / "e")["warnings"]
+    assert warning.startswith(f"own.csv: the surface was fitted to {len(marks)} of these marks")
+
+
 def test_labels_of_whole_slices_are_scored_and_learnt_from(tmp_path):
     scan = small_scan("dark")
     top, bottom = np.percentile(scan.dej, (5, 95)) / scan.z_step + 2

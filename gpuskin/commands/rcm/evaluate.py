@@ -65,6 +65,12 @@ class Evaluate(TruthOptions, Command):
                 saved = read_dej(folder)
                 shifts = saved.shifts if self.unregistered else None
                 experts = [self.read_truth(path, saved.layout, shifts) for path in self.truth]
+            for path, expert in zip(self.truth, experts, strict=True):
+                if count := _marks_fitted(saved, expert):
+                    run.warn(
+                        f"{path}: the surface was fitted to {count} of these marks, so its error "
+                        "is understated; score it on other marks"
+                    )
             with run.stage("evaluate", "numpy, scipy"):
                 figures: Summary = {"device": "cpu", **_scores(saved, experts[0])}
                 if len(experts) == 2:
@@ -99,6 +105,18 @@ class Evaluate(TruthOptions, Command):
             run.warn(f"the cuts have no image, unless --stack gives it: {error}")
             return None
         return pixels[list(saved.layout.used)]
+
+
+def _marks_fitted(saved: StoredDEJ, truth: AnyTruth) -> int:
+    """Count the marks of `truth` that lie within a pixel of one that guided the result."""
+    from scipy.spatial import KDTree
+
+    from gpuskin import rcm
+
+    fitted = saved.summary.get("mark_points")
+    if not (fitted and isinstance(truth, rcm.MarkedTruth)):
+        return 0
+    return int((KDTree(fitted).query(truth.marks)[0] < 1).sum())
 
 
 def _scores(saved: StoredDEJ, truth: AnyTruth) -> Summary:
