@@ -78,7 +78,7 @@ class Correlator:
         kernels.band_pass(binned, band)
         kernels.mean_magnitudes(band, self._stride, CLIP, limits)
         # A flat frame leaves only rounding noise, which must not be scaled up to look like skin.
-        limits *= limits > FLAT_SHARE * xp.abs(binned[:, 0, 0])
+        kernels.zero_where_faint(binned, FLAT_SHARE, limits)
         smooth = xp.empty((count, *tables.level.shape), xp.float32)
         kernels.clip_and_smooth(band, limits, tables.window, self._stride, smooth)
         padded = xp.zeros((count, *tables.evidence.shape), xp.float32)

@@ -4,8 +4,10 @@ Cells make a round texture, as nuclei, melanin caps or mere mottle, and it ends 
 Collagen is fibrous, but may begin well below it. Volumes are ``(z, tiles)``.
 """
 
+import functools
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -41,6 +43,8 @@ SPOT_POOL_UM = 10.0
 # What `Cues.fine_fibres` and `Cues.orientation` measure on isotropic noise: properties of the
 # filters, not of skin.
 ISOTROPIC, CHANCE_ORIENTATION = 0.665, 0.12
+Cue = Literal["brightness", "cell_energy", "spots", "fine_fibres", "orientation", "odds"]
+STACKED_CUES: tuple[Cue, ...] = "brightness", "cell_energy", "spots", "fine_fibres", "orientation"
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,12 @@ class Cues:
     orientation: Array
     sequences: Array
     names: tuple[str, ...]
+
+    @functools.cached_property
+    def stacked(self) -> Array:
+        """`usable` and then the `STACKED_CUES`, as one array."""
+        volumes = [getattr(self, name) for name in ("usable", *STACKED_CUES)]
+        return backend_of(self.usable).xp.stack(volumes)
 
 
 @device_constant

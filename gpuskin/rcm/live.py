@@ -175,6 +175,7 @@ class LiveDEJ:
         self._profiler = Profiler(self._backend, shape, self._pixel_size, self._z_step, features)
         self._levels = levels
         self._pooled: list[Profiles] = []
+        self._groups: dict[tuple[int, int], Profiles] = {}
         for frame in self.frames:
             self._add(frame)
 
@@ -185,13 +186,21 @@ class LiveDEJ:
         on_host = replace(profiles, features=features, in_view=to_host(profiles.in_view))
         self._pooled.append(_pool_tiles(on_host))
 
+    def _group(self, first: int, count: int) -> Profiles:
+        """Return the mean of `count` slices, which later fits will need again."""
+        if (first, count) not in self._groups:
+            self._groups[first, count] = _pool_slices(joined(self._pooled[first:][:count]), count)
+        return self._groups[first, count]
+
     def _quick_fit(self) -> tuple[np.ndarray, float, float, Quality]:
         """Return a coarse surface, the shares in dermis and well into it, and the verdict."""
         # Slices are grouped from the newest, which must always count.
         step = QUICK_Z_STEP_UM * (1.5 if len(self.frames) * self._z_step > DEEP_UM else 1)
         group = min(max(int(step / self._z_step + 0.2), 1), len(self.frames))
         skipped = len(self.frames) % group
-        profiles = _pool_slices(joined(self._pooled[skipped:]), group)
+        profiles = joined(
+            [self._group(at, group) for at in range(skipped, len(self.frames), group)]
+        )
         with backend_for("cpu").active():
             tiles = JunctionFitter(
                 profiles, self._skin, self._model, self._settings, rounds=1
@@ -234,7 +243,7 @@ def _pool_tiles(profiles: Profiles) -> Profiles:
         whole = values[:, : rows * size, : columns * size]
         return whole.reshape(count, rows, size, columns, size, *values.shape[3:])
 
-    values = blocks(profiles.features.values).mean(axis=(2, 4))
+    values = blocks(profiles.features.values).mean(axis=2).mean(axis=3)
     features = TextureFeatures(values, profiles.features.names)
     in_view = blocks(profiles.in_view).all(axis=(2, 4))
     return Profiles(features, in_view, profiles.z_step, profiles.tile * size)

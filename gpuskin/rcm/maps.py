@@ -1,5 +1,7 @@
 """Smoothing and filling maps of tiles."""
 
+import functools
+
 import numpy as np
 from scipy import ndimage
 
@@ -18,7 +20,9 @@ def widen(mask: np.ndarray, tiles: float) -> np.ndarray:
 
 def inner_tiles(tiles: tuple[int, ...]) -> np.ndarray:
     """Mark all but the outer tiles, where filters see a mirror image that fakes a direction."""
-    return np.pad(np.ones(np.subtract(tiles, 2), bool), 1)
+    inner = np.zeros(tiles, bool)
+    inner[1:-1, 1:-1] = True
+    return inner
 
 
 def fill_nearest(values: np.ndarray, known: np.ndarray) -> np.ndarray:
@@ -57,13 +61,16 @@ def pool_known(values: np.ndarray, weights: np.ndarray, sd: float) -> np.ndarray
     return fill_nearest(total / np.maximum(reach, 1e-9), reach > 1e-2 * weights.max())
 
 
+@functools.lru_cache(maxsize=4)
+def _quadratic_terms(shape: tuple[int, ...]) -> np.ndarray:
+    axes = np.meshgrid(*(np.linspace(-1, 1, size) for size in shape), indexing="ij")
+    y, x = (axis.ravel() for axis in axes)
+    return np.stack([np.ones_like(y), y, x, y * y, x * y, x * x])
+
+
 def quadratic_fit(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Return the tilted dome that fits a map best, by least squares with `weights`."""
-    y, x = (
-        axis.ravel()
-        for axis in np.meshgrid(*(np.linspace(-1, 1, n) for n in values.shape), indexing="ij")
-    )
-    terms = np.stack([np.ones_like(y), y, x, y * y, x * y, x * x])
+    terms = _quadratic_terms(values.shape)
     weighted = terms * weights.ravel()
     known = np.where(weights > 0, values, 0).ravel()
     coefficients = np.linalg.lstsq(weighted @ terms.T, weighted @ known, rcond=1e-6)[0]

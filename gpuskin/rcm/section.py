@@ -2,26 +2,26 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
 from gpuskin.backend import Array, to_host
-from gpuskin.rcm.cues import Cues
+from gpuskin.rcm.cues import STACKED_CUES, Cue, Cues
 from gpuskin.rcm.depths import DepthGrid
 from gpuskin.rcm.maps import pool
 from gpuskin.rcm.smoothing import sample_columns
 
 OFFSET_STEP_UM = 2.0
 OFFSETS = np.arange(-44, 66, OFFSET_STEP_UM)
-Cue = Literal["brightness", "cell_energy", "spots", "fine_fibres", "orientation", "odds"]
 Window = tuple[float, float]
 """From a top to a bottom, µm below the surface."""
 # Cues are independent between patches of this SD.
 PATCH_UM = 20.0
 # A mean over fewer tiles than this, or than this share of the field, is not used.
 LEAST_TILES, LEAST_SHARE = 12, 0.03
+_ALONG = np.linspace(0, 1, 16)
 
 
 class Estimate(NamedTuple):
@@ -59,24 +59,15 @@ class Section:
         cls, depth: np.ndarray, cues: Cues, grid: DepthGrid, odds: Array | None = None
     ) -> "Section":
         """Sample the cues, and a model's `odds` of dermis, about ``depth (rows, cols)`` in µm."""
-        volumes: dict[Cue, Array] = {
-            "brightness": cues.brightness,
-            "cell_energy": cues.cell_energy,
-            "spots": cues.spots,
-            "fine_fibres": cues.fine_fibres,
-            "orientation": cues.orientation,
-        }
+        names, volumes = STACKED_CUES, cues.stacked
         if odds is not None:
-            volumes["odds"] = odds
+            names, volumes = (*names, "odds"), grid.backend.xp.concatenate([volumes, odds[None]])
         position = (depth.ravel() + OFFSETS[:, None]) / grid.z_step
-        positions = grid.put(position)
-        usable, *values = (
-            to_host(sample_columns(volume, positions)).reshape(-1, *grid.tiles)
-            for volume in (cues.usable, *volumes.values())
-        )
+        sampled = to_host(sample_columns(volumes, grid.put(position)))
+        usable, *values = sampled.reshape(len(sampled), -1, *grid.tiles)
         inside = (position >= 0) & (position <= len(cues.usable) - 1)
         seen = (usable > 0.99) & inside.reshape(usable.shape)
-        return cls(dict(zip(volumes, values, strict=True)), seen, grid.tile)
+        return cls(dict(zip(names, values, strict=True)), seen, grid.tile)
 
     def tile_means(self, cue: Cue, window: Window) -> np.ndarray:
         """Return each tile's mean of `cue` in `window`, ``(rows, cols)``; NaN where not seen."""
@@ -124,4 +115,5 @@ def steepest_rise(profile: np.ndarray, window: Window) -> Edge:
 
 def window_mean(profile: np.ndarray, window: Window) -> float:
     """Return the mean of `profile` over `window`."""
-    return float(np.interp(np.linspace(*window, 16), OFFSETS, profile).mean())
+    top, bottom = window
+    return float(np.interp(top + (bottom - top) * _ALONG, OFFSETS, profile).sum()) / len(_ALONG)

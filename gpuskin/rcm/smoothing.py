@@ -26,7 +26,9 @@ TREND_EXPONENT = 6.0
 
 def _relative_odds(evidence: Array, grid: DepthGrid) -> Array:
     xp = grid.backend.xp
-    return xp.exp(xp.maximum(evidence - evidence.max(axis=0), -MAX_LOG_ODDS))
+    odds = xp.empty(evidence.shape, np.float32)
+    grid.backend.kernels.below_highest(evidence, -MAX_LOG_ODDS, odds)
+    return xp.exp(odds, out=odds)
 
 
 def softmax(evidence: Array, grid: DepthGrid) -> Array:
@@ -76,20 +78,18 @@ def propagate(evidence: Array, grid: DepthGrid, step: float) -> Array:
     has_next = _has_next(grid.backend, rows, columns)
     agreement = math.exp(-CANDIDATE_STEP_UM / step), CLIFF_PROBABILITY
 
-    def silence() -> Array:
-        return xp.ones((2, depths, tiles + 2 * columns), xp.float32)
-
-    def send(axis: int, crossing: Array, previous: Array) -> Array:
-        messages, shift = silence(), 1 if axis else columns
+    def send(axis: int, crossing: Array, previous: Array, out: Array) -> tuple[Array, Array]:
+        """Return the new messages, and the room that the previous ones have left."""
+        shift = 1 if axis else columns
         grid.backend.kernels.pass_messages(
-            own, crossing, previous, shift, has_next[axis], *agreement, room, messages
+            own, crossing, previous, shift, has_next[axis], *agreement, room, out
         )
-        return messages
+        return out, previous
 
-    down = across = silence()
+    down, across, spare = xp.ones((3, 2, depths, tiles + 2 * columns), xp.float32)
     for _ in range(SWEEPS):
-        down = send(0, across, down)
-        across = send(1, down, across)
+        down, spare = send(0, across, down, spare)
+        across, spare = send(1, down, across, spare)
     both = down * across
     belief = own * (both[0] * both[1])[:, columns:-columns]
     return xp.maximum(belief / belief.sum(axis=0), 1e-12)
@@ -108,18 +108,19 @@ def polish(depth: Array, evidence: Array, grid: DepthGrid, step: float) -> Array
     def pooled(values: Array) -> Array:
         return pool(values.reshape(-1, *grid.tiles), POLISH_SD_TILES).reshape(values.shape)
 
-    moves = grid.put(np.linspace(-POLISH_REACH_UM, POLISH_REACH_UM, 13)[:, None])
+    moves = np.linspace(-POLISH_REACH_UM, POLISH_REACH_UM, 13)
+    offsets = grid.put((moves[:, None] - grid.candidates[0]) / CANDIDATE_STEP_UM)
+    penalty, moves = grid.put((moves[:, None] / step) ** 2 / 2), grid.put(moves)
     for _ in range(2):
         depth = pooled(depth)
-        position = (depth + moves - float(grid.candidates[0])) / CANDIDATE_STEP_UM
-        score = POLISH_TILES * pooled(sample_columns(evidence, position)) - (moves / step) ** 2 / 2
-        depth = depth + (softmax(score, grid) * moves).sum(axis=0)
+        sampled = sample_columns(evidence[None], depth / CANDIDATE_STEP_UM + offsets)[0]
+        depth = depth + moves @ softmax(POLISH_TILES * pooled(sampled) - penalty, grid)
     return depth
 
 
 def sample_columns(values: Array, position: Array) -> Array:
-    """Interpolate ``values (n, tiles)`` at ``position (m, tiles)``, which counts along n."""
+    """Interpolate ``values (k, n, tiles)`` at ``position (m, tiles)``, which counts along n."""
     backend = backend_of(values)
-    out = backend.xp.empty_like(position)
+    out = backend.xp.empty((len(values), *position.shape), np.float32)
     backend.kernels.interpolate_columns(values, position, out)
     return out

@@ -274,6 +274,7 @@ def pass_messages_cases():
     sent = np.where(has_next[:, None], sent / sent.max(axis=1, keepdims=True), 1)
     expected = np.full((2, 5, 12), np.nan)
     expected[0, :, 4:10], expected[1, :, 2:8] = sent
+    expected[0, :, 3] = expected[1, :, 8] = 1
     yield (own, crossing, previous, 1, has_next, 0.6, 0.01, np.empty((8, 6), "f4")), expected
 
 
@@ -282,11 +283,23 @@ def interpolate_columns_cases():
     columns = [
         np.interp(at, range(4), column) for at, column in zip(positions.T, values.T, strict=True)
     ]
-    yield (values, positions), np.transpose(columns)
+    yield (
+        (np.stack([values, -values]), positions),
+        np.multiply.outer([1, -1], np.transpose(columns)),
+    )
 
 
-# Kernels that add to `out`, which starts as 1.
-ADDING = {"paint_rows"}
+def below_highest_cases():
+    values = noise(4, 11)
+    yield (values, -1.5), np.maximum(values - values.max(axis=0), -1.5)
+
+
+def zero_where_faint_cases():
+    yield (np.float32([0, 9, -11, np.nan]).reshape(4, 1, 1), 0.1), [1.0, 1, 0, 0]
+
+
+# Kernels that read `out` too, which then starts as 1.
+UPDATING = {"paint_rows", "zero_where_faint"}
 
 
 def check(kernels, name, put=np.asarray, get=np.asarray):
@@ -294,7 +307,7 @@ def check(kernels, name, put=np.asarray, get=np.asarray):
     for arguments, expected in globals()[f"{name}_cases"]():
         expected = np.asarray(expected)
         dtype = {"f": "f4", "c": "c8"}.get(expected.dtype.kind, expected.dtype)
-        start = np.nan if expected.dtype.kind in "fc" and name not in ADDING else 1
+        start = np.nan if expected.dtype.kind in "fc" and name not in UPDATING else 1
         out = put(np.full(expected.shape, start, dtype))
         arguments = (put(value) if isinstance(value, np.ndarray) else value for value in arguments)
         getattr(kernels, name)(*arguments, out)

@@ -108,8 +108,8 @@ def inner_features(
     xp = backend.xp
     count, rows, columns = len(images), images.shape[1] // tile, images.shape[2] // tile
     spectra = xp.ascontiguousarray(backend.fft.rfft2(images)).reshape(count, -1)
-    results = []
-    for wavelength in wavelengths:
+
+    def at_scale(wavelength: int) -> Array:
         samples = _samples(tile, wavelength)
         fold = _folded_filters(backend, rows, columns, tile, wavelength)
         bands = xp.zeros((count, ORIENTATIONS, rows * samples, columns * samples), xp.complex64)
@@ -121,8 +121,10 @@ def inner_features(
         )
         features = xp.empty((count, *tiles, 2 * ORIENTATIONS + len(SUMMARIES)), xp.float32)
         backend.kernels.band_summaries(by_tile(means), by_tile(features))
-        results.append(features)
-    return results
+        return features
+
+    # A lone image, such as a live frame, can still keep several threads busy.
+    return backend.each(at_scale, wavelengths)
 
 
 def _names(wavelength: int) -> tuple[str, ...]:

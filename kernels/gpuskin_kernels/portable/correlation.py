@@ -38,6 +38,14 @@ def mean_magnitudes(images: Any, stride: int, gain: float, out: Any) -> None:
         out[n] = gain * lane_sum(total) / np.float32(rows * images.shape[2])
 
 
+@twin()
+def zero_where_faint(images: Any, share: float, out: Any) -> None:
+    """Set ``out[n]`` to 0 unless it passes `share` of the first pixel of image ``n``."""
+    for n in threads(len(out)):
+        if not out[n] > share * abs(images[n, 0, 0]):
+            out[n] = ZERO
+
+
 def _michelson(first: Any, second: Any) -> Any:
     return (abs(first) - abs(second)) / (abs(first) + abs(second) + TINY)
 

@@ -106,9 +106,10 @@ def pass_messages(
     Messages are ``(2, n, margin + tiles + margin)``: those from before a tile, and from after it.
     A belief is ``own (n, tiles)`` times both `crossing` messages and the `previous` one that came
     the same way. Depths ``i`` and ``j`` agree by ``decay ** abs(i - j) + cliff``, and a message's
-    greatest value is 1. Where ``has_next (2, tiles)`` is 0, a tile sends ones.
+    greatest value is 1. Where ``has_next (2, tiles)`` is 0, a tile sends ones, and those that no
+    tile sends to get ones.
 
-    `room` is scratch, ``(n + 3, tiles)``. Where `out` gets no message, it is left.
+    `room` is scratch, ``(n + 3, tiles)``. The margins of `out` hold no message.
     """
     depths, tiles = own.shape
     margin = (out.shape[2] - tiles) // 2
@@ -139,19 +140,37 @@ def pass_messages(
         for t in threads(tiles):
             highest[t] = has_next[way, t] / highest[t]
         for n in range(depths):
+            unreached = out[way, n, margin if way == 0 else margin + tiles - shift :]
+            for t in threads(shift):
+                unreached[t] = ONE
             message = out[way, n, start:]
             for t in threads(tiles):
                 message[t] = message[t] * highest[t] + (ONE - has_next[way, t])
 
 
 @twin(thread_axis=1)
+def below_highest(values: Any, floor: float, out: Any) -> None:
+    """Take from each column of ``values (n, tiles)`` its highest, and hold it above `floor`."""
+    highest = out[-1]  # Borrowed until its own turn.
+    for t in threads(len(highest)):
+        highest[t] = values[0, t]
+    for n in range(len(out)):
+        for t in threads(len(highest)):
+            highest[t] = max(highest[t], values[n, t])
+    for n in range(len(out)):
+        for t in threads(len(highest)):
+            out[n, t] = max(values[n, t] - highest[t], floor)
+
+
+@twin(thread_axis=2)
 def interpolate_columns(values: Any, positions: Any, out: Any) -> None:
-    """Interpolate ``values (n, tiles)`` at ``positions (m, tiles)``, held level past the ends."""
-    last = np.uint32(len(values) - 1)
-    for m in range(len(out)):
-        for t in threads(out.shape[1]):
+    """Interpolate ``values (k, n, tiles)`` at ``positions (m, tiles)``, level past the ends."""
+    last = np.uint32(values.shape[1] - 1)
+    for m in range(len(positions)):
+        for t in threads(out.shape[2]):
             position = min(max(positions[m, t], ZERO), np.float32(last))
             # A NaN position must not read outside the array.
             before = min(np.uint32(np.int32(position)), last)
             after, share = min(np.uint32(before + 1), last), position - np.float32(before)
-            out[m, t] = values[before, t] * (ONE - share) + values[after, t] * share
+            for k in range(len(out)):
+                out[k, m, t] = values[k, before, t] * (ONE - share) + values[k, after, t] * share
