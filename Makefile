@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready-$(EXTRAS)
 SPEED_SUITES := commands dej_live stack_speed cluster_speed scaling mosaic_speed lesion_segment_speed
 
-.PHONY: demo test test-viewer lint docs benchmark gpu-check
+.PHONY: demo test test-viewer lint docs benchmark gpu-mock gpu-check
 
 demo: $(READY)
 	$(BIN)/gpuskin demo --overwrite -o out/demo
@@ -44,7 +44,13 @@ CUDA_EXTRA = $(if $(shell nvidia-smi 2>/dev/null | grep -E "CUDA.*Version: 12"),
 ifeq ($(EXTRAS),dev)
 gpu-check:
 	@$(MAKE) gpu-check EXTRAS=dev,$(CUDA_EXTRA)
+
+gpu-mock:
+	@$(MAKE) gpu-mock EXTRAS=dev,cuda13
 else
+gpu-mock: $(READY)
+	$(BIN)/python -m pytest -p tests.mockgpu -m gpu -n 2
+
 gpu-check: $(READY)
 	$(BIN)/gpuskin demo --device gpu --no-report --overwrite -o out/gpu-check/demo
 	$(BIN)/gpuskin doctor

@@ -1,3 +1,4 @@
+import importlib.util
 import subprocess
 import sys
 
@@ -8,7 +9,6 @@ from gpuskin import ops, rcm
 from gpuskin.backend import backend_for, probe_gpu
 from gpuskin.errors import DeviceError
 from gpuskin.selfcheck import diagnose
-from tests.support import strict_gpu
 from tests.support.needs import need
 
 
@@ -65,14 +65,6 @@ def test_the_stand_in_refuses_what_cupy_refuses(stand_in):
             misuse()
 
 
-def test_the_stand_in_knows_the_real_signatures(stand_in):
-    need(strict_gpu.real_module("cupy"), "CuPy")
-    import cupy
-
-    with pytest.raises(TypeError, match="initial"):
-        cupy.max(cupy.ones(3), initial=0)
-
-
 def test_pixels_go_up_once_and_never_come_down(stand_in, dark):
     """The same skin with four times the pixels costs their upload, and no other traffic."""
     traffic = []
@@ -99,7 +91,7 @@ def test_running_out_of_device_memory_halves_the_batch(stand_in, dark):
 
 
 def test_the_gpu_back_end_imports_with_the_real_libraries_and_no_driver():
-    need(strict_gpu.real_module("cupy"), "CuPy")
+    need(importlib.util.find_spec("cupy"), "CuPy")
     assert {"cupyx.scipy.fft", "numba.cuda"} <= modules_after("import gpuskin.backend.gpu")
 
 

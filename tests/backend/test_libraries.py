@@ -7,7 +7,6 @@ import skimage
 from gpuskin.backend import libraries_used, rapids, run_skimage, thread_map
 from gpuskin.backend.libraries import import_rapids
 from tests.support import strict_gpu
-from tests.support.needs import need
 
 COLOURS = np.random.default_rng(0).random((12, 14, 3), np.float32)
 MASK, CROSS = COLOURS[..., 0] > 0.4, skimage.morphology.diamond(1)
@@ -43,17 +42,6 @@ def test_what_cucim_lacks_runs_on_the_cpu(stand_in):
 
     with libraries_used() as used:
         run_skimage("graph.route_through_array", cupy.asarray(COLOURS[..., 0]), (0, 0), (3, 3))
-    assert used == ["scikit-image (on the CPU)"]
-
-
-def test_the_stand_in_knows_cucims_signatures(stand_in):
-    need(strict_gpu.real_module("cucim.skimage.color"), "cuCIM")
-    import cupy
-
-    with pytest.raises(TypeError, match="required"):
-        run_skimage("morphology.reconstruction", cupy.asarray(MASK))
-    with libraries_used() as used:
-        run_skimage("morphology.skeletonize", cupy.asarray(MASK))
     assert used == ["scikit-image (on the CPU)"]
 
 

@@ -1,6 +1,5 @@
 """An array that refuses what CuPy refuses, and counts what would cross the bus."""
 
-import inspect
 import operator
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -34,7 +33,6 @@ class OutOfMemoryError(MemoryError):
 
 
 traffic = Traffic()
-real_array_type = None
 
 
 def wrap(value):
@@ -64,18 +62,6 @@ def upload(host, dtype=None):
     traffic.uploads += 1
     traffic.uploaded_bytes += array.nbytes
     return wrap(array)
-
-
-def bind(real, args, kwargs):
-    """Fail if the real library's function would not take these arguments."""
-    if type(real).__name__ == "ufunc":
-        assert set(kwargs) <= {"out", "dtype", "casting"}, f"CuPy's ufuncs do not take {kwargs}"
-        return
-    try:
-        signature = inspect.signature(real)
-    except (TypeError, ValueError):  # Compiled without a signature.
-        return
-    signature.bind(*args, **kwargs)
 
 
 def call(name, function, args, kwargs):
@@ -131,13 +117,11 @@ class DeviceArray:
     def __getattr__(self, name):
         if name.startswith("_"):
             raise AttributeError(name)
-        real = real_array_type and getattr(real_array_type, name)
         value = getattr(self._data, name)
         if not callable(value):
             return wrap(value)
 
         def method(*args, **kwargs):
-            bind(real, (self, *args), kwargs)
             return call(name, value, args, kwargs)
 
         return method

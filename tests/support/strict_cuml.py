@@ -1,6 +1,6 @@
 """The part of cuML that gpuskin calls, with the arguments and limits of cuML 26.10's source.
 
-cuML cannot be imported without a driver, so its signatures cannot be bound as CuPy's are.
+cuML cannot be imported without a driver, and does not run on the mock.
 """
 
 import numpy as np

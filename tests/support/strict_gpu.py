@@ -1,18 +1,16 @@
 """A stand-in for CuPy, on which the real GPU branch of every method runs.
 
-Arithmetic is NumPy's and SciPy's. Where the real libraries are installed, which needs no driver,
-each call is bound to the real function's signature. A CUDA kernel's launch runs its CPU twin;
-tests/kernels proves the twins equal.
+It is quick, needs no CUDA wheels, and can be made to fail in ways that the mock GPU cannot.
+Arithmetic is NumPy's and SciPy's, and a CUDA kernel's launch runs its CPU twin. Whether the real
+libraries take a call is for the mock to show.
 """
 
 import contextlib
-import functools
 import importlib
 import importlib.machinery
 import importlib.util
 import sys
 import types
-import warnings
 from types import SimpleNamespace
 
 import numpy as np
@@ -22,7 +20,7 @@ import gpuskin_kernels
 import gpuskin_kernels.cpu
 from gpuskin.backend import arrays, devices, libraries, probe
 from tests.support import strict_array
-from tests.support.strict_array import DeviceArray, OutOfMemoryError, bind, call, traffic, upload
+from tests.support.strict_array import DeviceArray, OutOfMemoryError, call, traffic, upload
 from tests.support.strict_cuml import HDBSCAN, KMeans
 
 # Each GPU module, and the CPU module that computes for it.
@@ -41,19 +39,6 @@ MIRRORS = {
 SEQUENCE_TAKERS = {"stack", "concatenate", "hstack", "vstack", "column_stack"}
 
 
-@functools.cache
-def real_module(name):
-    """The real library's module, or None if it is not installed."""
-    if importlib.util.find_spec(name.partition(".")[0]) is None:
-        return None
-    with warnings.catch_warnings(action="ignore"):
-        module = importlib.import_module(name)
-        if name.startswith("cucim"):  # Loaded lazily, its parts would import the stand-in.
-            for attribute in module.__all__:
-                getattr(module, attribute)
-        return module
-
-
 def package(name, **attributes):
     module = types.ModuleType(name)
     module.__spec__ = importlib.machinery.ModuleSpec(name, None, is_package=True)
@@ -63,18 +48,14 @@ def package(name, **attributes):
 
 
 def mirror(name, host_name):
-    real = real_module(name)
-
     def lookup(attribute):
         if attribute.startswith("_"):
             raise AttributeError(attribute)
-        real_value = real and getattr(real, attribute)
         value = getattr(importlib.import_module(host_name), attribute)
         if isinstance(value, type) or not callable(value):
             return value
 
         def function(*args, **kwargs):
-            bind(real_value, args, kwargs)
             if args and isinstance(args[0], list) and attribute not in SEQUENCE_TAKERS:
                 raise TypeError(f"{name}.{attribute} takes an array, not a list")
             return call(attribute, value, args, kwargs)
@@ -104,8 +85,7 @@ def plan_cache():
     def clear():
         traffic.plan_bytes = 0
 
-    return checked(
-        "cupy.fft._cache.PlanCache",
+    return SimpleNamespace(
         get_size=lambda: 16,
         set_size=lambda size: None,
         get_curr_memsize=lambda: traffic.plan_bytes,
@@ -116,15 +96,6 @@ def plan_cache():
 class CuFFTError(RuntimeError):
     def __init__(self, result):
         self.result = result
-
-
-def checked(path, **members):
-    """A namespace whose every member also exists at `path` in the real CuPy."""
-    if real := real_module("cupy"):
-        owner = functools.reduce(getattr, path.split(".")[1:], real)
-        for name in members:
-            getattr(owner, name)
-    return SimpleNamespace(**members)
 
 
 def as_device(values, dtype=None):
@@ -144,29 +115,25 @@ def launcher(twin):
 def build_modules():
     modules = {name: mirror(name, host) for name, host in MIRRORS.items()}
     cupy, plans = modules["cupy"], plan_cache()
-    strict_array.real_array_type = getattr(real_module("cupy"), "ndarray", None)
-    runtime = checked(
-        "cupy.cuda.runtime",
+    runtime = SimpleNamespace(
         getDeviceCount=lambda: 1,
         driverGetVersion=lambda: 13000,
         getDeviceProperties=lambda index: {"name": b"Stand-in"},
         memGetInfo=lambda: (traffic.free_memory, 8 << 30),
         CUDARuntimeError=type("CUDARuntimeError", (RuntimeError,), {}),
     )
-    pool = checked("cupy.cuda.MemoryPool", free_bytes=lambda: 0, free_all_blocks=lambda: None)
-    cuda = checked(
-        "cupy.cuda",
-        cufft=checked("cupy.cuda.cufft", CuFFTError=CuFFTError),
+    pool = SimpleNamespace(free_bytes=lambda: 0, free_all_blocks=lambda: None)
+    cuda = SimpleNamespace(
+        cufft=SimpleNamespace(CuFFTError=CuFFTError),
         get_allocator=lambda: traffic.allocator,
         set_allocator=lambda allocator: setattr(traffic, "allocator", allocator),
         Device=Stream,
         Stream=Stream,
         get_current_stream=Stream,
         runtime=runtime,
-        memory=checked("cupy.cuda.memory", OutOfMemoryError=OutOfMemoryError),
+        memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
     )
-    own = checked(
-        "cupy",
+    own = SimpleNamespace(
         ndarray=DeviceArray,
         asarray=as_device,
         asnumpy=DeviceArray.get,
@@ -174,7 +141,7 @@ def build_modules():
         get_default_memory_pool=lambda: pool,
     )
     vars(cupy).update(vars(own))
-    modules["cupy.fft"].config = checked("cupy.fft.config", get_plan_cache=lambda: plans)
+    modules["cupy.fft"].config = SimpleNamespace(get_plan_cache=lambda: plans)
     modules["cupyx"] = package("cupyx", empty_pinned=np.empty)
     modules["cuml.cluster"] = package("cuml.cluster", KMeans=KMeans, HDBSCAN=HDBSCAN)
     for name in list(modules):
