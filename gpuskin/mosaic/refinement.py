@@ -118,7 +118,7 @@ def _fit(patches: Array, reach: int) -> Array:
     """
     backend = backend_of(patches)
     xp, kernels = backend.xp, backend.kernels
-    count, depth, length = len(patches) // 2, *patches.shape[1:]
+    count, (depth, length) = len(patches) // 2, patches.shape[1:]
     size = tuple(scipy.fft.next_fast_len(side + reach, real=True) for side in (depth, length))
     window, gains, down, across, ones = _tables(backend, depth, length, size)
 
