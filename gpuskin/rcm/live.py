@@ -95,6 +95,8 @@ class LiveDEJ:
         Spacing, µm.
     device, skin, model, settings
         As for `locate_dej`.
+    shape : (int, int), optional
+        The slices' size, if it is known. Their filters and FFT plans are then made in advance too.
 
     Attributes
     ----------
@@ -120,6 +122,7 @@ class LiveDEJ:
         model: DEJModel | None = None,
         *,
         settings: DEJSettings | None = None,
+        shape: tuple[int, int] | None = None,
     ) -> None:
         check_skin(skin)
         require_positive(pixel_size=pixel_size, z_step=z_step)
@@ -129,7 +132,7 @@ class LiveDEJ:
         self.reset()
         # Unrelated noise also takes registration down its rarer paths.
         side = min(max(math.ceil(2 * FIELD_RANGE_UM[0] / pixel_size), 32), 1024)
-        for frame in np.random.default_rng(0).integers(0, 256, (4, side, side), np.uint8):
+        for frame in np.random.default_rng(0).integers(0, 256, (4, *(shape or (side, side))), np.uint8):
             self.push(frame)
         self.reset()
 

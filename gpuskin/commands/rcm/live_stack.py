@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 
 # A VivaScope's usual pixel size and z step in µm, to warm the kernels with until one is known.
 USUAL_SPACING = 0.5, 1.5
+# Its slices at that pixel size.
+USUAL_SHAPE = 1000, 1000
 
 
 class Estimators:
@@ -46,7 +48,8 @@ class Estimators:
             self._live = self._warmed(self._spacing)
 
     def _warmed(self, spacing: tuple[float, float]) -> rcm.LiveDEJ:
-        return rcm.LiveDEJ(*spacing, self._options.device, self._options.skin, self.model)
+        options, shape = self._options, USUAL_SHAPE if spacing[0] == USUAL_SPACING[0] else None
+        return rcm.LiveDEJ(*spacing, options.device, options.skin, self.model, shape=shape)
 
     def fresh(self, spacing: tuple[float, float]) -> rcm.LiveDEJ:
         """Return an estimator with no slices, for this pixel size and z step."""
