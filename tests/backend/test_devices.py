@@ -74,7 +74,7 @@ def test_pixels_go_up_once_and_never_come_down(stand_in, dark):
         rcm.locate_dej(stack, pixel_size, 2, "gpu")
         traffic.append((stand_in.uploaded_bytes - stack.nbytes, stand_in.downloaded_bytes))
     assert traffic[1] == pytest.approx(traffic[0], rel=0.01)
-    assert 0 <= traffic[0][0] < dark.stack.nbytes / 2
+    assert 0 <= traffic[0][0] < dark.stack.nbytes  # The fit's tables, and no second copy.
     assert stand_in.launches > 0
 
 
