@@ -83,15 +83,25 @@ class Aligner:
 
     def from_marks(self, marks: TileMarks) -> Alignment:
         """Start from the marks alone, whose neighbourhoods teach the layers."""
+        grid, shape = self._grid, self._shape_through(marks)
+        prior = prior_about(*marks.neighbourhoods(), grid)
+        belief = softmax(prior, grid) * grid.put(marks.nearest()[0].ravel() < REACH_UM)
+        return self._refine(shape, prior, 0, belief, TAUGHT_ROUNDS)
+
+    def near_marks(self, evidence: Array, marks: TileMarks, rounds: int) -> Alignment:
+        """Start from what the cues say, but only of the layer that the marks lie on."""
+        shape = self._shape_through(marks)
+        prior = prior_about(shape, OTHER_LAYER_UM, self._grid)
+        return self._refine(shape, 0, evidence + prior, None, rounds)
+
+    def _shape_through(self, marks: TileMarks) -> np.ndarray:
         grid, surface = self._grid, self._masks.surface
         seen = np.isfinite(surface)
         # The junction runs parallel to the skin's surface, if most of that was seen.
         shape = quadratic_fit(surface, seen) if seen.mean() > 0.5 else np.zeros(grid.tiles)
         shape += np.median(marks.misses(shape))
         shape += marks.spread_out(marks.misses(shape), 2 * RESHAPE_UM)
-        prior = prior_about(*marks.neighbourhoods(), grid)
-        belief = softmax(prior, grid) * grid.put(marks.nearest()[0].ravel() < REACH_UM)
-        return self._refine(shape, prior, 0, belief, TAUGHT_ROUNDS)
+        return shape
 
     def mended(self, fit: Alignment, marks: TileMarks) -> Alignment:
         """Refit with the marks as further evidence, and bend what still misses them."""

@@ -143,7 +143,7 @@ class JunctionFitter:
         fit, level, verdict = self._unmarked
         found = verdict.reason is None
         if not marks.follow(fit.depth + level.offset, found):
-            fit, level, found = self._aligner.from_marks(marks), level._replace(offset=0), False
+            fit, level, found = self._refitted(marks), level._replace(offset=0), False
         prior_sd = LAB_LEVEL_UM if found else UNKNOWN_LEVEL_UM
         moved, doubt = marks.level(fit.depth + level.offset, fit.spread, prior_sd)
         if not found or abs(moved) > OTHER_LAYER_UM:
@@ -151,6 +151,13 @@ class JunctionFitter:
         else:
             doubt = min(doubt, level.doubt)
         return fit, Level(level.offset + moved, doubt, level.pigmented), verdict
+
+    def _refitted(self, marks: TileMarks) -> Alignment:
+        """Fit the marks' layer by the cues if they show a junction there, and else without them."""
+        fit = self._aligner.near_marks(self._evidence, marks, self._rounds)
+        if self._judge(fit.depth)[1].reason is None and marks.follow(fit.depth, trusted=True):
+            return fit
+        return self._aligner.from_marks(marks)
 
     @functools.cached_property
     def _order(self) -> Verdict:

@@ -59,6 +59,15 @@ def test_correcting_one_patch_leaves_the_rest_where_it_was(clicks):
     assert result.quality == "good"
 
 
+def test_marks_lead_the_cues_from_a_stronger_edge_to_the_junction():
+    scan = speckled_scan(collagen=0.0, motion=0.0)
+    stack = scan.stack.copy()
+    stack[35:] = (
+        np.random.default_rng(0).normal(stack[34].mean(), 25, stack[35:].shape).clip(0, 255)
+    )
+    assert mean_error(locate(scan, stack, marks=marks_on(scan)), scan.dej) < 3
+
+
 def test_marks_teach_layers_that_the_cues_do_not_know():
     scan = unlike_skin()
     assert locate(scan).quality == "none"

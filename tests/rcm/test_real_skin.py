@@ -6,7 +6,7 @@ import pytest
 from gpuskin import ops
 from gpuskin.simulate import Skin
 from gpuskin.simulate.fields import smooth_noise
-from tests.support.scans import answered, locate, mean_error, small_scan, speckled_scan
+from tests.support.scans import answered, faded_scan, locate, mean_error, small_scan, speckled_scan
 
 
 @pytest.mark.parametrize(
@@ -51,14 +51,15 @@ def test_what_hides_the_junction_is_masked_and_the_rest_is_found(make):
 
 @pytest.mark.parametrize("over", [25, 70])
 def test_fibres_that_fade_into_noise_are_no_junction(over):
-    scan, rng = speckled_scan(band=8.0, motion=0.0), np.random.default_rng(0)
-    stack = np.pad(scan.stack, ((0, 36), (0, 0), (0, 0)), "edge")
-    under = np.arange(len(stack))[:, None, None] * scan.z_step - scan.dej.mean()
-    faded = np.clip((under - 40) / over, 0, 1)
-    stack = (1 - faded) * stack + faded * rng.normal(stack[-1].mean(), 25, stack.shape)
-    result = locate(scan, stack.clip(0, 255).astype(np.uint8))
+    scan = faded_scan(40, over)
+    result = locate(scan)
     assert mean_error(result, scan.dej) < 4
     assert answered(result, scan.dej) > 0.85
+
+
+def test_the_gpu_also_looks_above_fading_fibres(cupy):
+    scan = faded_scan(40, 25)
+    assert mean_error(locate(scan, device="gpu"), scan.dej) < 4
 
 
 def test_spots_cast_through_all_depths_do_not_drag_the_surface_down():

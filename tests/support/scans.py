@@ -30,6 +30,17 @@ def speckled_scan(seed=0, **traits):
     return scan
 
 
+@functools.cache
+def faded_scan(start, over):
+    """A deep speckled stack that fades into noise, from `start` µm under the junction."""
+    scan, rng = speckled_scan(band=8.0, motion=0.0), np.random.default_rng(0)
+    stack = np.pad(scan.stack, ((0, 36), (0, 0), (0, 0)), "edge")
+    under = np.arange(len(stack))[:, None, None] * scan.z_step - scan.dej.mean()
+    faded = np.clip((under - start) / over, 0, 1)
+    stack = (1 - faded) * stack + faded * rng.normal(stack[-1].mean(), 25, stack.shape)
+    return replace(scan, stack=stack.clip(0, 255).astype(np.uint8))
+
+
 def marks_on(scan, count=8, deeper=0.0, seed=0):
     """Clicks on the true junction, or `deeper` µm under it, in the raw slices' pixels."""
     places = np.argwhere(np.isfinite(scan.dej[30:-30, 30:-30])) + 30
