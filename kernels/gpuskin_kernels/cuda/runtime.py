@@ -1,5 +1,6 @@
 """The one module that imports Numba's CUDA target."""
 
+import importlib.metadata
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,9 @@ __all__ = ["THREADS", "block_sums", "cuda", "kernel", "launch", "own_pixel"]
 
 # The simulator runs a Python thread for each of a block's threads.
 THREADS = 8 if config.ENABLE_CUDASIM else 128
+# Given CuPy's own arrays, a launch takes half the time, but older versions wait for their stream.
+_version = importlib.metadata.version("numba-cuda").split(".")
+TAKES_CUPY_ARRAYS = (int(_version[0]), int(_version[1])) >= (0, 30)
 
 
 def kernel(function: Callable[..., None]) -> Any:
@@ -32,12 +36,12 @@ def launch(function: Any, blocks: int, *arguments: Any) -> None:
     # A new thread has no context yet, and Numba would take the first GPU's.
     with cuda.gpus[cupy.cuda.Device().id], warnings.catch_warnings():
         warnings.filterwarnings("ignore", message=".*Grid size")  # Small inputs are no fault.
-        # Given CuPy's own arrays, some versions of Numba wait for their stream.
-        views = [
-            cuda.as_cuda_array(value, sync=False) if isinstance(value, cupy.ndarray) else value
-            for value in arguments
-        ]
-        function[blocks, THREADS, cuda.external_stream(pointer) if pointer else 0](*views)
+        if not TAKES_CUPY_ARRAYS:
+            arguments = tuple(
+                cuda.as_cuda_array(value, sync=False) if isinstance(value, cupy.ndarray) else value
+                for value in arguments
+            )
+        function[blocks, THREADS, cuda.external_stream(pointer) if pointer else 0](*arguments)
 
 
 @cuda.jit(device=True)
