@@ -132,7 +132,8 @@ class LiveDEJ:
         self.reset()
         # Unrelated noise also takes registration down its rarer paths.
         side = min(max(math.ceil(2 * FIELD_RANGE_UM[0] / pixel_size), 32), 1024)
-        for frame in np.random.default_rng(0).integers(0, 256, (4, *(shape or (side, side))), np.uint8):
+        height, width = shape or (side, side)
+        for frame in np.random.default_rng(0).integers(0, 256, (4, height, width), np.uint8):
             self.push(frame)
         self.reset()
 
