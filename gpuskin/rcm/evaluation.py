@@ -98,7 +98,7 @@ def evaluate_sparse(
     -------
     dict
         ``mean_error_um``, ``sd_error_um``, ``bias_um`` and ``answered``, as from `evaluate_dej`:
-        at the marks, or between the median depth and the middle of the junction's slices. Slice
+        at the marks, or between the surface's middle and that of the junction's slices. Slice
         labels also give ``epidermis_mean_error_um`` and ``dermis_mean_error_um``, at the top and
         bottom of those slices, and ``slices_misclassified``; the stratum corneum counts as
         epidermis. What cannot be measured is None.

@@ -76,10 +76,17 @@ class SliceLabels:
         return top, bottom
 
     def errors(self, dej: np.ndarray, shifts: np.ndarray, z_step: float) -> np.ndarray:
-        """Return how far the median of `dej` lies below the middle of the junction's slices, µm."""
-        depths = dej[np.isfinite(dej)]
-        median = np.median(depths) if depths.size else np.nan
-        return np.array([median - np.mean(self.junction_range(z_step))])
+        """Return how far the middle of `dej` lies below the middle of the junction's slices, µm.
+
+        Its middle is that of the central share of its depths which spans as much as those slices
+        do. The median would not do, since papillae reach further up than ridges reach down.
+        """
+        depths = np.sort(dej[np.isfinite(dej)])
+        if not depths.size:
+            return np.array([np.nan])
+        top, bottom = self.junction_range(z_step)
+        tail = np.abs(depths[::-1] - depths - (bottom - top)).argmin()
+        return np.array([(depths[tail] + depths[-1 - tail] - top - bottom) / 2])
 
     def depth_map(self, shape: tuple[int, ...], shifts: np.ndarray, z_step: float) -> np.ndarray:
         """Return a level plane of `shape` through the middle of the junction's slices, µm."""

@@ -131,7 +131,10 @@ def test_labels_of_whole_slices_are_scored_and_learnt_from(tmp_path):
     write_csv(tmp_path / "layers.csv", ("Slice", "Layer"), enumerate(layers))
     dej("a.tif", *SPACING)
     assert gpuskin("rcm", "evaluate", "out", "--truth", "layers.csv", "-o", "scores").status == 0
-    bias = np.median(scan.dej) - (np.ceil(top) + np.ceil(bottom) - 1) / 2 * scan.z_step
+    bias = (
+        np.percentile(scan.dej, (5, 95)).mean()
+        - (np.ceil(top) + np.ceil(bottom) - 1) / 2 * scan.z_step
+    )
     assert summary_of("scores")["bias_um"] == pytest.approx(bias, abs=2)
     assert 0.1 < summary_of("scores")["slices_misclassified"] < 0.25
     training = "a.tif", *SPACING, "--truth", "layers.csv", "-o", "model", "--no-report"
