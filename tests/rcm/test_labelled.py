@@ -168,7 +168,7 @@ def slice_labels(scan):
     [
         (lambda scan: truth_of(scan, scan.dej), 2),
         (lambda scan: rcm.MarkedTruth(marks_on(scan)), 3),
-        (slice_labels, 3),  # The middle of these labels lies 5.5 µm above the median depth.
+        (slice_labels, 3),
     ],
     ids=["depth map", "marks", "slices"],
 )
