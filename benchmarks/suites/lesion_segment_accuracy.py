@@ -154,7 +154,8 @@ def accuracy_tables(validation):
     results["HAM10000, cut to fill the frame, vignette added", "learned"] = measured("learned", cut)
     yield Table(
         "Lesion segmentation against experts' masks",
-        "Nothing was fitted on these images. They had a part in one choice: two stricter"
+        "Nothing was fitted on these images. They had a part in two choices. The limit of"
+        " to_check was kept after it flagged about a quarter of ISIC's, and two stricter"
         " thresholds for a blank image were dropped after they called one ISIC validation image"
         " blank. ISIC 2017's are reduced to 256×192 and HAM10000's to 200×150. otsu is the peer:"
         " a threshold on blurred blue, and the most central part. A large lesion covers at least"
