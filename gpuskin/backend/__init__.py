@@ -1,7 +1,7 @@
 """Finding a device, moving arrays, and choosing the library for an array.
 
 `backend_of` gives an array's ``xp``, ``fft``, ``ndimage`` and ``kernels``. `run_skimage` runs a
-scikit-image function where the array is: through cuCIM on a GPU that has it, and else on the CPU,
+scikit-image function where the array is: through cuCIM on a GPU that has it, or else on the CPU,
 with the result put back. `libraries_used` tells a job which libraries `run_skimage`, `ops.kmeans`
 and `ops.hdbscan` chose, for its summary.
 

@@ -84,7 +84,7 @@ def backend_for(device: str = "auto", array: Array = None, work: float = 0) -> B
     Parameters
     ----------
     device : {"auto", "cpu", "gpu"}
-        ``"auto"`` defers to ``GPUSKIN_DEVICE``, and else takes a working GPU if that is quicker.
+        ``"auto"`` defers to ``GPUSKIN_DEVICE``, or else takes a working GPU if that is quicker.
     array : array, optional
         The input. If it is on a GPU already, that GPU is the one used.
     work : float

@@ -73,7 +73,7 @@ class Command:
 
     @property
     def inputs(self) -> Sequence[Path]:
-        """What the results are results of. A result of other inputs is never replaced unasked."""
+        """The inputs of the results. Replacing another input's result needs --overwrite."""
         return ()
 
     def run(self) -> Summary:

@@ -200,7 +200,7 @@ def _series(owner: str) -> str:
 def outer_folders(root: Path, named: Iterable[str], tree: Path | None = None) -> str:
     """Return the folders down to `root` that a tree or a table mirrors, such as ``p1/``.
 
-    One patient's inputs, given by themselves, would else have bare names that fit anyone's files.
+    One patient's inputs, given alone, would otherwise have bare names that fit anyone's files.
     `named` are the folders in the `tree`, or in the table's cells.
     """
     mirrored = {_owner(part) for part in set(named)} - {""}

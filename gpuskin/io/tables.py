@@ -329,7 +329,7 @@ def read_sheet(path: Path, names: Sequence[str], root: Path | None = None) -> li
     """Return, for each of the inputs `names`, what a sheet says of it, by column.
 
     The column ``input`` names an input or a folder above some. The innermost row with a value in a
-    column gives it, and else it is empty. A row that names nothing is warned of. With the inputs'
+    column gives it, or else it is empty. A row that names nothing is warned of. With the inputs'
     common folder as `root`, a row may also name that, or a folder above it.
     """
     table = read_table(path)

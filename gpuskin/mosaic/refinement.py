@@ -4,7 +4,7 @@ Sharp tiles are best registered on their finest detail, and grainy or blurred on
 detail. Each fit predicts its own error, so a sample of the seams chooses the scale for all.
 
 The correlation at a shift d is the real part of Σ C(ω) exp(iω·d), over the cross spectrum C. One
-could evaluate that on a fine grid of shifts (Guizar-Sicairos and others, 2008,
+could evaluate that on a fine grid of shifts (Guizar-Sicairos et al., 2008,
 doi:10.1364/OL.33.000156). Its gradient and Hessian are the same sum weighted by powers of ω, so a
 few Newton steps from the best whole pixel reach the same peak.
 """

@@ -114,7 +114,7 @@ def stitch(
 
     References
     ----------
-    Pairs are registered and then placed together, after Muhlich and others (2022),
+    Pairs are registered and then placed together, after Muhlich et al. (2022),
     doi:10.1093/bioinformatics/btac544.
 
     Examples

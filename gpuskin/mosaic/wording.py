@@ -11,7 +11,7 @@ from gpuskin.ops.texture.gabor import WAVELENGTHS
 DISTINGUISHING_FEATURES, TRAITS_SAID = 4, 3
 # A trait is named if it lies this many SDs from the mean of all cells.
 NOTABLE = 0.35
-# Detail is called bright or dark only past this polarity. Plain grain has 0, and would else be
+# Detail is called bright or dark only past this polarity. Noise has 0, and would otherwise be
 # called dark wherever the other cells hold bright fibres.
 MIN_POLARITY = 0.1
 # Descriptors, by a pattern, and the words for more and for less of them.

@@ -29,7 +29,7 @@ FLAT_SHARE = 1e-4
 TAPER = 0.125
 MIN_OVERLAP = 0.08
 BYTES_PER_PIXEL = 16
-# The band-pass filter's width, less one.
+# The band-pass filter's width, minus one.
 BORDER = 8
 # The correlation is evaluated this far around the highest sample.
 PATCH_REACH = 2

@@ -24,11 +24,11 @@ from gpuskin.rcm.smoothing import (
 
 # More rounds let the layers drift to whatever they explain best, which need not be the junction.
 ROUNDS = 2
-# The cues keep this much say beside the learnt layers, for the same reason.
+# The cues keep this much weight beside the learned layers, for the same reason.
 CUE_SHARE = 0.6
 # Layers that only a few marks have taught take longer to settle.
 TAUGHT_ROUNDS = 3
-# Where a whole stack is uncertain, its layers were learnt badly too. So each tile's SD is scaled
+# Where a whole stack is uncertain, its layers were fitted badly too. So each tile's SD is scaled
 # by their mean over this, within these bounds. Both were set on simulated stacks.
 USUAL_SPREAD_UM, SPREAD_SCALES = 2.5, (0.8, 2.0)
 # Marks bend the overall shape over the first distance, and the final surface over the second.
@@ -48,7 +48,7 @@ class Alignment(NamedTuple):
         The overall shape that it was fitted about.
     belief : array, (candidates, tiles)
     evidence : array, (candidates, tiles), or 0
-        What the cues said, if they had a say.
+        The cues' evidence, or 0 if they were not used.
     """
 
     depth: np.ndarray

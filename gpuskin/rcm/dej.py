@@ -126,7 +126,7 @@ def locate_dej(
         From `train_model`.
     marks : array_like, (n, 3), optional
         Points on the junction: slice, y and x in the raw slices' pixels, from 0. They set the
-        surface's level and mend their neighbourhood, and with them there is always a surface.
+        surface's level and correct their neighbourhood. With marks there is always a surface.
     surface_at : float, optional
         The depth of the skin's surface in a stack that does not show it, µm: 0 if the first slice
         lies on the skin, and -20 if it lies 20 µm inside. A DICOM stack may bring its own.
@@ -140,7 +140,7 @@ def locate_dej(
 
     References
     ----------
-    Kurugol and others, "Automated delineation of dermal-epidermal junction in reflectance confocal
+    Kurugol et al., "Automated delineation of dermal-epidermal junction in reflectance confocal
     microscopy image stacks of human skin", doi:10.1038/jid.2014.379.
 
     Examples

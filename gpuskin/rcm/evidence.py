@@ -1,8 +1,8 @@
-"""What the cues say of each depth in each tile, with nothing learnt.
+"""The cues' evidence for each depth in each tile, with no training.
 
 Evidence is a log-likelihood, ``(candidates, tiles)``. The junction is where the cells' texture
 ends. Fibres and spots only bound it, and count only by what they show above this stack's own
-level of chance, so a cue that is at chance here has no say.
+level of chance, so a cue that is at chance here has no weight.
 """
 
 import numpy as np

@@ -41,7 +41,7 @@ MODEL_SHARE = 0.6
 # How likely a surface is to follow another layer, if its verdict confirmed it and if not.
 WRONG_IF_CONFIRMED, WRONG_IF_DOUBTED = 0.01, 0.3
 UNLIKE_TRAINING = (
-    "the texture changes nowhere as it did at the junctions that the model learnt; try without it "
+    "no change in texture resembles the junctions that the model was trained on; try without it "
     f"or, {verdicts.MARK_ADVICE}"
 )
 ONLY_MODEL = "only the model found this junction, and the physical cues did not; look at the cuts"

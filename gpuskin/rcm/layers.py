@@ -1,4 +1,4 @@
-"""How this stack's own texture changes across its junction, learnt from the stack itself.
+"""How this stack's own texture changes across its junction, learned from the stack itself.
 
 Each column's sequence of features is an autoregressive process whose mean depends on the
 distance from the junction: one segment for the upper epidermis, one for the deep dermis, and a

@@ -20,7 +20,7 @@ SEARCH: Window = (-24.0, 12.0)
 # junction. Measured vertically it is thicker than its 9 µm, since it covers the papillae's sides.
 BASAL_LAYER: Window = (5.0, 20.0)
 USUAL_BASAL_UM = 11.0
-# The gradient, a µm, at which an edge in each cue is just clear. It also weighs them.
+# The gradient per µm at which an edge in each cue is just clear. It also weighs them.
 CLEAR_ENERGY_FALL, CLEAR_DARKENING, CLEAR_ONSET = 0.03, 0.005, 0.004
 # Fibres take an optical section to fill the view, so they begin at this share of their rise.
 ONSET_SHARE = 0.35

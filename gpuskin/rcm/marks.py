@@ -12,7 +12,7 @@ from gpuskin.rcm.maps import pool
 
 # A click misses the junction by this SD, besides falling on a whole slice.
 CLICK_SD_UM = 1.0
-# The SD of the junction about a mark grows by this much a µm, and is boundless past the reach.
+# The SD of the junction about a mark grows by this much per µm, and is unbounded past the reach.
 USUAL_SLOPE, REACH_UM = 0.4, 30.0
 # Marks' misses of a fitted surface have Student's distribution, with these degrees of freedom.
 MISS_FREEDOM = 4.0

@@ -85,7 +85,7 @@ class DEJModel:
 
     def evidence(self, odds: Array, cues: Cues, grid: DepthGrid) -> Array:
         """Favour a cut across which the `odds` of dermis rise as they did in training."""
-        # The discriminant was learnt near the junction, and says little far from it.
+        # The discriminant was learned near the junction, and says little far from it.
         fall, seen = grid.fall_in(odds, cues.usable, 2 / 3 * BAND_UM)
         share = grid.backend.xp.clip(-fall / max(self.contrast, LEAST_CONTRAST), -1.5, 1.5)
         return WEIGHT * seen * (share - NEUTRAL_SHARE)

@@ -40,7 +40,7 @@ class DEJResult:
         The junction, and the top and bottom of the transition zone about it: µm below the first
         slice, NaN where unknown.
     confidence : ndarray of float32, (y, x)
-        The method's belief, 0 to 1, that the junction is within 4 µm of `dej`; 0 where unknown.
+        The estimated probability that the junction is within 4 µm of `dej`; 0 where unknown.
     surface, corneum : ndarray of float32, (y, x)
         The skin's surface, and the lower edge of the stratum corneum: µm below the first slice,
         NaN where the stack does not show them.

@@ -36,7 +36,7 @@ class Estimate(NamedTuple):
 
 
 class Edge(NamedTuple):
-    """Where a cue rises most steeply, µm below the surface, and by how much a µm."""
+    """Where a cue rises most steeply, µm below the surface, and by how much per µm."""
 
     offset: float
     gradient: float

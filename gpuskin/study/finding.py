@@ -150,7 +150,7 @@ def name_below(path: PurePath, root: PurePath | None) -> str:
 
 
 def _shortened(names: Sequence[str], short: Sequence[str]) -> list[str]:
-    """Return each `short` form, or the whole name where two would else share one."""
+    """Return each `short` form, or the whole name where two would otherwise share one."""
     # The output's file system may ignore letter case where the input's does not.
     claims = Counter(form.casefold() for form in short)
     return [

@@ -34,7 +34,7 @@ class Simulate(Command):
     grid: Annotated[str, GRID] = "4x4"
     size: Annotated[int, typer.Option(min=64, help="A tile's width and height, px.")] = 500
     order: Annotated[Order, typer.Option(help="How the scan runs.")] = "snake-rows"
-    overlap: Annotated[float, typer.Option(metavar="PERCENT", help="Of a tile.")] = 10
+    overlap: Annotated[float, typer.Option(metavar="PERCENT", help="Overlap of the tiles.")] = 10
     pixel_size: Annotated[float, length_option("Pixel size in µm.")] = 0.5
     depth: Annotated[
         float | None, length_option("Below the skin's surface; by default, the junction's mean.")

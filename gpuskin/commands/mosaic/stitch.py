@@ -43,7 +43,7 @@ class Stitch(StudyCommand):
     start: Annotated[Corner | None, typer.Option(help=f"The first tile's corner. {FOUND}")] = None
     overlap: Annotated[
         float | None,
-        typer.Option(metavar="PERCENT", help=f"Of a tile; 0 lays tiles side by side. {FOUND}"),
+        typer.Option(metavar="PERCENT", help=f"Tile overlap; 0 lays tiles side by side. {FOUND}"),
     ] = None
     level: Annotated[bool, off_switch("--keep-levels", "Do not correct shading or gains.")] = True
     pixel_size: PixelSize = None

@@ -54,7 +54,7 @@ class Texture(StudyCommand):
     ]
     method: Annotated[TextureMethod, typer.Option(help="How to cluster.")] = "kmeans"
     clusters: Annotated[
-        int | None, typer.Option(metavar="K", help="How many k-means makes; 12 by default.")
+        int | None, typer.Option(metavar="K", help="Number of k-means clusters; 12 by default.")
     ] = None
     cell_size: Annotated[float | None, length_option("Side of a cell in µm; 25 by default.")] = None
     model: Annotated[

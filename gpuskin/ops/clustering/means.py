@@ -52,7 +52,7 @@ def kmeans(points: Array, k: int, seed: int = 0) -> tuple[Array, Array]:
         Each point's nearest centre. Cluster 0 is the largest, and equal sizes go by their
         centres. With fewer than `k` distinct points, the last clusters are empty.
     centres : array, (k, d)
-        ``float32`` if `points` is, and else ``float64``.
+        ``float32`` if `points` is, and otherwise ``float64``.
 
     Examples
     --------
@@ -129,7 +129,7 @@ def _seeds(sample: Array, weights: Array, k: int, random: np.random.Generator) -
     """Place twice as many centres as asked by k-means++, and merge them down to `k`.
 
     Plain k-means++ often leaves two seeds in one clump and one between two others, which Lloyd's
-    iterations cannot mend.
+    iterations cannot correct.
     """
     size = max(MIN_SEED_SAMPLE, SEED_SAMPLE_PER_CENTRE * k)
     chosen = backend_of(sample).put(random.permutation(len(sample))[:size])

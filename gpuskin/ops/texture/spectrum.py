@@ -7,7 +7,7 @@ from gpuskin.ops.texture.tiles import Family
 
 RINGS = 24
 SECTORS = 12
-NYQUIST = 0.5  # Cycles a pixel.
+NYQUIST = 0.5  # Cycles per pixel.
 # Radians times the tile's side: the least half-width at which a sector holds a frequency.
 MIN_SECTOR_REACH = 3
 # Far below the power of 8-bit rounding; it keeps a flat tile's logarithms finite.

@@ -10,7 +10,7 @@ TAPS = len(SMOOTHING)
 
 @kernel
 def band_pass(images: np.ndarray, out: np.ndarray) -> None:
-    """Fill ``out (n, y - 8, x - 8)`` with 9 times each 3×3 sum, less the 9×9 sum around it."""
+    """Fill ``out (n, y - 8, x - 8)`` with 9 times each 3×3 sum, minus the 9×9 sum around it."""
     width = images.shape[2]
     inner, outer = np.empty(width, np.float32), np.empty(width, np.float32)
     nine = np.float32(9)
