@@ -3,7 +3,7 @@
 from benchmarks.harness import Table, beside, devices, usual_scan, warm_seconds
 from gpuskin import rcm
 
-ORDER = 22
+ORDER = 23
 PLACES = (300, 300), (500, 700), (750, 400)
 
 

@@ -202,9 +202,9 @@ def test_the_next_input_is_read_while_one_is_computed(tree, out):
     assert study.results[0].figures == {"overlapped": True}
 
 
-def test_the_device_is_chosen_before_any_reader_starts(tree, out, monkeypatch):
-    events, choose = [], processing.backend_for
-    monkeypatch.setattr(processing, "backend_for", lambda one: events.append(one) or choose(one))
+def test_cupy_is_imported_or_ruled_out_before_any_reader_starts(tree, out, monkeypatch):
+    events = []
+    monkeypatch.setattr(processing, "may_use_gpu", events.append)
     copy_study([tree], out, job={"read": lambda item: events.append("read") or "text"})
     assert events == ["auto", "read", "read"]
 
