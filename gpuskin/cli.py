@@ -129,7 +129,7 @@ class _Messages(logging.Handler):
 def _spare_the_libraries() -> None:
     """Keep the garbage collector from walking every imported object, at the start and at exit."""
     young, middle, old = gc.get_threshold()
-    gc.set_threshold(young, middle, 10 * old)
+    gc.set_threshold(20 * young, middle, 10 * old)
     atexit.register(gc.freeze)
 
 

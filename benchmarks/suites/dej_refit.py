@@ -4,12 +4,13 @@ from benchmarks.harness import Table, beside, devices, usual_scan, warm_seconds
 from gpuskin import rcm
 
 ORDER = 23
+PIXEL_SIZE, Z_STEP = 0.5, 1.5
 PLACES = (300, 300), (500, 700), (750, 400)
 
 
 def refit_row(scan, device):
-    marks = [(scan.dej[y, x] / scan.z_step, y, x) for y, x in PLACES]
-    arguments = scan.stack, scan.pixel_size, scan.z_step, device
+    marks = [(scan.dej[y, x] / Z_STEP, y, x) for y, x in PLACES]
+    arguments = scan.stack, PIXEL_SIZE, Z_STEP, device
     prepared = rcm.prepare_stack(*arguments)
     assert prepared.locate(marks) == rcm.locate_dej(*arguments, marks=marks)
     refit = warm_seconds(lambda: prepared.locate(marks).measures)

@@ -23,8 +23,10 @@ from gpuskin.rcm.upper import check_surface_at
 from gpuskin.rcm.verdict import Quality
 
 # The running estimate pools features to about this many tiles a side, and this step in depth.
-QUICK_TILES = 22
+QUICK_TILES = 19
 QUICK_Z_STEP_UM = 3.0
+# A field of up to this many tiles a side has none to spare for the verdict.
+UNPOOLED_TILES = 32
 # Past this depth the step is half as large again, which keeps the cost of a fit level.
 DEEP_UM = 100.0
 # The stack is deep enough when this share of the field has shown this much dermis.
@@ -239,7 +241,8 @@ class LiveDEJ:
 def _pool_tiles(profiles: Profiles) -> Profiles:
     """Average squares of tiles, so that the cost of a fit does not grow with the field."""
     count, rows, columns = profiles.in_view.shape
-    size = max(round(math.sqrt(rows * columns) / QUICK_TILES), 1)
+    side = math.sqrt(rows * columns)
+    size = round(side / QUICK_TILES) if side > UNPOOLED_TILES else 1
     size = min(size, rows // 2, columns // 2)
     rows, columns = rows // size, columns // size
 
