@@ -6,6 +6,7 @@ import textwrap
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
 from gpuskin.ops import to_uint8
 from gpuskin.rcm import DEJResult
@@ -16,6 +17,7 @@ MARK_COLOUR, UNKNOWN_COLOUR = "#ff3d7f", "#d5d8dc"
 # A cut is the mean of a band this wide, which calms the speckle.
 CUT_WIDTH_UM = 3.0
 WHITE_PERCENTILE = 99.5
+SCALE_BARS_UM, BAR_SHARE = (500, 200, 100, 50, 20, 10), 0.3
 
 
 class _NotebookFigure(Figure):
@@ -48,6 +50,8 @@ def _draw_map(axes: Axes, result: DEJResult) -> None:
     height, width = np.multiply(result.dej.shape, result.pixel_size)
     image = axes.imshow(result.dej, "viridis_r", extent=(0, width, height, 0))
     axes.set(xlabel="x (µm)", ylabel="y (µm)", facecolor=UNKNOWN_COLOUR)
+    bar = next(length for length in SCALE_BARS_UM if length <= BAR_SHARE * width)
+    axes.add_artist(AnchoredSizeBar(axes.transData, bar, f"{bar} µm", "lower left", borderpad=0.6))
     axes.axhline(height / 2, color="white", lw=0.8, ls=":")
     axes.axvline(width / 2, color="white", lw=0.8, ls=":")
     if len(result.marks):
