@@ -210,8 +210,8 @@ def run():
     yield Table(
         "Quality and confidence",
         """The same stacks. Hidden is where the simulator has no junction: in wrinkles and
-        follicles, and under hairs and bubbles. It includes the parts of wrinkles above the first slice,
-        which the method cannot see.""",
+        follicles, and under hairs and bubbles. It includes the parts of wrinkles above the first
+        slice, which the method cannot see.""",
         [trust_row(*group) for group in groups.items()],
     )
     yield Table(
