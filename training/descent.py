@@ -13,7 +13,7 @@ SHOWINGS = 4
 RATE, DECAY, MOMENTUM = 0.012, 0.02, 0.92
 WARM_UP_STEPS = 30
 BIAS_RATE_SHARE = 0.2
-# The Muon optimiser's steps, and its quintic's coefficients (Jordan and others, 2024).
+# The Muon optimiser's steps, and its quintic's coefficients (Jordan et al., 2024).
 NEWTON_SCHULZ_STEPS, QUINTIC = 5, (3.4445, -4.775, 2.0315)
 # Pixels added to both sides of the Jaccard index, so that bare skin has one.
 JACCARD_PADDING = 8

@@ -1,7 +1,7 @@
 """Scores of predictions, and their intervals.
 
 The bootstrap asks for each score hundreds of times, with other weights. ``sklearn.metrics`` would
-check and sort the rows anew each time, so the confusion matrix and the ROC curve are counted here.
+check and sort the rows on every call, so the confusion matrix and the ROC curve are counted here.
 The tests hold them to scikit-learn's.
 """
 

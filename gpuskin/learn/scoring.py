@@ -21,7 +21,7 @@ FEW_ROWS = 30
 
 
 def _squared_errors(found: Predictions) -> np.ndarray:
-    """Return each row's Brier score: over one class where there are two, and else over all."""
+    """Return each row's Brier score: over one class where there are two, or else over all."""
     classes = found.probabilities.shape[1]
     errors = ((found.probabilities - np.eye(classes)[found.labels]) ** 2).sum(axis=1)
     return errors / 2 if classes == 2 else errors

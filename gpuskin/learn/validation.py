@@ -145,7 +145,7 @@ def cross_validate(
 def at_sensitivity(
     found: Validation, model: Model, sensitivity: float, positive: int
 ) -> tuple[Validation, Model]:
-    """Give `model` the threshold at which `found` has that sensitivity, and decide anew by it."""
+    """Give `model` the threshold at which `found` has that sensitivity, and decide again by it."""
     point = OperatingPoint.reaching(sensitivity, positive, found.probabilities, found.labels)
     model = replace(model, operating_point=point)
     return replace(found, decisions=model.decide(found.probabilities)), model

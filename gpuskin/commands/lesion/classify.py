@@ -46,7 +46,7 @@ class Classify(Measuring):
     paths: Annotated[
         list[Path], typer.Argument(metavar="PATH...", help="Images, folders or one features.csv.")
     ]
-    model: Annotated[Path, typer.Option(metavar="FILE", help="From `lesion train`.")]
+    model: Annotated[Path, typer.Option(metavar="FILE", help="A model.json from lesion train.")]
     labels: Annotated[Path | None, LABELS] = None
     target: Annotated[str | None, TARGET] = None
     group: Group = None

@@ -40,9 +40,9 @@ class Clusters(StudyCommand):
 
     min_cluster_size: Annotated[int, typer.Option(min=2, metavar="N", help="HDBSCAN's.")] = 10
     crop: Annotated[
-        float, typer.Option(metavar="SHARE", help="The central square, over the shorter side.")
+        float, typer.Option(metavar="SHARE", help="Central square's side / the shorter side.")
     ] = 0.5
-    matrix: Annotated[int, typer.Option(metavar="N", help="The square is brought to N×N.")] = 64
+    matrix: Annotated[int, typer.Option(metavar="N", help="Resample the square to N×N.")] = 64
     points: Annotated[Points, typer.Option(help="What is clustered.")] = "rows"
     labels: Annotated[Path | None, LABELS] = None
     target: Annotated[str | None, TARGET] = None

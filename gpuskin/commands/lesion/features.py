@@ -222,7 +222,7 @@ def _companions(study: Study, settings: Measuring) -> CompanionFinder:
 
 
 def _warn_of_stray_corrections(run: Run, tree: naming.Companions, inputs: Iterable[Path]) -> None:
-    """A misnamed correction would else leave gpuskin's own mask in use without a word."""
+    """A misnamed correction would otherwise silently leave gpuskin's own mask in use."""
     known = tree.used | {path.resolve() for path in inputs}
     if stray := [path.name for path in tree.files if path.resolve() not in known]:
         run.warn(f"{tree.folder}: no photograph goes with {listed(stray)}")

@@ -12,5 +12,5 @@ Group = Annotated[
     typer.Option(metavar="COLUMN", help="Patient or lesion, to keep on one side of every test."),
 ]
 Positive = Annotated[
-    str | None, typer.Option(metavar="CLASS", help="The class that is sought, such as melanoma.")
+    str | None, typer.Option(metavar="CLASS", help="The positive class, such as melanoma.")
 ]

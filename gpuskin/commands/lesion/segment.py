@@ -78,7 +78,7 @@ class Segment(StudyCommand):
 
 
 def page(study: Study, summary: Summary) -> str:
-    """Return a gallery of the outlines, the least sure first."""
+    """Return a gallery of the outlines, the lowest quality first."""
     from gpuskin.lesion.quality import CHECK_BELOW
     from gpuskin.report.lesion_figures import Tile
 

@@ -53,7 +53,7 @@ class Train(Command):
     ] = None
     sensitivity: Annotated[
         float | None,
-        typer.Option(metavar="SHARE", help="Set the threshold to find this share, such as 0.9."),
+        typer.Option(metavar="SHARE", help="Set the threshold for this sensitivity, such as 0.9."),
     ] = None
     positive: Positive = None
     images: Annotated[
@@ -74,7 +74,7 @@ class Train(Command):
         Criterion | None,
         typer.Option(help="What bayes chooses features by: the cost, if --loss is given."),
     ] = None
-    folds: Annotated[int, typer.Option(min=2, max=100, help="Of the cross-validation.")] = 5
+    folds: Annotated[int, typer.Option(min=2, max=100, help="Cross-validation folds.")] = 5
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same folds.")] = 0
 
     def __post_init__(self) -> None:

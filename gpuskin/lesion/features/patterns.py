@@ -1,4 +1,4 @@
-"""Local binary patterns, in the uniform and rotation-invariant form of Ojala and others (2002).
+"""Local binary patterns, in the uniform and rotation-invariant form of Ojala et al. (2002).
 
 scikit-image's ``local_binary_pattern`` has no margin, without which flat skin's patterns are its
 noise, and cuCIM has none at all.

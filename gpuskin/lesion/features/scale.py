@@ -18,7 +18,7 @@ TAIL = 12
 
 
 def _gaussian_weights(source: int, target: int, sigma: float, extent: float) -> np.ndarray:
-    """Return the ``(target, source)`` matrix that blurs a line and samples it anew.
+    """Return the ``(target, source)`` matrix that blurs a line and resamples it.
 
     `sigma` is in target pixels, and the target covers `extent` source pixels.
     """
