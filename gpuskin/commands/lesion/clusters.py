@@ -38,7 +38,12 @@ class Clusters(StudyCommand):
     name = "lesion clusters"
     shown = ("with_clusters", "chosen_min_cluster_size", "balanced_accuracy")
 
-    min_cluster_size: Annotated[int, typer.Option(min=2, metavar="N", help="HDBSCAN's.")] = 10
+    min_cluster_size: Annotated[
+        int,
+        typer.Option(
+            min=2, metavar="N", help="The fewest points that HDBSCAN takes for a cluster."
+        ),
+    ] = 10
     crop: Annotated[
         float, typer.Option(metavar="SHARE", help="Central square's side / the shorter side.")
     ] = 0.5
