@@ -123,7 +123,7 @@ def load_result(folder: str | Path) -> DEJResult:
 def result_of(stored: results.StoredDEJ) -> DEJResult:
     """Return the result that a folder's contents make."""
     from gpuskin.rcm import DEJResult
-    from gpuskin.rcm.measures import MEASURES, Outside
+    from gpuskin.rcm.measures.skin import MEASURES, Outside
 
     summary, shape = stored.summary, stored.shape[1:]
     unknown = np.full(shape, np.nan, np.float32)

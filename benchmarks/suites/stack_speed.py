@@ -11,7 +11,7 @@ from benchmarks import peers
 from benchmarks.harness import Table, beside, devices, one_thread, timed, usual_scan, warm_seconds
 from gpuskin import ops
 from gpuskin.backend import backend_for, thread_count, to_host
-from gpuskin.rcm.profiles import TILE_UM, WORKING_PIXEL_UM
+from gpuskin.rcm.tissue.profiles import TILE_UM, WORKING_PIXEL_UM
 
 ORDER = 10
 # The peers' features take half a second a slice, so they are compared on a part of the stack.

@@ -1,15 +1,15 @@
 """The dermal-epidermal junction (DEJ) in reflectance confocal stacks. Lengths are in µm."""
 
 from gpuskin.rcm.dej import PreparedStack, locate_dej, prepare_stack
-from gpuskin.rcm.evaluation import agreement, evaluate_dej, evaluate_sparse
+from gpuskin.rcm.junction.model import DEJModel
+from gpuskin.rcm.labels.evaluation import agreement, evaluate_dej, evaluate_sparse
+from gpuskin.rcm.labels.sparse_truth import MarkedTruth, SliceLabels
+from gpuskin.rcm.labels.training import Training, prepare_example, train_model
+from gpuskin.rcm.labels.truth import Truth, as_truth
 from gpuskin.rcm.live import LiveDEJ, LiveEstimate
-from gpuskin.rcm.measures import surface_measures
-from gpuskin.rcm.model import DEJModel
+from gpuskin.rcm.measures.skin import surface_measures
 from gpuskin.rcm.result import DEJResult, Layer
 from gpuskin.rcm.settings import DEJSettings
-from gpuskin.rcm.sparse_truth import MarkedTruth, SliceLabels
-from gpuskin.rcm.training import Training, prepare_example, train_model
-from gpuskin.rcm.truth import Truth, as_truth
 
 __all__ = [
     "DEJModel",

@@ -7,13 +7,13 @@ from gpuskin.choices import Device, Skin
 from gpuskin.errors import UsageError
 from gpuskin.ops import Registration
 from gpuskin.ops.grey import as_images
-from gpuskin.rcm.junction import JunctionFitter, check_skin
-from gpuskin.rcm.marks import TileMarks, as_marks, in_first_frame
-from gpuskin.rcm.model import DEJModel, features_for
-from gpuskin.rcm.profiles import SECONDS_PER_PIXEL, Profiles, profile_stack
+from gpuskin.rcm.junction.fitter import JunctionFitter, check_skin
+from gpuskin.rcm.junction.marks import TileMarks, as_marks, in_first_frame
+from gpuskin.rcm.junction.model import DEJModel, features_for
+from gpuskin.rcm.measures.upper import check_surface_at, upper_layers
 from gpuskin.rcm.result import DEJResult
 from gpuskin.rcm.settings import DEJSettings
-from gpuskin.rcm.upper import check_surface_at, upper_layers
+from gpuskin.rcm.tissue.profiles import SECONDS_PER_PIXEL, Profiles, profile_stack
 
 
 class PreparedStack:

@@ -14,13 +14,13 @@ from gpuskin.errors import InputError, require_positive
 from gpuskin.ops import Registration, TextureFeatures, grey_range, to_uint8
 from gpuskin.ops.grey import GreyRange, as_images
 from gpuskin.rcm.dej import PreparedStack
-from gpuskin.rcm.junction import JunctionFitter, check_skin
-from gpuskin.rcm.model import DEJModel, features_for
-from gpuskin.rcm.profiles import FIELD_RANGE_UM, Profiler, Profiles, joined
+from gpuskin.rcm.junction.fitter import JunctionFitter, check_skin
+from gpuskin.rcm.junction.model import DEJModel, features_for
+from gpuskin.rcm.measures.upper import check_surface_at
 from gpuskin.rcm.result import DEJResult
 from gpuskin.rcm.settings import DEJSettings
-from gpuskin.rcm.upper import check_surface_at
-from gpuskin.rcm.verdict import Quality
+from gpuskin.rcm.tissue.profiles import FIELD_RANGE_UM, Profiler, Profiles, joined
+from gpuskin.rcm.verdict.signs import Quality
 
 # The running estimate pools features to about this many tiles a side, and this step in depth.
 QUICK_TILES = 19

@@ -9,13 +9,13 @@ from scipy import ndimage
 
 from gpuskin.backend import thread_map
 from gpuskin.ops import Registration
-from gpuskin.rcm.depths import END_MARGIN_UM
-from gpuskin.rcm.junction import TileSurface
+from gpuskin.rcm.junction.depths import END_MARGIN_UM
+from gpuskin.rcm.junction.fitter import TileSurface
 from gpuskin.rcm.maps import fill_nearest, widen
-from gpuskin.rcm.measures import Measurement, Measures, Outside, measure_skin
-from gpuskin.rcm.profiles import TILE_UM
-from gpuskin.rcm.upper import UpperLayers
-from gpuskin.rcm.verdict import Quality
+from gpuskin.rcm.measures.skin import Measurement, Measures, Outside, measure_skin
+from gpuskin.rcm.measures.upper import UpperLayers
+from gpuskin.rcm.tissue.profiles import TILE_UM
+from gpuskin.rcm.verdict.signs import Quality
 
 # A wrinkle or shadow hides the skin's surface this far around it, but not always the junction.
 HIDDEN_SURFACE_REACH_UM = 3 * TILE_UM

@@ -10,7 +10,7 @@ from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
 from gpuskin.ops import to_uint8
 from gpuskin.rcm import DEJResult
-from gpuskin.rcm.marks import in_first_frame
+from gpuskin.rcm.junction.marks import in_first_frame
 
 JUNCTION_COLOUR, SURFACE_COLOUR, CORNEUM_COLOUR = "#ffc400", "#35c4e0", "#35c97a"
 MARK_COLOUR, UNKNOWN_COLOUR = "#ff3d7f", "#d5d8dc"

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuskin import ops
 from gpuskin.rcm import DEJResult, Layer
-from gpuskin.rcm.marks import in_first_frame
+from gpuskin.rcm.junction.marks import in_first_frame
 from gpuskin.viewer.stack import OpenStack
 
 # A layer's metadata holds its `OpenStack` and its role under these keys.

@@ -19,7 +19,7 @@ from gpuskin.io.output import writing
 from gpuskin.io.results import DEJ_FILES, MARKS, StoredDEJ, read_dej
 from gpuskin.io.sheets import read_table
 from gpuskin.io.stacks import Stack
-from gpuskin.rcm.marks import as_marks
+from gpuskin.rcm.junction.marks import as_marks
 from gpuskin.study import Item
 from gpuskin.study.outputs import Outputs, holding
 from gpuskin.study.records import content_of

@@ -7,7 +7,7 @@ from sklearn.metrics import cohen_kappa_score
 from gpuskin import rcm
 from gpuskin.errors import InputError
 from gpuskin.learn.relevance import select_relevant
-from gpuskin.rcm.training import train_model
+from gpuskin.rcm.labels.training import train_model
 from tests.support.scans import answered, locate, marks_on, mean_error, small_scan, unlike_skin
 
 

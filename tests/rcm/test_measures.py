@@ -7,8 +7,8 @@ from skimage import morphology
 
 from gpuskin import rcm
 from gpuskin.errors import UsageError
-from gpuskin.rcm.measures import MEASURES, PAPILLAE, THICKNESSES, measure_skin
-from gpuskin.rcm.papillae import find_papillae
+from gpuskin.rcm.measures.papillae import find_papillae
+from gpuskin.rcm.measures.skin import MEASURES, PAPILLAE, THICKNESSES, measure_skin
 from gpuskin.simulate.truth import true_measures
 from tests.support.scans import small_scan
 

@@ -83,7 +83,7 @@ class DEJ(JunctionOptions, SavedStackOptions, StudyCommand):
     ] = None
 
     def run(self) -> Summary:
-        from gpuskin.rcm.upper import check_surface_at
+        from gpuskin.rcm.measures.upper import check_surface_at
         from gpuskin.study.finding import STACKS
 
         check_surface_at(self.surface_at)
@@ -124,7 +124,7 @@ class DEJ(JunctionOptions, SavedStackOptions, StudyCommand):
         from gpuskin import rcm
         from gpuskin.io.marks import read_marks
         from gpuskin.io.sheets import read_table
-        from gpuskin.rcm.marks import as_marks
+        from gpuskin.rcm.junction.marks import as_marks
         from gpuskin.report.stack_thumbnails import stack_thumbnails
         from gpuskin.study.records import content_of
 
@@ -186,7 +186,7 @@ def _drawing(stack: np.ndarray, result: DEJResult) -> dict[str, Any]:
     """Return the small arrays from which the page draws a located junction."""
     import numpy as np
 
-    from gpuskin.rcm.marks import in_first_frame
+    from gpuskin.rcm.junction.marks import in_first_frame
     from gpuskin.rcm.result import labelled_from
     from gpuskin.report.stack_figures import Preview, motion, scene
 

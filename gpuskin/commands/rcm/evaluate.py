@@ -21,7 +21,7 @@ from gpuskin.study import Run, Summary
 if TYPE_CHECKING:
     import numpy as np
 
-    from gpuskin.rcm.evaluation import AnyTruth
+    from gpuskin.rcm.labels.evaluation import AnyTruth
 
 ERROR_MAP = "error.tif"
 

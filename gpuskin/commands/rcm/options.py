@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
     from gpuskin.io.stacks import Layout, Stack
     from gpuskin.rcm import DEJModel
-    from gpuskin.rcm.evaluation import AnyTruth
+    from gpuskin.rcm.labels.evaluation import AnyTruth
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,7 +142,7 @@ class TruthOptions:
         from gpuskin import ops, rcm
         from gpuskin.io import marks, sheets
         from gpuskin.io.truth import read_truth
-        from gpuskin.rcm.marks import as_marks
+        from gpuskin.rcm.junction.marks import as_marks
 
         if path.suffix.lower() in sheets.TABLE_SUFFIXES:
             table = sheets.read_table(path)

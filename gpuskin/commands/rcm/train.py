@@ -18,7 +18,7 @@ from gpuskin.report.page import figure_uri, new_figure, render
 from gpuskin.study import Item, Run, Summary, log
 
 if TYPE_CHECKING:
-    from gpuskin.rcm.training import Example
+    from gpuskin.rcm.labels.training import Example
 
 MODEL = "model.json"
 SCORES = ("untrained_error_um", "untrained_answered", "trained_error_um", "trained_answered")

@@ -11,7 +11,7 @@ from magicgui.widgets import ComboBox, FileEdit, FloatSpinBox
 
 from gpuskin.choices import Skin
 from gpuskin.rcm import DEJResult
-from gpuskin.rcm.marks import in_first_frame
+from gpuskin.rcm.junction.marks import in_first_frame
 from gpuskin.viewer import layers
 from gpuskin.viewer.folders import neighbour, study_of
 from gpuskin.viewer.layers import MARKS, ROLE, STACK, LayerData

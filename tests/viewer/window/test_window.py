@@ -9,7 +9,7 @@ from scipy import ndimage
 
 import gpuskin as package
 from gpuskin.io.photos import read_mask
-from gpuskin.rcm.marks import in_first_frame
+from gpuskin.rcm.junction.marks import in_first_frame
 from gpuskin.simulate import simulate_stack
 from gpuskin.simulate.lesion import simulate_lesion
 from gpuskin.simulate.settings import microscope_for

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from gpuskin.errors import InputError
-from gpuskin.rcm.marks import in_first_frame
+from gpuskin.rcm.junction.marks import in_first_frame
 
 Stratum = Literal["corneum", "epidermis", "junction", "dermis"]
 STRATA: tuple[Stratum, ...] = get_args(Stratum)

@@ -9,8 +9,8 @@ import numpy as np
 from gpuskin.backend import Array, backend_of
 from gpuskin.errors import InputError
 from gpuskin.ops import FEATURE_NAMES
-from gpuskin.rcm.cues import FEATURES, Cues
-from gpuskin.rcm.depths import DepthGrid
+from gpuskin.rcm.junction.depths import DepthGrid
+from gpuskin.rcm.tissue.cues import FEATURES, Cues
 
 # The classes are the tissue within this distance of the junction, where they are hard to tell.
 BAND_UM = 12.0

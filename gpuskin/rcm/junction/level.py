@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuskin.rcm.section import OFFSETS, Edge, Section, Window, steepest_rise, window_mean
+from gpuskin.rcm.junction.section import OFFSETS, Edge, Section, Window, steepest_rise, window_mean
 
 # In `Cues.spots`: nuclei this dark show as a honeycomb, and basal cells this bright are pigmented.
 NUCLEI_SPOTS, PIGMENT_SPOTS = -0.05, 0.08

@@ -9,7 +9,7 @@ one round of expectation-maximisation. It weighs each feature by what it shows i
 import numpy as np
 
 from gpuskin.backend import Array, to_host
-from gpuskin.rcm.depths import CANDIDATE_STEP_UM, REACH_UM, DepthGrid
+from gpuskin.rcm.junction.depths import CANDIDATE_STEP_UM, REACH_UM, DepthGrid
 from gpuskin.rcm.maps import gaussian_weights
 
 # Neighbouring tiles share their filters' support, so their evidence is not independent.

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuskin.rcm.maps import pool_known, quadratic_fit
-from gpuskin.rcm.papillae import LEAST_PROMINENCE_UM, PAPILLA, find_papillae
-from gpuskin.rcm.profiles import TILE_UM
+from gpuskin.rcm.measures.papillae import LEAST_PROMINENCE_UM, PAPILLA, find_papillae
+from gpuskin.rcm.tissue.profiles import TILE_UM
 
 Measures = dict[str, float | None]
 

@@ -11,21 +11,21 @@ from scipy import ndimage, special
 from gpuskin.backend import backend_of
 from gpuskin.choices import Skin
 from gpuskin.errors import UsageError
-from gpuskin.rcm import verdict as verdicts
-from gpuskin.rcm.alignment import MEND_UM, OTHER_EDGE_UM, ROUNDS, Aligner, Alignment
-from gpuskin.rcm.cues import measure_cues
-from gpuskin.rcm.depths import DepthGrid
-from gpuskin.rcm.doubts import doubts_about
-from gpuskin.rcm.evidence import cue_evidence
-from gpuskin.rcm.level import LEAST_DOUBT_UM, SEARCH, Level, find_level
+from gpuskin.rcm.junction.alignment import MEND_UM, OTHER_EDGE_UM, ROUNDS, Aligner, Alignment
+from gpuskin.rcm.junction.depths import DepthGrid
+from gpuskin.rcm.junction.evidence import cue_evidence
+from gpuskin.rcm.junction.level import LEAST_DOUBT_UM, SEARCH, Level, find_level
+from gpuskin.rcm.junction.marks import LAB_LEVEL_UM, OTHER_LAYER_UM, UNKNOWN_LEVEL_UM, TileMarks
+from gpuskin.rcm.junction.model import BAND_UM, DEJModel
+from gpuskin.rcm.junction.section import Section, steepest_rise
+from gpuskin.rcm.junction.sharpening import sharpening
 from gpuskin.rcm.maps import pool, pool_known, widen
-from gpuskin.rcm.marks import LAB_LEVEL_UM, OTHER_LAYER_UM, UNKNOWN_LEVEL_UM, TileMarks
-from gpuskin.rcm.model import BAND_UM, DEJModel
-from gpuskin.rcm.profiles import Profiles
-from gpuskin.rcm.section import Section, steepest_rise
 from gpuskin.rcm.settings import DEJSettings
-from gpuskin.rcm.sharpening import sharpening
-from gpuskin.rcm.verdict import Quality, Verdict, judge_order, judge_surface
+from gpuskin.rcm.tissue.cues import measure_cues
+from gpuskin.rcm.tissue.profiles import Profiles
+from gpuskin.rcm.verdict import signs as verdicts
+from gpuskin.rcm.verdict.doubts import doubts_about
+from gpuskin.rcm.verdict.signs import Quality, Verdict, judge_order, judge_surface
 
 # A surface smoothed over this distance cannot have followed the noise.
 SMOOTH_UM = 20.0

@@ -11,15 +11,15 @@ from gpuskin.errors import InputError
 from gpuskin.learn.relevance import RIDGE, select_relevant
 from gpuskin.ops import FEATURE_NAMES, Registration, TextureFeatures
 from gpuskin.ops.grey import as_images
-from gpuskin.rcm.cues import measure_cues
 from gpuskin.rcm.dej import PreparedStack
-from gpuskin.rcm.evaluation import AnyTruth
-from gpuskin.rcm.marks import OTHER_LAYER_UM
-from gpuskin.rcm.model import BAND_UM, DEJModel, features_for
-from gpuskin.rcm.profiles import SECONDS_PER_PIXEL, TILE_UM, Profiles, profile_stack
+from gpuskin.rcm.junction.marks import OTHER_LAYER_UM
+from gpuskin.rcm.junction.model import BAND_UM, DEJModel, features_for
+from gpuskin.rcm.labels.evaluation import AnyTruth
+from gpuskin.rcm.labels.sparse_truth import MarkedTruth
+from gpuskin.rcm.labels.truth import Truth
 from gpuskin.rcm.result import DEJResult
-from gpuskin.rcm.sparse_truth import MarkedTruth
-from gpuskin.rcm.truth import Truth
+from gpuskin.rcm.tissue.cues import measure_cues
+from gpuskin.rcm.tissue.profiles import SECONDS_PER_PIXEL, TILE_UM, Profiles, profile_stack
 
 SELECTED = 12
 MIN_VOXELS = 50

@@ -8,10 +8,10 @@ import numpy as np
 from scipy import ndimage
 
 from gpuskin.backend import Array, to_host
-from gpuskin.rcm.cues import STACKED_CUES, Cue, Cues
-from gpuskin.rcm.depths import DepthGrid
+from gpuskin.rcm.junction.depths import DepthGrid
+from gpuskin.rcm.junction.smoothing import sample_columns
 from gpuskin.rcm.maps import pool
-from gpuskin.rcm.smoothing import sample_columns
+from gpuskin.rcm.tissue.cues import STACKED_CUES, Cue, Cues
 
 OFFSET_STEP_UM = 2.0
 OFFSETS = np.arange(-44, 66, OFFSET_STEP_UM)

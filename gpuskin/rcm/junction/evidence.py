@@ -8,12 +8,12 @@ level of chance, so a cue that is at chance here has no weight.
 import numpy as np
 
 from gpuskin.backend import Array, backend_of, to_host
-from gpuskin.rcm.cues import Cues
-from gpuskin.rcm.depths import DepthGrid
-from gpuskin.rcm.level import USUAL_BASAL_UM
+from gpuskin.rcm.junction.depths import DepthGrid
+from gpuskin.rcm.junction.level import USUAL_BASAL_UM
 from gpuskin.rcm.maps import gaussian_weights, inner_tiles, pool
-from gpuskin.rcm.masks import Masks
 from gpuskin.rcm.settings import DEJSettings
+from gpuskin.rcm.tissue.cues import Cues
+from gpuskin.rcm.tissue.masks import Masks
 
 # A second, longer window tells the last fall in energy from one after which cells go on.
 LONG_WINDOW_UM, LONG_SHARE = 30.0, 0.3

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from gpuskin.rcm.corneum import corneum_thickness
 from gpuskin.rcm.maps import fill_nearest, odd_width, pool_known, quadratic_fit, widen
-from gpuskin.rcm.order import SliceOrder, slice_order
-from gpuskin.rcm.profiles import DARK_GREY
-from gpuskin.rcm.surface import (
+from gpuskin.rcm.tissue.corneum import corneum_thickness
+from gpuskin.rcm.tissue.order import SliceOrder, slice_order
+from gpuskin.rcm.tissue.profiles import DARK_GREY
+from gpuskin.rcm.tissue.surface import (
     DARKEST_SKIN,
     USUAL_CORNEUM_UM,
     VOID_SHARE,

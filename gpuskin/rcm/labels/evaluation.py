@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from gpuskin.rcm.measures import Measures
+from gpuskin.rcm.labels.sparse_truth import MarkedTruth, SliceLabels
+from gpuskin.rcm.labels.truth import Truth
+from gpuskin.rcm.measures.skin import Measures
 from gpuskin.rcm.result import DEJResult, Layer
-from gpuskin.rcm.sparse_truth import MarkedTruth, SliceLabels
-from gpuskin.rcm.truth import Truth
 
 AnyTruth = Truth | MarkedTruth | SliceLabels
 # A slice counts as junction when between these percentages of it are dermis.

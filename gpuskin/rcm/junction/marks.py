@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy import ndimage, special
 
 from gpuskin.errors import InputError
-from gpuskin.rcm.depths import DepthGrid
+from gpuskin.rcm.junction.depths import DepthGrid
 from gpuskin.rcm.maps import pool
 
 # A click misses the junction by this SD, besides falling on a whole slice.

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuskin.rcm.depths import OPTICAL_SECTION_UM
-from gpuskin.rcm.surface import USUAL_CORNEUM_UM
+from gpuskin.rcm.junction.depths import OPTICAL_SECTION_UM
+from gpuskin.rcm.tissue.surface import USUAL_CORNEUM_UM
 
 # A slice is compared only if this share of the fullest slice's tiles is usable in it.
 LEAST_FILLED = 0.3

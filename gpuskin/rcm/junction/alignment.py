@@ -5,15 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuskin.backend import Array, to_host
-from gpuskin.rcm.cues import Cues
-from gpuskin.rcm.depths import DepthGrid
-from gpuskin.rcm.evidence import shallowness
-from gpuskin.rcm.layers import LayerModel
-from gpuskin.rcm.maps import quadratic_fit
-from gpuskin.rcm.marks import OTHER_LAYER_UM, REACH_UM, TileMarks
-from gpuskin.rcm.masks import Masks
-from gpuskin.rcm.settings import DEJSettings
-from gpuskin.rcm.smoothing import (
+from gpuskin.rcm.junction.depths import DepthGrid
+from gpuskin.rcm.junction.evidence import shallowness
+from gpuskin.rcm.junction.layer_model import LayerModel
+from gpuskin.rcm.junction.marks import OTHER_LAYER_UM, REACH_UM, TileMarks
+from gpuskin.rcm.junction.smoothing import (
     MAX_LOG_ODDS,
     overall_shape,
     polish,
@@ -21,6 +17,10 @@ from gpuskin.rcm.smoothing import (
     propagate,
     softmax,
 )
+from gpuskin.rcm.maps import quadratic_fit
+from gpuskin.rcm.settings import DEJSettings
+from gpuskin.rcm.tissue.cues import Cues
+from gpuskin.rcm.tissue.masks import Masks
 
 # More rounds let the layers drift to whatever they explain best, which need not be the junction.
 ROUNDS = 2

@@ -7,11 +7,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from gpuskin.backend import backend_of, to_host
-from gpuskin.rcm.cues import CHANCE_ORIENTATION, ISOTROPIC, Cues
-from gpuskin.rcm.level import NUCLEI_SPOTS
-from gpuskin.rcm.order import SliceOrder
-from gpuskin.rcm.section import Section, Window
+from gpuskin.rcm.junction.level import NUCLEI_SPOTS
+from gpuskin.rcm.junction.section import Section, Window
 from gpuskin.rcm.settings import DEJSettings
+from gpuskin.rcm.tissue.cues import CHANCE_ORIENTATION, ISOTROPIC, Cues
+from gpuskin.rcm.tissue.order import SliceOrder
 
 Quality = Literal["good", "check", "none"]
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from gpuskin.backend import to_host
 from gpuskin.errors import UsageError
-from gpuskin.rcm.corneum import corneum_edge, corneum_thickness
-from gpuskin.rcm.junction import TileSurface
+from gpuskin.rcm.junction.fitter import TileSurface
 from gpuskin.rcm.maps import pool_known
-from gpuskin.rcm.measures import LEAST_SURFACE
-from gpuskin.rcm.profiles import Profiles
-from gpuskin.rcm.surface import USUAL_CORNEUM_UM
+from gpuskin.rcm.measures.skin import LEAST_SURFACE
+from gpuskin.rcm.tissue.corneum import corneum_edge, corneum_thickness
+from gpuskin.rcm.tissue.profiles import Profiles
+from gpuskin.rcm.tissue.surface import USUAL_CORNEUM_UM
 
 # No confocal microscope sees this far into skin.
 FURTHEST_SURFACE_UM = 1000.0

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gpuskin.backend import Array, backend_of, device_constant, to_host
-from gpuskin.rcm.depths import CANDIDATE_STEP_UM, DepthGrid
+from gpuskin.rcm.junction.depths import CANDIDATE_STEP_UM, DepthGrid
 from gpuskin.rcm.maps import pool, pool_known, quadratic_fit
 
 # More sweeps count the same evidence again round each loop, and flatten the papillae.

@@ -15,8 +15,8 @@ from gpuskin.backend import Array, backend_of, device_constant, to_host
 from gpuskin.ops import TextureFeatures
 from gpuskin.ops.texture.tiles import by_tile
 from gpuskin.rcm.maps import gaussian_weights, inner_tiles, pool
-from gpuskin.rcm.masks import Masks, find_masks
-from gpuskin.rcm.profiles import CODES_PER_LOG, Profiles
+from gpuskin.rcm.tissue.masks import Masks, find_masks
+from gpuskin.rcm.tissue.profiles import CODES_PER_LOG, Profiles
 from gpuskin_kernels.constants import LOGARITHM, ROOT, UNCHANGED
 
 # Of the filters, in pixels of 1.25 µm: those that see cells, and those that see bundles of fibres.

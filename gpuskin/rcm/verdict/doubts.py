@@ -3,9 +3,9 @@
 import numpy as np
 
 from gpuskin.errors import listed
-from gpuskin.rcm.level import Level
-from gpuskin.rcm.masks import Masks
-from gpuskin.rcm.verdict import CORNEUM_EDGE_UM
+from gpuskin.rcm.junction.level import Level
+from gpuskin.rcm.tissue.masks import Masks
+from gpuskin.rcm.verdict.signs import CORNEUM_EDGE_UM
 
 # Below this mean confidence, the mean error is expected to pass 3.5 µm.
 LEAST_CONFIDENCE = 0.66

@@ -1,0 +1,1 @@
+"""Fitting the junction to the evidence of the cues, a model and marks."""

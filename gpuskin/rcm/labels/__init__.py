@@ -1,0 +1,1 @@
+"""Labelled junctions: reading them as truth, scoring against them, and training on them."""

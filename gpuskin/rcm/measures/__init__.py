@@ -1,0 +1,1 @@
+"""What a study reports of the layers' boundaries: thickness, shape and papillae."""

@@ -1,0 +1,1 @@
+"""What each voxel shows: its features, masks, the skin's surface, and the cues."""

@@ -1,0 +1,1 @@
+"""Whether a fitted surface is the junction, and what to doubt about it."""
