@@ -8,7 +8,7 @@ from gpuskin.simulate.settings import (
     Skin,
     microscope_for,
 )
-from gpuskin.simulate.stack import SimulatedStack, simulate_stack
+from gpuskin.simulate.stack import SimulatedStack, simulate_stack, simulate_twins
 
 __all__ = [
     "REALISTIC_MICROSCOPE",
@@ -19,4 +19,5 @@ __all__ = [
     "Skin",
     "microscope_for",
     "simulate_stack",
+    "simulate_twins",
 ]

@@ -1,4 +1,4 @@
-"""What hides simulated skin: hairs, follicles and bubbles. Maps are ``(y, x)``, in 1 µm pixels."""
+"""What hides simulated skin: hairs, flakes, follicles and bubbles, as maps of 1 µm pixels."""
 
 from dataclasses import dataclass
 
@@ -20,7 +20,7 @@ class Obstacles:
     Attributes
     ----------
     hair : ndarray
-        The thickness of hair that lies on the surface, µm.
+        The thickness of hair or flakes that lie on the surface, µm.
     transmission : ndarray
         The share of light that comes back from under the surface.
     follicle_wall : ndarray
@@ -35,7 +35,7 @@ class Obstacles:
 
     def lay_over(self, reflectance: np.ndarray, under: np.ndarray) -> np.ndarray:
         """Add the hairs and shadows to a volume whose voxels lie `under` µm below the surface."""
-        if not self.hidden.any():
+        if not (self.hidden.any() or self.hair.any()):
             return reflectance
         shaft = soft_step(under + self.hair) * soft_step(-under) * np.minimum(self.hair, 1)
         return reflectance * self.transmission + HAIR_REFLECTANCE * shaft
@@ -44,12 +44,12 @@ class Obstacles:
 def draw_obstacles(
     skin: Skin, scope: Microscope, shape: tuple[int, int], rng: np.random.Generator
 ) -> Obstacles:
-    """Place the hairs, follicles and bubbles at random."""
+    """Place the hairs, flakes, follicles and bubbles at random."""
     hair, wall = np.zeros((2, *shape), np.float32)
     transmission, hidden = np.ones(shape, np.float32), np.zeros(shape, bool)
 
-    def offsets() -> np.ndarray:
-        centre = rng.uniform(0.2, 0.8, 2) * shape
+    def offsets(margin: float = 0.2) -> np.ndarray:
+        centre = rng.uniform(margin, 1 - margin, 2) * shape
         return (np.indices(shape) - centre[:, None, None]).astype(np.float32)
 
     def shade(distance: np.ndarray, radius: float, passed: float) -> None:
@@ -69,4 +69,9 @@ def draw_obstacles(
         hidden |= distance < outer
     for _ in range(scope.bubbles):
         shade(np.hypot(*offsets()), rng.uniform(18, 45), rng.uniform(0.1, 0.5))
+    for _ in range(round(skin.flakes * hair.size * 1e-6)):
+        distance = np.hypot(*offsets(0.05)) + 6 * smooth_noise(rng, shape, 12)
+        flake = soft_step(rng.uniform(12, 35) - distance)
+        hair = np.maximum(hair, rng.uniform(4, 10) * flake)
+        transmission *= np.exp(flake * (0.15 * smooth_noise(rng, shape, 3) - rng.uniform(0, 0.25)))
     return Obstacles(hair, transmission, wall, hidden)

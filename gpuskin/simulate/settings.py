@@ -14,7 +14,9 @@ class Skin:
     thickness : float
         Mean depth of the DEJ below the skin's surface, µm.
     relief : float
-        Height of the tallest papillae, µm.
+        Height of the tallest papillae, µm; 0 gives a flat junction.
+    ridge_width : float
+        If above 0, the papillae are packed, with rete ridges of this width between them, µm.
     cell_size : float
         Spacing of the spinous cells, µm.
     collagen : float
@@ -30,6 +32,12 @@ class Skin:
     speckle, cell_mottle : float
         Texture that lasts in depth: in all tissue, and among the cells alone. 0 is none, and 1 is
         as in a real stack.
+    basal_mottle : float
+        The share of `cell_mottle` that the basal layer has. Without pigment it shows less.
+    patches : float
+        The share of the field in which the lower epidermis has little mottle and the upper much.
+    flakes : float
+        Bright flakes that lie on the surface and cast their pattern down, for each mm².
     band : float
         Thickness of the featureless dermis above the first fibres, µm.
     alignment : float
@@ -59,6 +67,10 @@ class Skin:
     hairs: int = 0
     follicles: int = 0
     bright_cells: float = 0.0
+    ridge_width: float = 0.0
+    basal_mottle: float = 1.0
+    patches: float = 0.0
+    flakes: float = 0.0
 
 
 @dataclass(frozen=True)

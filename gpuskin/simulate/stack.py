@@ -1,7 +1,8 @@
 """A reflectance confocal microscope that images simulated tissue."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
@@ -56,6 +57,27 @@ class SimulatedStack:
             raise UsageError("only a stack from simulate_stack knows its true measures")
         layers = self.whole_dej, self.surface, self.corneum, self.bend
         return true_measures(*layers, np.isfinite(self.dej), self.pixel_size)
+
+    def part(self, first: int = 0, every: int = 1, size: int | None = None) -> "SimulatedStack":
+        """Return slices `first`, `first` + `every` and so on, cropped to `size` px, with truth."""
+
+        def moved(layer: np.ndarray | None, up: float = first * self.z_step) -> Any:
+            if layer is None:
+                return None
+            shifted = ndimage.shift(layer, self.shifts[first], order=0, mode="nearest")
+            return shifted[:size, :size] - np.float32(up)
+
+        return SimulatedStack(
+            stack=self.stack[first::every, :size, :size],
+            dej=moved(self.dej),
+            surface=moved(self.surface),
+            shifts=self.shifts[first::every] - self.shifts[first],
+            pixel_size=self.pixel_size,
+            z_step=self.z_step * every,
+            corneum=moved(self.corneum),
+            whole_dej=moved(self.whole_dej),
+            bend=moved(self.bend, up=0),
+        )
 
 
 def simulate_stack(
@@ -127,6 +149,36 @@ def simulate_stack(
     shifts = moved / scope.pixel_size
     spacing, bend = (scope.pixel_size, scope.z_step), view(tissue.bend, moved[0])
     return SimulatedStack(stack, dej, surface, shifts, *spacing, corneum, whole_dej, bend)
+
+
+def simulate_twins(skin: Skin, microscope: Microscope, seed: int = 0) -> dict[str, SimulatedStack]:
+    """Simulate stacks of one skin that differ only in what should not change its measures.
+
+    Parameters
+    ----------
+    skin : Skin
+    microscope : Microscope
+        It should start above the skin.
+    seed : int
+
+    Returns
+    -------
+    dict of str to SimulatedStack
+        ``"fair"`` and ``"pigmented"`` have a melanin of 0.05 and 0.8. The others are parts of the
+        fair one: ``"coarse"`` has a z step of about 4.5 µm, ``"on the surface"`` starts at the
+        surface's median depth, and ``"small field"`` is two thirds as wide.
+    """
+    fair, pigmented = (
+        simulate_stack(replace(skin, melanin=melanin), microscope, seed) for melanin in (0.05, 0.8)
+    )
+    on_surface = max(round(float(np.median(fair.surface)) / fair.z_step), 0)
+    return {
+        "fair": fair,
+        "pigmented": pigmented,
+        "coarse": fair.part(every=max(round(4.5 / fair.z_step), 1)),
+        "on the surface": fair.part(first=on_surface),
+        "small field": fair.part(size=2 * microscope.size // 3),
+    }
 
 
 def _power_runs(scope: Microscope, rng: np.random.Generator) -> np.ndarray:

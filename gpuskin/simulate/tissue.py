@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
+from scipy.spatial import KDTree
 
 from gpuskin.simulate.fields import lattice, mottle, smooth_noise, soft_step
 from gpuskin.simulate.obstacles import draw_obstacles
 from gpuskin.simulate.settings import Microscope, Skin
-from gpuskin.simulate.structures import bright_cells, collagen_fibres, keratinocytes
+from gpuskin.simulate.structures import BASAL_UM, bright_cells, collagen_fibres, keratinocytes
 
 WRINKLE_DEPTH_UM = 70.0
 THINNEST_LIVING_EPIDERMIS_UM = 12.0
@@ -19,6 +20,8 @@ CELL_MOTTLE = {5.0: 0.2, 9.0: 0.31}
 CAST_MOTTLE = {6.0: 0.11, 14.0: 0.13}
 # The cells' mottle is strongest within this height of the DEJ.
 LOWER_EPIDERMIS_UM = 24.0
+# In a patch the upper layers' mottle is this many times as strong.
+PATCH_UPPER_GAIN = 2.2
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,10 @@ def grow_tissue(
     furrows = _furrows(skin.wrinkles, shape, rng)
     surface = 2.5 * smooth_noise(rng, shape, 130) + furrows + bend
     corneum = surface + skin.corneum
-    dej = np.maximum(_junction(skin, shape, rng) + bend, corneum + THINNEST_LIVING_EPIDERMIS_UM)
+    papillae = _packed_papillae(skin, shape, rng) if skin.ridge_width else _papillae(shape, rng)
+    height = skin.relief * (papillae + 0.1 * smooth_noise(rng, shape, 120))
+    junction = ndimage.gaussian_filter(skin.thickness + height.mean() - height, 2.0)
+    dej = np.maximum(junction + bend, corneum + THINNEST_LIVING_EPIDERMIS_UM)
     dej += obstacles.follicle_wall
     step = scope.z_step
     volume = (len(depths), *shape)
@@ -97,11 +103,23 @@ def _speckle(
     lower = soft_step((z - dej + LOWER_EPIDERMIS_UM) / 4)
     strength = upper + (1 - upper) * np.maximum(lower, soft_step(corneum - z))
     strength *= soft_step((dej - z) / fade) * np.exp(0.15 * smooth_noise(rng, dej.shape, 50))
+    strength *= 1 - (1 - skin.basal_mottle) * soft_step((z - dej + BASAL_UM) / 2)
+    if skin.patches:
+        strength *= _patch_gain(skin.patches, dej - z, rng)
     cast = mottle(rng, (1, *dej.shape), step, CAST_MOTTLE)
     cells = strength * mottle(rng, shape, step, CELL_MOTTLE)
     return skin.cell_mottle * cells + skin.speckle * (
         mottle(rng, shape, step, TISSUE_MOTTLE) + cast
     )
+
+
+def _patch_gain(share: float, height: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return what patches do to the cells' mottle, in voxels at `height` µm above the DEJ."""
+    where, faintness, top = (smooth_noise(rng, height.shape[1:], size) for size in (45, 90, 90))
+    inside = soft_step(8 * (where - np.quantile(where, 1 - share)))
+    lower = np.clip(0.45 + 0.2 * faintness, 0.1, 0.8)
+    upper = soft_step((height - LOWER_EPIDERMIS_UM - 4 * top) / 2)
+    return 1 + inside * (lower + upper * (PATCH_UPPER_GAIN - lower) - 1)
 
 
 def _furrows(count: int, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
@@ -117,7 +135,19 @@ def _furrows(count: int, shape: tuple[int, int], rng: np.random.Generator) -> np
     return depth
 
 
-def _junction(skin: Skin, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
+def _packed_papillae(skin: Skin, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
+    """Return heights, 0 to 1, of papillae that fill the field but for the ridges between them."""
+    spacing = rng.uniform(105, 150)
+    centres = lattice(rng, [(-spacing, size + spacing) for size in shape], (spacing, spacing))
+    distances, nearest = KDTree(centres).query(np.moveaxis(np.indices(shape), 0, -1), k=2)
+    from_ridge = (distances[..., 1] - distances[..., 0]) / 2
+    walls = 1 - np.exp(-((from_ridge / (0.6 * skin.ridge_width)) ** 2))
+    summits = rng.uniform(0.7, 1, len(centres))[nearest[..., 0]]
+    return (summits * walls * (1 - 0.6 * (distances[..., 0] / spacing) ** 2)).astype(np.float32)
+
+
+def _papillae(shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
+    """Return heights, 0 to 1, of papillae that stand apart."""
     papillae = np.zeros(shape, np.float32)
     for centre in lattice(rng, [(-50, size + 50) for size in shape], (105, 105)):
         box = tuple(
@@ -130,5 +160,4 @@ def _junction(skin: Skin, shape: tuple[int, int], rng: np.random.Generator) -> n
         radius += ((x * np.cos(angle) - y * np.sin(angle)) / short) ** 2
         dome = rng.uniform(0.45, 1) * np.exp(-(radius ** rng.uniform(1.3, 2.6)))
         papillae[box] = np.maximum(papillae[box], dome)
-    height = skin.relief * (papillae + 0.1 * smooth_noise(rng, shape, 120))
-    return ndimage.gaussian_filter(skin.thickness + height.mean() - height, 2.0)
+    return papillae

@@ -41,6 +41,7 @@ def true_measures(
         "mosaic_depth_um": np.median(depths),
         "corneum_um": (corneum - surface)[visible].mean() * np.cos(tilt),
         "epidermal_thickness_um": thickness.mean(),
+        "viable_epidermis_um": (dej - corneum)[visible].mean() * np.cos(tilt),
         "thickness_min_um": np.percentile(thickness, 5),
         "thickness_max_um": np.percentile(thickness, 95),
         "relief_um": np.ptp(np.percentile(height[visible], (5, 95))),
