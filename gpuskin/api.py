@@ -122,22 +122,28 @@ def load_result(folder: str | Path) -> DEJResult:
 
 def result_of(stored: results.StoredDEJ) -> DEJResult:
     """Return the result that a folder's contents make."""
-    from gpuskin.rcm import DEJResult
+    from gpuskin.rcm import DEJResult, Sign
     from gpuskin.rcm.measures.skin import MEASURES, Outside
 
     summary, shape = stored.summary, stored.shape[1:]
     unknown = np.full(shape, np.nan, np.float32)
     hidden = stored.maps.get("hidden", np.zeros(shape, np.uint8))
+    # Releases before 0.3.0 measured wherever there was a depth.
+    answered = results.IN_REGION + results.TRUSTED * np.isfinite(stored.maps["dej"])
+    measured = stored.maps.get("measured", answered)
     reason = summary["reason"]
     result = DEJResult(
         **{name: stored.maps.get(name, unknown) for name in results.DEJ_MAPS},
         wrinkle=hidden & results.WRINKLE > 0,
         shadow=hidden & results.SHADOW > 0,
+        region=measured & results.IN_REGION > 0,
+        trusted=measured & results.TRUSTED > 0,
         shifts=stored.shifts,
         scores=stored.scores,
         skin=summary["skin"],
         quality=summary.get("quality", "none" if reason else "check"),
         doubts=tuple(summary.get("doubts", [] if reason else [UNCHECKED])),
+        signs=tuple(Sign(**sign) for sign in summary.get("signs", [])),
         reason=reason,
         marks=np.array(summary.get("mark_points", []), np.float64).reshape(-1, 3),
         pixel_size=stored.pixel_size,

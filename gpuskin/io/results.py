@@ -30,9 +30,11 @@ DEJ_MAPS = {
 LABELS, SHIFTS, PAPILLAE = "labels.ome.tif", "shifts.csv", "papillae.csv"
 # Where the junction cannot be seen: the sum of these values.
 HIDDEN, WRINKLE, SHADOW = "hidden.tif", 1, 2
+# Where the measures were taken: the sum of these values.
+MEASURED, IN_REGION, TRUSTED = "measured.tif", 1, 2
 # A user's own file in a result folder. No command writes it.
 MARKS = "marks.csv"
-DEJ_FILES = (*DEJ_MAPS.values(), HIDDEN, LABELS, SHIFTS, PAPILLAE)
+DEJ_FILES = (*DEJ_MAPS.values(), HIDDEN, MEASURED, LABELS, SHIFTS, PAPILLAE)
 
 
 def new_summary(
@@ -78,6 +80,8 @@ def write_dej(path_of: Callable[[str], Path], result: Any) -> dict[str, Any]:
         write_map(path_of(name), getattr(result, attribute), result.pixel_size)
     hidden = (WRINKLE * result.wrinkle + SHADOW * result.shadow).astype("uint8")
     write_map(path_of(HIDDEN), hidden, result.pixel_size)
+    measured = (IN_REGION * result.region + TRUSTED * result.trusted).astype("uint8")
+    write_map(path_of(MEASURED), measured, result.pixel_size)
     labels = result.labels
     write_volume(path_of(LABELS), labels, result.pixel_size, result.z_step, compress=True)
     write_shifts(path_of(SHIFTS), result.shifts, result.scores)
@@ -92,6 +96,8 @@ def write_dej(path_of: Callable[[str], Path], result: Any) -> dict[str, Any]:
         "marks": len(result.marks),
         "mark_points": result.marks,
         "doubts": result.doubts,
+        "signs": [sign._asdict() for sign in result.signs],
+        "region_share": result.region.mean(),
         "outside": result.outside,
         "surface_at_um": result.surface_at,
         **result.measures,
@@ -105,7 +111,7 @@ class StoredDEJ:
     Attributes
     ----------
     maps : mapping of str to ndarray, (y, x)
-        By the keys of `DEJ_MAPS` and ``hidden``, for those that the folder has.
+        By the keys of `DEJ_MAPS`, ``hidden`` and ``measured``, for those that the folder has.
     shifts : ndarray, (z, 2)
     scores : ndarray, (z,)
     shape : tuple of int
@@ -162,7 +168,8 @@ def read_dej(folder: Path) -> StoredDEJ:
             )
         if summary["format_version"] > RESULT_FORMAT:
             raise InputError(f"{folder}: was written by a later release; update gpuskin")
-        files = {key: folder / name for key, name in (DEJ_MAPS | {"hidden": HIDDEN}).items()}
+        names = DEJ_MAPS | {"hidden": HIDDEN, "measured": MEASURED}
+        files = {key: folder / name for key, name in names.items()}
         motion = np.loadtxt(folder / SHIFTS, delimiter=",", skiprows=1, ndmin=2)
         return StoredDEJ(
             maps={

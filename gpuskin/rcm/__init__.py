@@ -10,6 +10,7 @@ from gpuskin.rcm.live import LiveDEJ, LiveEstimate
 from gpuskin.rcm.measures.skin import surface_measures
 from gpuskin.rcm.result import DEJResult, Layer
 from gpuskin.rcm.settings import DEJSettings
+from gpuskin.rcm.verdict.signs import Sign
 
 __all__ = [
     "DEJModel",
@@ -20,6 +21,7 @@ __all__ = [
     "LiveEstimate",
     "MarkedTruth",
     "PreparedStack",
+    "Sign",
     "SliceLabels",
     "Training",
     "Truth",

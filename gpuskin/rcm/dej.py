@@ -1,10 +1,11 @@
 """Locating the dermal-epidermal junction in a whole stack."""
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from gpuskin.backend import Array, backend_for, backend_of, falls_back
+from gpuskin.backend import Array, backend_for, backend_of, falls_back, to_host
 from gpuskin.choices import Device, Skin
-from gpuskin.errors import UsageError
+from gpuskin.errors import InputError, UsageError
 from gpuskin.ops import Registration
 from gpuskin.ops.grey import as_images
 from gpuskin.rcm.junction.fitter import JunctionFitter, check_skin
@@ -39,10 +40,11 @@ class PreparedStack:
         with self._backend.active():
             self._fitter = JunctionFitter(profiles, skin, model, settings)
 
-    def locate(self, marks: ArrayLike | None = None) -> DEJResult:
-        """Return what `locate_dej` gives with these `marks`."""
+    def locate(self, marks: ArrayLike | None = None, region: ArrayLike | None = None) -> DEJResult:
+        """Return what `locate_dej` gives with these `marks` and this `region`."""
         grid, shifts = self._fitter.grid, self._registration.shifts
         points = as_marks(() if marks is None else marks, (len(shifts), *self._shape))
+        measured = as_region(region, self._shape)
         on_tiles = None
         if len(points):
             on_tiles = TileMarks.of(in_first_frame(points, shifts), self._pixel_size, grid)
@@ -50,7 +52,22 @@ class PreparedStack:
             tiles = self._fitter.fit(on_tiles)
             upper = upper_layers(tiles, self._profiles, self._surface_at)
             frame = self._registration, self._shape, self._pixel_size, grid.z_step
-            return DEJResult.from_tiles(tiles, upper, *frame, self._backend.device, points)
+            return DEJResult.from_tiles(
+                tiles, upper, *frame, self._backend.device, points, measured
+            )
+
+
+def as_region(region: ArrayLike | None, shape: tuple[int, ...]) -> np.ndarray:
+    """Return `region` as a mask, checked against slices of `shape`. None is the whole field."""
+    if region is None:
+        return np.ones(shape, bool)
+    mask = np.nan_to_num(to_host(region)) != 0
+    if mask.shape != tuple(shape):
+        sizes = ("×".join(map(str, size)) for size in (mask.shape, shape))
+        raise InputError("the region is {} pixels, but the slices are {}".format(*sizes))
+    if not mask.any():
+        raise InputError("the region is empty; paint where the measures are to be taken")
+    return mask
 
 
 @falls_back
@@ -105,6 +122,7 @@ def locate_dej(
     model: DEJModel | None = None,
     *,
     marks: ArrayLike | None = None,
+    region: ArrayLike | None = None,
     surface_at: float | None = None,
     settings: DEJSettings | None = None,
 ) -> DEJResult:
@@ -127,6 +145,9 @@ def locate_dej(
     marks : array_like, (n, 3), optional
         Points on the junction: slice, y and x in the raw slices' pixels, from 0. They set the
         surface's level and correct their neighbourhood. With marks there is always a surface.
+    region : array_like, (y, x), optional
+        A mask in the first slice's frame. Measures are taken only where it is not 0. The junction
+        is still fitted to the whole field.
     surface_at : float, optional
         The depth of the skin's surface in a stack that does not show it, µm: 0 if the first slice
         lies on the skin, and -20 if it lies 20 µm inside. A DICOM stack may bring its own.
@@ -154,4 +175,4 @@ def locate_dej(
     prepared = prepare_stack(
         stack, pixel_size, z_step, device, skin, model, surface_at=surface_at, settings=settings
     )
-    return prepared.locate(marks)
+    return prepared.locate(marks, region)

@@ -55,6 +55,8 @@ class LiveEstimate:
         Nearly the whole field is in dermis, so acquisition can stop. Once true, it stays so.
     quality : {"good", "check", "none"}
         The verdict on the running estimate, as in `DEJResult`.
+    warnings : tuple of str
+        What the operator can still mend, such as a stack that begins inside the skin.
     preview : ndarray, (rows, cols)
         The coarse surface that these figures come from, µm; NaN where unknown.
     """
@@ -67,6 +69,7 @@ class LiveEstimate:
     latency_ms: float
     deep_enough: bool
     quality: Quality
+    warnings: tuple[str, ...]
     preview: np.ndarray = field(repr=False)
     _full_fit: Callable[[float | None], DEJResult] = field(repr=False)
 
@@ -172,6 +175,7 @@ class LiveDEJ:
             latency_ms=1000 * (time.perf_counter() - started),
             deep_enough=self._deep_enough,
             quality=quality,
+            warnings=(),
             preview=preview,
             _full_fit=full_fit,
         )

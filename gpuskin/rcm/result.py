@@ -15,7 +15,7 @@ from gpuskin.rcm.maps import fill_nearest, widen
 from gpuskin.rcm.measures.skin import Measurement, Measures, Outside, measure_skin
 from gpuskin.rcm.measures.upper import UpperLayers
 from gpuskin.rcm.tissue.profiles import TILE_UM
-from gpuskin.rcm.verdict.signs import Quality
+from gpuskin.rcm.verdict.signs import Quality, Sign
 
 # A wrinkle or shadow hides the skin's surface this far around it, but not always the junction.
 HIDDEN_SURFACE_REACH_UM = 3 * TILE_UM
@@ -46,6 +46,11 @@ class DEJResult:
         NaN where the stack does not show them.
     wrinkle, shadow : ndarray of bool, (y, x)
         Where a wrinkle, or a hair, bubble or follicle, hides the junction.
+    region : ndarray of bool, (y, x)
+        Where measures are taken: everywhere, unless a region was given.
+    trusted : ndarray of bool, (y, x)
+        The part of `region` where the junction rests on its own evidence, and was not carried
+        through from its neighbours. Relief, undulation and papillae are measured there.
     shifts, scores : ndarray, (z, 2) and (z,)
         Pixels that the content has moved since the first slice, and how well each slice matched.
     skin : {"dark", "fair", "unknown"}
@@ -55,6 +60,8 @@ class DEJResult:
         one did; ``none`` if there is no junction.
     doubts : tuple of str
         What to look at, if the quality is ``check``. They come first in `warnings`.
+    signs : tuple of Sign
+        What the quality rests on: each sign's name, value and threshold.
     reason : str or None
         Why there is no junction anywhere.
     marks : ndarray, (n, 3)
@@ -76,11 +83,14 @@ class DEJResult:
     corneum: np.ndarray
     wrinkle: np.ndarray
     shadow: np.ndarray
+    region: np.ndarray
+    trusted: np.ndarray
     shifts: np.ndarray
     scores: np.ndarray
     skin: str
     quality: Quality
     doubts: tuple[str, ...]
+    signs: tuple[Sign, ...]
     reason: str | None
     marks: np.ndarray
     pixel_size: float
@@ -100,6 +110,7 @@ class DEJResult:
         z_step: float,
         device: str,
         marks: np.ndarray,
+        region: np.ndarray,
     ) -> "DEJResult":
         """Interpolate `tiles` to slices of `shape` pixels."""
 
@@ -136,12 +147,15 @@ class DEJResult:
             corneum=enlarge_layer(upper.corneum),
             wrinkle=enlarge(tiles.wrinkle) > 0.5,
             shadow=enlarge(tiles.shadow) > 0.5,
+            region=region,
+            trusted=known & region & (enlarge(tiles.confidence) > 0.5),
             # To the decimals that shifts.csv keeps, so that a saved result is the same one.
             shifts=registration.shifts.astype(np.float64).round(3),
             scores=registration.scores.astype(np.float64).round(3),
             skin=tiles.skin,
             quality=tiles.quality,
             doubts=tiles.verdict.doubts,
+            signs=tiles.verdict.signs,
             reason=tiles.verdict.reason,
             marks=marks,
             pixel_size=pixel_size,
@@ -203,7 +217,8 @@ class DEJResult:
     @functools.cached_property
     def _measurement(self) -> Measurement:
         surface = self.surface if self.surface_at is None else self.surface_at
-        return measure_skin(self.dej, self.pixel_size, surface, self.corneum, self.outside)
+        dej = np.where(self.region, self.dej, np.nan)
+        return measure_skin(dej, self.pixel_size, surface, self.corneum, self.outside)
 
 
 def labelled_from(result: DEJResult) -> np.ndarray:

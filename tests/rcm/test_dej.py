@@ -9,7 +9,7 @@ from gpuskin import rcm
 from gpuskin.backend import backend_for
 from gpuskin.errors import InputError, UsageError
 from gpuskin.io.stacks import read_stack
-from gpuskin.rcm import cues
+from gpuskin.rcm.tissue import cues
 from gpuskin.rcm.tissue.profiles import profile_stack
 from gpuskin.simulate import Skin
 from tests.support.scans import answered, locate, mean_error, small_scan

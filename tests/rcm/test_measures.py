@@ -32,7 +32,7 @@ def test_measures_of_analytic_skin_ignore_its_tilt_and_curve(measure, tilt, dome
     angle = np.radians(tilt)
     bend = np.tan(angle) * (0.6 * Y + 0.8 * X) + dome * (np.hypot(Y - 199.5, X - 199.5) / 200) ** 2
     measures = measure(bend)
-    assert set(measures) == set(MEASURES)
+    assert set(measures) >= {name for name in MEASURES if "_coverage" not in name}
     radius = np.arange(0.005, 50, 0.01)
     wall = np.hypot(1, np.gradient(20 * 0.5 ** (radius / 25) ** 4, radius))
     excess = np.sum((wall - 1) * 2 * np.pi * radius * 0.01) / 100**2

@@ -18,10 +18,13 @@ SHAPES = ("relief_um", "undulation")
 PAPILLAE = ("papillae_per_mm2", "papilla_height_um", "papilla_diameter_um")
 MEASURES = (
     "coverage",
+    "thickness_coverage",
+    "shape_coverage",
     *DEPTHS,
     "mosaic_depth_um",
     "corneum_um",
     *THICKNESSES,
+    "viable_epidermis_um",
     *SHAPES,
     "tilt_deg",
     *PAPILLAE,
@@ -124,6 +127,10 @@ def measure_skin(
         # One depth says nothing of the surface's slope, which is taken to be the junction's.
         thickness = junction - (top + plane - plane.mean() if stated else top)
         values |= _thicknesses(thickness[known & seen] * math.cos(tilt))
+        values["thickness_coverage"] = float((known & seen).mean())
+    if np.isfinite(junction - edge).any():
+        values["viable_epidermis_um"] = float(np.nanmean(junction - edge)) * math.cos(tilt)
+    values["shape_coverage"] = coverage
     height = _bend(junction, spacing) - junction
     values |= _shape(height, spacing)
     papillae = find_papillae(_bridged(height, spacing), known, spacing)

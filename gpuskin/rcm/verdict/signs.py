@@ -71,6 +71,28 @@ SHALLOW = (
 FAINT = "the cells' texture ends only faintly; look at the cuts, and mark the junction if need be"
 
 
+class Sign(NamedTuple):
+    """One row of the verdict's table.
+
+    Attributes
+    ----------
+    name : str
+    value : float or None
+        None if the stack shows too little to measure it.
+    threshold : float
+    holds : bool
+        Whether the value lies on the side of the threshold that speaks for the junction.
+    meaning : str
+        What is measured, and which side is good.
+    """
+
+    name: str
+    value: float | None
+    threshold: float
+    holds: bool
+    meaning: str
+
+
 @dataclass(frozen=True)
 class Verdict:
     """Why a surface is no junction, if it is none; and otherwise any doubts, as sentences.
@@ -81,6 +103,7 @@ class Verdict:
     reason: str | None = None
     doubts: tuple[str, ...] = ()
     confirmed: bool = False
+    signs: tuple[Sign, ...] = ()
 
 
 def judge_order(order: SliceOrder, slices: int) -> Verdict:
