@@ -95,7 +95,7 @@ def fold_spectra_cases():
     spectra, gains = waves(2, 7), waves(1, 3)[0]
     expected = np.full((2, 5), np.nan, "c8")
     expected[:, [4, 0, 2]] = np.column_stack([spectra[:, [6, 1]], spectra[:, 1].conj()]) * gains
-    yield (spectra, np.uint32([6, 1, 1]), np.uint32([4, 0, 2]), gains, 2), expected
+    yield (spectra, np.int32([6, 1, -1]), np.uint32([4, 0, 2]), gains), expected
 
 
 def band_summaries_cases():

@@ -48,6 +48,15 @@ def test_family_equals_its_oracle(skin, family, oracle, tile):
     np.testing.assert_allclose(found, oracles.each_tile(skin, tile, oracle), 1e-3, 1e-3)
 
 
+@pytest.mark.filterwarnings("ignore:Level value")
+@pytest.mark.parametrize("tile", [9, 16, 17, 128, 129])
+def test_wavelets_equal_pywavelets_on_each_side_of_the_vector_kernels_range(skin, tile):
+    images = np.stack([skin, skin[::-1]])[:, : 3 * tile]
+    expected = [oracles.each_tile(image, tile, oracles.wavelet) for image in images]
+    found = ops.texture_features(images, tile, "wavelet").values
+    np.testing.assert_allclose(found, expected, 1e-3, 1e-3)
+
+
 @pytest.mark.parametrize("wavelength", gabor.WAVELENGTHS)
 def test_log_gabor_equals_the_full_size_transform(skin, wavelength):
     found = ops.texture_features(skin, features=f"gabor_{wavelength}_*")

@@ -7,7 +7,6 @@ statistics are taken over those samples.
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import scipy.fft
@@ -16,6 +15,7 @@ from gpuskin.backend import Array, backend_of, device_constant
 from gpuskin.ops.resample import resample
 from gpuskin.ops.texture.tiles import Family, by_tile
 from gpuskin_kernels.constants import ORIENTATIONS
+from gpuskin_kernels.simd.bank import Bank, bank_means, plan_bank
 
 WAVELENGTHS = (6, 10, 16, 26)
 LOG_FREQUENCY_SD = 0.33
@@ -43,18 +43,13 @@ def _samples(tile: int, wavelength: int) -> int:
     return int(scipy.fft.next_fast_len(needed, real=True))
 
 
-class _Fold(NamedTuple):
-    """The arguments of the kernel `fold_spectra`: one entry for each bin that a filter passes."""
+def _folded_filters(
+    rows: int, columns: int, tile: int, wavelength: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return how a real image's half spectrum folds into six small spectra, ``(6, y, x)``.
 
-    sources: Array
-    targets: Array
-    gains: Array
-    direct: int
-
-
-@device_constant
-def _folded_filters(rows: int, columns: int, tile: int, wavelength: int) -> _Fold:
-    """Return how a real image's half spectrum folds into six small spectra."""
+    Each bin has a source and a gain, as for `fold_spectra`. Its source is 0 if nothing passes.
+    """
     height, width, samples = rows * tile, columns * tile, _samples(tile, wavelength)
     half = width // 2 + 1
     top = math.exp(CUTOFF * LOG_FREQUENCY_SD) / wavelength
@@ -73,19 +68,27 @@ def _folded_filters(rows: int, columns: int, tile: int, wavelength: int) -> _Fol
     # A phase ramp puts the samples at the centres of equal parts of a tile.
     phase = (fy + fx) * (math.pi * (tile / samples - 1))
     ramp = (np.cos(phase) + 1j * np.sin(phase)) / (height * width)
-    origin = np.where(kx >= 0, ky % height * half + kx, -ky % height * half - kx)
+    origin = np.where(kx >= 0, ky % height * half + kx, -(-ky % height * half - kx))
     shape = ORIENTATIONS, rows * samples, columns * samples
-    bins, gains = np.full(shape, -1, np.int32), np.zeros(shape, np.complex64)
+    sources, gains = np.zeros(shape, np.int32), np.zeros(shape, np.complex64)
     for orientation in range(ORIENTATIONS):
         squared_sds = radial + ((direction - orientation * np.pi / ORIENTATIONS) / ANGLE_SD) ** 2
         passed = np.flatnonzero(squared_sds < CUTOFF**2)
         folded = orientation, ky[passed] % shape[1], kx[passed] % shape[2]
-        bins[folded], gains[folded] = passed, _gain(squared_sds[passed]) * ramp[passed]
-    targets = np.flatnonzero(bins >= 0)
-    mirrored = kx[bins.flat[targets]] < 0
-    targets = np.concatenate([targets[~mirrored], targets[mirrored]])
-    sources = origin[bins.flat[targets]].astype(np.uint32)
-    return _Fold(sources, targets.astype(np.uint32), gains.flat[targets], int((~mirrored).sum()))
+        sources[folded], gains[folded] = origin[passed], _gain(squared_sds[passed]) * ramp[passed]
+    return sources, gains
+
+
+@device_constant
+def _vector_bank(*grid: int) -> Bank:
+    return plan_bank(*_folded_filters(*grid))
+
+
+@device_constant
+def _passed_bins(*grid: int) -> tuple[np.ndarray, ...]:
+    sources, gains = _folded_filters(*grid)
+    targets = np.flatnonzero(sources)
+    return sources.flat[targets], targets.astype(np.uint32), gains.flat[targets]
 
 
 def _compute(images: Array, tile: int, wavelengths: list[int]) -> list[Array]:
@@ -110,15 +113,18 @@ def inner_features(
     spectra = xp.ascontiguousarray(backend.fft.rfft2(images)).reshape(count, -1)
 
     def at_scale(wavelength: int) -> Array:
-        samples = _samples(tile, wavelength)
-        fold = _folded_filters(backend, rows, columns, tile, wavelength)
-        bands = xp.zeros((count, ORIENTATIONS, rows * samples, columns * samples), xp.complex64)
-        backend.kernels.fold_spectra(spectra, *fold, bands.reshape(count, -1))
-        responses = backend.fft.ifft2(bands, norm="forward", overwrite_x=True)
+        samples, grid = _samples(tile, wavelength), (rows, columns, tile, wavelength)
         means = xp.empty((count, *tiles, 2 * ORIENTATIONS + 4), xp.float32)
-        backend.kernels.band_statistics(
-            xp.ascontiguousarray(responses), samples, margin * samples, means
-        )
+        if backend.device == "cpu":
+            bank_means(spectra, _vector_bank(backend, *grid), samples, margin * samples, means)
+        else:
+            bands = xp.zeros((count, ORIENTATIONS, rows * samples, columns * samples), xp.complex64)
+            fold = _passed_bins(backend, *grid)
+            backend.kernels.fold_spectra(spectra, *fold, bands.reshape(count, -1))
+            responses = backend.fft.ifft2(bands, norm="forward", overwrite_x=True)
+            backend.kernels.band_statistics(
+                xp.ascontiguousarray(responses), samples, margin * samples, means
+            )
         features = xp.empty((count, *tiles, 2 * ORIENTATIONS + len(SUMMARIES)), xp.float32)
         backend.kernels.band_summaries(by_tile(means), by_tile(features))
         return features

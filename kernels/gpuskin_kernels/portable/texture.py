@@ -27,18 +27,16 @@ def quantise(values: Any, bins_per_unit: float, codes: Any, edges: Any, out: Any
 
 
 @twin(thread_axis=1)
-def fold_spectra(
-    spectra: Any, sources: Any, targets: Any, gains: Any, direct: int, out: Any
-) -> None:
-    """Set ``out[:, targets]`` to ``spectra[:, sources] * gains``, and leave the rest.
+def fold_spectra(spectra: Any, sources: Any, targets: Any, gains: Any, out: Any) -> None:
+    """Set ``out[:, targets]`` to ``spectra[:, abs(sources)] * gains``, and leave the rest.
 
-    Sources after the first `direct` are conjugated, as they lie in a real image's other half.
+    A negative source lies in the other half of a real image's spectrum, and is conjugated.
     """
     for n in range(len(out)):
         spectrum, folded = spectra[n], out[n]
         for i in threads(len(sources)):
-            value = spectrum[sources[i]]
-            folded[targets[i]] = (value if i < direct else value.conjugate()) * gains[i]
+            value = spectrum[np.uint32(abs(sources[i]))]
+            folded[targets[i]] = (value.conjugate() if sources[i] < 0 else value) * gains[i]
 
 
 @twin()
