@@ -21,7 +21,7 @@ from gpuskin.commands.lesion import train as lesion_train
 from gpuskin.commands.mosaic import simulate as mosaic_simulate
 from gpuskin.commands.mosaic import stitch, texture
 from gpuskin.commands.rcm import dej, evaluate, live, register, simulate, train
-from gpuskin.errors import UsageError, one_line
+from gpuskin.errors import UsageError, one_line, printable
 
 FAILED, WRONG_USAGE = 1, 2
 GROUPS = {
@@ -123,7 +123,7 @@ class _Messages(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         with suppress(OSError):  # A closed pipe or terminal must not cost the result.
-            print(record.getMessage(), file=sys.stderr, flush=True)
+            print(printable(record.getMessage()), file=sys.stderr, flush=True)
 
 
 def _spare_the_libraries() -> None:
@@ -154,7 +154,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except Exception as error:
         if debug:
             raise
-        print(f"gpuskin: {one_line(error)}", file=sys.stderr)
+        print(f"gpuskin: {printable(one_line(error))}", file=sys.stderr)
         sys.exit(WRONG_USAGE if isinstance(error, UsageError) else FAILED)
     finally:
         log.removeHandler(messages)

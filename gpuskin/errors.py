@@ -1,8 +1,12 @@
 """Errors that a user can cause. Each message is one line: the file, the cause, the way out."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+
+# ASCII's and Latin-1's control characters, and Unicode's that break a line or reorder it.
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 class GpuskinError(Exception):
@@ -47,6 +51,11 @@ def one_line(error: Exception) -> str:
     if isinstance(error, GpuskinError):
         return cause
     return f"{type(error).__name__}: {cause} (--debug shows where)"
+
+
+def printable(text: str) -> str:
+    """Return `text` with its control characters escaped, so that a terminal only shows it."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def listed(names: Sequence[str], most: int = 5) -> str:
