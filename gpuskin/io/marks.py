@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from gpuskin.choices import MarksUnit
 from gpuskin.errors import InputError
 from gpuskin.io.notes import warn
 from gpuskin.io.output import write_csv
@@ -18,13 +19,20 @@ LAYER_COLUMNS = ("layer", "stratum", "label")
 STRATA = {"stratum corneum": "corneum", "sc": "corneum", "dej": "junction"}
 # Fiji rounds a point's place to three decimals.
 FIJI_ROUNDING = 0.002
+# At any of Fiji's magnifications, a click falls on a multiple of this share of a pixel.
+FINEST_CLICK = 1 / 48
+# A stray click may lie this share of the field outside it, so that does not rule a unit out.
+FIELD_MARGIN = 0.1
+# Points that all lie within this share of the field from its corner may be in mm or inches.
+CORNER_SHARE = 0.02
 
 
-def read_marks(table: Table, layout: Layout) -> np.ndarray:
+def read_marks(table: Table, layout: Layout, unit: MarksUnit | None = None) -> np.ndarray:
     """Return the points of a table as ``(n, 3)``: slice, y and x in pixels, from 0.
 
     The table has the columns ``slice, y, x``, or is as napari saves points or Fiji measures them.
     It counts the slices as they were saved, and the result counts those that `layout` uses.
+    napari and Fiji do not save their `unit`. Without one, the points themselves must decide it.
     """
     if table.find("axis-3") is not None:
         raise InputError(f"{table.path}: its points have four axes; mark a plain (z, y, x) stack")
@@ -41,12 +49,15 @@ def read_marks(table: Table, layout: Layout) -> np.ndarray:
         if np.isnan(point).any():
             raise InputError(f"{table.path}: line {row.line} lacks its slice, y or x")
     in_order = [table.header[column] for column in sorted(columns)]
-    if in_order == ["X", "Y", "Slice"] and len(points) and points[:, 0].min() >= 1:
-        in_um = _fiji_used_um(points[:, 1:], layout)
-        unit = "µm" if in_um else "pixels"
-        warn(f"{table.path}: read as Fiji's, with slices from 1, and X and Y in {unit}")
-        points[:, 0] -= 1
-        points[:, 1:] /= layout.pixel_size if in_um else 1
+    fiji = in_order == ["X", "Y", "Slice"] and bool((points[:, 0] >= 1).all())
+    if len(points) and (fiji or napari):
+        points[:, 0] -= fiji
+        scale = _scale_of(table.path, points, layout, unit, napari)
+        points /= scale
+        if fiji or (unit is None and scale != (1, 1, 1)):
+            program = "Fiji's, with slices from 1" if fiji else "napari's"
+            in_pixels = scale == (1, 1, 1) and unit != "um"
+            warn(f"{table.path}: read as {program}, in {'pixels' if in_pixels else 'µm'}")
     points[:, 0] = (points[:, 0] - layout.used[0]) * layout.used.step
     for row, index in zip(table.rows, points[:, 0], strict=True):
         if not -0.5 <= index <= len(layout.used) - 0.5:
@@ -63,19 +74,49 @@ def write_marks(path: Path, marks: np.ndarray, layout: Layout) -> None:
     write_csv(path, MARK_COLUMNS, np.column_stack([saved, marks[:, 1:]]) + 0.0)
 
 
-def _fiji_used_um(places: np.ndarray, layout: Layout) -> bool:
-    """Tell the unit of ``(n, 2)`` places, which Fiji does not save. It clicks on half pixels."""
+def _are_multiples(values: np.ndarray, step: float) -> bool:
+    return bool((np.abs(values - np.rint(values / step) * step) < FIJI_ROUNDING).all())
 
-    def on_half_pixels(size: float) -> bool:
-        return bool((np.abs(places - np.rint(2 * places / size) * size / 2) < FIJI_ROUNDING).all())
 
-    def in_field(size: float) -> bool:
-        return bool((places <= np.multiply(layout.shape[1:], size)).all())
+def _scale_of(
+    path: Path, points: np.ndarray, layout: Layout, unit: MarksUnit | None, napari: bool
+) -> tuple[float, ...]:
+    """Return what to divide ``(n, 3)`` points by to get slices and pixels.
 
-    for fits in (in_field, on_half_pixels):
-        if fits(layout.pixel_size) != fits(1):
-            return fits(layout.pixel_size)
-    return layout.spacing_stated
+    The scales that the points rule out are dropped. If several remain and no `unit` is given, the
+    table is refused.
+    """
+    size, places = layout.pixel_size, points[:, 1:]
+    # A napari layer may have a scale along all axes, or only within a slice.
+    in_um: list[tuple[float, ...]] = [(layout.z_step, size, size)] * napari + [(1, size, size)]
+    scales = list(dict.fromkeys([(1, 1, 1)] * (unit != "um") + in_um * (unit != "px")))
+    extent = np.array([layout.saved_slices, *layout.shape[1:]])
+
+    def in_field(scale: tuple[float, ...]) -> bool:
+        return bool((points / scale <= extent * (1 + FIELD_MARGIN)).all())
+
+    def on_slices(scale: tuple[float, ...]) -> bool:
+        return _are_multiples(points[:, 0], scale[0])
+
+    def could_be_clicks(scale: tuple[float, ...]) -> bool:
+        """Rule a scale out only if the points lie on another's half pixels, and not on its grid."""
+        on_a_grid = any(_are_multiples(places, other[1] / 2) for other in scales)
+        return not on_a_grid or _are_multiples(places, scale[1] * FINEST_CLICK)
+
+    for is_possible in (in_field, on_slices, could_be_clicks):
+        scales = list(filter(is_possible, scales)) or scales
+    if unit is None and in_field(scales[0]):
+        if (places / scales[0][1] < CORNER_SHARE * extent[1:]).all():
+            raise InputError(
+                f"{path}: its points all lie in the top left corner, as if they were in mm or"
+                " inches; save them in pixels or µm, and give --marks-unit px or um"
+            )
+        if len(scales) > 1:
+            raise InputError(
+                f"{path}: its points may be in pixels or in µm, as they fit the stack either way;"
+                " give --marks-unit px, or um if the image had a scale"
+            )
+    return scales[0]
 
 
 def has_slice_labels(table: Table) -> bool:
