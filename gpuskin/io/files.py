@@ -1,13 +1,17 @@
 """What every reader needs: listing a folder, limits, and errors that name their file."""
 
+import errno
+import hashlib
 import math
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from gpuskin.errors import GpuskinError, InputError
+from gpuskin.io.notes import pass_over
 
 IMAGE_SUFFIXES = (
     *(".bmp", ".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff"),
@@ -21,6 +25,7 @@ FOREIGN_SUFFIXES = (
 )
 KNOWN_SUFFIXES = frozenset((*IMAGE_SUFFIXES, *DICOM_SUFFIXES, *FOREIGN_SUFFIXES))
 _HIDDEN = re.compile(r"\..*|__MACOSX|@eaDir|\$RECYCLE\.BIN|System Volume Information", re.DOTALL)
+_DIGESTS: ContextVar[dict[Path, str] | None] = ContextVar("digests", default=None)
 
 
 @contextmanager
@@ -38,6 +43,31 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(message) from error
 
 
+def require_regular(path: Path) -> None:
+    """Refuse a pipe, socket or device, since opening one can block for ever."""
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        raise InputError(f"{path}: is a pipe or a device; save its content to a file")
+
+
+@contextmanager
+def digesting() -> Iterator[dict[Path, str]]:
+    """Collect the SHA-256 of each file that `read_bytes` reads within the block."""
+    digests: dict[Path, str] = {}
+    token = _DIGESTS.set(digests)
+    try:
+        yield digests
+    finally:
+        _DIGESTS.reset(token)
+
+
+def read_bytes(path: Path) -> bytes:
+    """Read a whole file. Within `digesting`, also digest it, which saves reading it again."""
+    content = path.read_bytes()
+    if (digests := _DIGESTS.get()) is not None:
+        digests[path] = hashlib.sha256(content).hexdigest()
+    return content
+
+
 def check_size(path: Path, shape: tuple[int, ...], limit: int, unit: str = "pixels") -> None:
     """Refuse an image whose header announces more than `limit` values."""
     if math.prod(shape) > limit:
@@ -50,11 +80,38 @@ def is_hidden(name: str) -> bool:
     return _HIDDEN.fullmatch(name) is not None
 
 
-def files_in(folder: Path) -> list[Path]:
-    """List the files directly in `folder`, but for hidden ones."""
+def _entries(folder: Path) -> tuple[list[Path], list[Path]]:
+    """Return the files and the folders in `folder`, sorted, without hidden or special ones."""
+    files, folders = [], []
     with reading(folder), os.scandir(folder) as entries:
-        names = [entry.name for entry in entries if not entry.is_dir()]
-    return [folder / name for name in sorted(names) if not is_hidden(name)]
+        for entry in sorted(entries, key=lambda entry: entry.name):
+            if is_hidden(entry.name):
+                continue
+            path = folder / entry.name
+            try:
+                if entry.is_dir():
+                    folders.append(path)
+                # A broken link is listed, so that the input which it stood for fails visibly.
+                elif entry.is_file() or not path.exists():
+                    files.append(path)
+                else:
+                    pass_over(path, "it is a pipe or a device")
+            except OSError as error:
+                if error.errno == errno.ELOOP:
+                    pass_over(path, "it is a link to itself")
+                else:
+                    files.append(path)
+    return files, folders
+
+
+def files_in(folder: Path) -> list[Path]:
+    """List the files directly in `folder`, but for hidden ones, pipes and devices."""
+    return _entries(folder)[0]
+
+
+def folders_in(folder: Path) -> list[Path]:
+    """List the folders directly in `folder`, but for hidden ones."""
+    return _entries(folder)[1]
 
 
 def image_files(folder: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> list[Path]:

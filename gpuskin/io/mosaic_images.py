@@ -29,7 +29,7 @@ def read_mosaic(path: Path) -> tuple[np.ndarray, Spacing]:
     footer = footer_rows(image)
     record(footer_rows=footer, colour_to_grey=is_colour(samples[::8, ::8]))
     told_range(path, image := image[: len(image) - footer])
-    return np.ascontiguousarray(image), Spacing(raster.spacing.x, raster.spacing.y)
+    return np.require(image, requirements=("C", "W")), Spacing(raster.spacing.x, raster.spacing.y)
 
 
 def halved(image: np.ndarray) -> np.ndarray:

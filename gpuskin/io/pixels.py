@@ -76,10 +76,15 @@ def through_palette(raster: Raster, samples: np.ndarray) -> np.ndarray:
     """Return ``(..., channels)`` samples with any palette applied; one channel if it is grey."""
     if (palette := raster.palette) is None:
         return samples
+    indices = samples[..., 0] if raster.bits != 1 else samples[..., 0] & 1
     if (palette == palette[:, :1]).all():
         palette = palette[:, :1]
-    indices = samples[..., 0]
-    return palette[indices if raster.bits != 1 else indices & 1]
+        if indices.dtype == np.uint8:  # `translate` is several times as fast as NumPy's indexing.
+            greys = bytearray(indices.tobytes()).translate(
+                palette.tobytes()[:256].ljust(256, b"\0")
+            )
+            return np.frombuffer(greys, np.uint8).reshape(*indices.shape, 1)
+    return palette[indices]
 
 
 class Intensities:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from gpuskin.errors import InputError
-from gpuskin.io.files import FOREIGN_SUFFIXES, reading
+from gpuskin.io.files import FOREIGN_SUFFIXES, reading, require_regular
 from gpuskin.io.formats import Raster
 from gpuskin.io.formats.pictures import open_picture
 from gpuskin.io.formats.tiff import open_tiff
@@ -20,6 +20,7 @@ def open_raster(path: Path) -> Raster:
         If the file is damaged, of a format that is not read, or holds several stacks.
     """
     with reading(path):
+        require_regular(path)
         with path.open("rb") as file:
             start = file.read(132)
         if start[128:] == b"DICM":

@@ -11,9 +11,9 @@ from gpuskin.io.files import (
     FOREIGN_SUFFIXES,
     IMAGE_SUFFIXES,
     files_in,
+    folders_in,
     image_files,
     is_dicom,
-    is_hidden,
     series_files,
 )
 from gpuskin.io.masks import SAMPLE_SIDE, two_colours
@@ -118,7 +118,7 @@ def cube_levels(folder: Path) -> list[Path]:
     """List a VivaCube's folders of tiles from the top down, or none if `folder` is no cube."""
     if not _VIVASCOPE_CUBE.fullmatch(Path(os.path.abspath(folder)).name):  # noqa: PTH100
         return []
-    levels = [level for level in folder.glob("*/") if level.is_dir() and not is_hidden(level.name)]
+    levels = folders_in(folder) if folder.is_dir() else []
     levels = [one for one in levels if _VIVASCOPE_MOSAIC.fullmatch(one.name) or _is_level(one)]
     return sorted(levels, key=lambda level: natural_order(level.name))
 

@@ -99,6 +99,8 @@ class Raster:
     def read(self, max_pixels: int, longest_side: int | None = None) -> np.ndarray:
         """Decode ``(frames, y, x, channels)`` at the file's own bit depth, with black lowest.
 
+        The result may be a read-only view of the file's bytes.
+
         Parameters
         ----------
         max_pixels : int

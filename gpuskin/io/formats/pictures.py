@@ -1,53 +1,75 @@
 """JPEG, PNG, BMP and the other formats that hold one picture, through Pillow."""
 
 import functools
+import io
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image, ImageFile
 
+from gpuskin.io.files import read_bytes
 from gpuskin.io.formats import Raster
 
 FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "AVIF", "GIF", "JPEG2000", "PPM")
 BAND_ROWS = 256
 # Cameras embed no profile for Adobe RGB, but name it so in EXIF (JEITA CP-3461, DCF 2.0).
 ADOBE_RGB_INDEX = "R03"
+# For each of Pillow's raw modes that a BMP may have: a pixel's bytes, and which are its channels.
+BMP_PIXELS = {
+    "L": (1, slice(None)),
+    "P": (1, slice(None)),
+    "BGR": (3, slice(None, None, -1)),
+    "BGRX": (4, slice(2, None, -1)),
+}
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
-    """Open as `Image.open` does, but without its limit on size, which is the host program's."""
-    with path.open("rb") as file:
-        start = file.read(16)
-        file.seek(0)
-        for import_plugins in (Image.preinit, Image.init):  # The usual few, and then all.
-            import_plugins()
-            for factory, accepts in (Image.OPEN[name] for name in FORMATS if name in Image.OPEN):
-                if accepts and accepts(start) is True:
-                    yield factory(file, "")
-                    return
+def _opened(file: BinaryIO) -> ImageFile.ImageFile:
+    """Open as `Image.open` does, but without Pillow's global limit on size. We have our own."""
+    start = file.read(16)
+    file.seek(0)
+    for import_plugins in (Image.preinit, Image.init):  # The usual few, and then all.
+        import_plugins()
+        for factory, accepts in (Image.OPEN[name] for name in FORMATS if name in Image.OPEN):
+            if accepts and accepts(start) is True:
+                return factory(file, "")
     raise ValueError("it is in no known image format")
 
 
+def _bmp_view(image: ImageFile.ImageFile, content: bytes) -> np.ndarray | None:
+    """Return a read-only ``(y, x, channels)`` view of an uncompressed BMP's bytes, or None."""
+    codec, _, offset, arguments = image.tile[0]
+    if codec != "raw" or not isinstance(arguments, tuple) or arguments[0] not in BMP_PIXELS:
+        return None
+    (mode, stride, direction), (width, height) = arguments, image.size
+    size, channels = BMP_PIXELS[mode]
+    # Some writers leave out the last row's padding.
+    if stride < width * size or len(content) < offset + stride * (height - 1) + width * size:
+        return None
+    pixels = np.ndarray((height, width, size), np.uint8, content, offset, (stride, size, 1))
+    return pixels[::direction, :, channels]
+
+
 def _decode(path: Path, longest_side: int | None) -> np.ndarray:
-    with _opened(path) as image:
-        if image.format == "PNG" and image.mode != "P":  # Pillow reduces 16-bit colour to 8 bits.
-            return np.atleast_3d(imagecodecs.png_decode(path.read_bytes()))[None]
-        if longest_side:
-            share = longest_side / max(image.size)
-            image.draft(None, (math.ceil(image.width * share), math.ceil(image.height * share)))
-        # Copied whole, a large picture would be held three times over.
-        width, height = image.size
-        corner = np.atleast_3d(np.asarray(image.crop((0, 0, 1, 1))))
-        samples = np.empty((1, height, width, corner.shape[2]), corner.dtype)
-        for top in range(0, height, BAND_ROWS):
-            band = image.crop((0, top, width, min(top + BAND_ROWS, height)))
-            samples[0, top : top + BAND_ROWS] = np.atleast_3d(np.asarray(band))
-        return samples
+    content = read_bytes(path)
+    image = _opened(io.BytesIO(content))
+    if image.format == "BMP" and (view := _bmp_view(image, content)) is not None:
+        return view[None]
+    if image.format == "PNG" and image.mode != "P":  # Pillow reduces 16-bit colour to 8 bits.
+        return np.atleast_3d(imagecodecs.png_decode(content))[None]
+    if longest_side:
+        share = longest_side / max(image.size)
+        image.draft(None, (math.ceil(image.width * share), math.ceil(image.height * share)))
+    # Copying in bands keeps a large picture from being in memory three times.
+    width, height = image.size
+    corner = np.atleast_3d(np.asarray(image.crop((0, 0, 1, 1))))
+    samples = np.empty((1, height, width, corner.shape[2]), corner.dtype)
+    for top in range(0, height, BAND_ROWS):
+        band = image.crop((0, top, width, min(top + BAND_ROWS, height)))
+        samples[0, top : top + BAND_ROWS] = np.atleast_3d(np.asarray(band))
+    return samples
 
 
 def _palette(image: ImageFile.ImageFile) -> np.ndarray | None:
@@ -63,7 +85,8 @@ def _palette(image: ImageFile.ImageFile) -> np.ndarray | None:
 
 def open_picture(path: Path) -> Raster:
     """Read the header of a picture."""
-    with _opened(path) as image:
+    with path.open("rb") as file:
+        image = _opened(file)
         # PNG's own getexif would decode the pixels, to look for a chunk behind them.
         exif, profile = Image.Image.getexif(image), image.info.get("icc_profile")
         if not profile and ExifTags.IFD.Interop in exif.get_ifd(ExifTags.IFD.Exif):
