@@ -9,6 +9,8 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from gpuskin.errors import InputError
 from gpuskin.io.formats import Place, Raster
 from gpuskin.io.notes import record, warn
@@ -19,10 +21,16 @@ DEPTH_TOLERANCE = 0.35
 LARGEST_COUNT = 1e9
 # More numbered images of another name than this are part of the series, or a second one.
 MAX_NUMBERED_STRAYS = 2
+# A number is a counter if at least this share of its steps are equal, to this tolerance.
+COUNTER_SHARE, COUNTER_TOLERANCE = 0.7, 0.15
+# Times in whole seconds step by 1 and 2 at an even pace, if at least this share of the steps are 2.
+MIN_ROUNDED_SHARE = 1 / 4
 HALF_A_DAY = 12 * 3600
 # Zero is set near the surface, so a stack reaches above it by no more than this share of its depth.
 MAX_SHARE_ABOVE_ZERO = 1 / 4
 _NUMBERS = (r"([0-9]+(?:[.,][0-9]+)?)", r"([0-9]+)")
+_DEPTH_LABEL = re.compile(r"(^|[^a-z])(z|depth)[ =]*$")
+_DEPTH_UNIT = re.compile(r" ?([uμ]m|micron)")
 # 10-14-20, 10h14m20 or 101420.
 _CLOCK = re.compile(
     r"""
@@ -38,11 +46,16 @@ _CLOCK = re.compile(
 
 
 class Field(NamedTuple):
-    """A number that differs between names: the text before it, and its value in each."""
+    """A number that differs between names: the text before it, and its value in each name.
+
+    A fragment is the digits on one side of a point, which may or may not be a decimal point.
+    """
 
     label: str
     values: list[float]
     is_time: bool = False
+    is_depth: bool = False
+    is_fragment: bool = False
 
 
 def _downwards(positions: Sequence[float]) -> list[float]:
@@ -91,7 +104,10 @@ def name_fields(files: Sequence[Path]) -> list[Field]:
             values = [-v if dash > fewest else v for v, dash in zip(sizes, dashes, strict=True)]
             values = _downwards(values)
             if len(set(values)) > 1 and all(values != field.values for field in fields):
-                fields.append(Field(labels[0].rstrip("+-_ "), values, min(values) > LARGEST_COUNT))
+                label, after = labels[0].rstrip("+-_ "), parts[0][index + 1]
+                is_depth = bool(_DEPTH_LABEL.search(label) or _DEPTH_UNIT.match(after))
+                is_time, is_fragment = min(values) > LARGEST_COUNT, pattern != _NUMBERS[0]
+                fields.append(Field(label, values, is_time, is_depth, is_fragment))
     return [*fields, _time_field(clocks)] if clocks else fields
 
 
@@ -122,23 +138,89 @@ def without_strays(files: Sequence[Path]) -> list[Path]:
     return kept
 
 
-def _counted(field: Field) -> list[int]:
+def _counted(values: Sequence[float]) -> list[int]:
     """Count steps from neighbour to neighbour, so that the rounding of depths does not add up."""
-    ordered = sorted(field.values)
+    ordered = sorted(values)
     steps = [after - before for before, after in pairwise(ordered)]
     least = min(steps)
-    # Only a very regular clock shows where a slice is missing.
-    uneven = field.is_time and sum(step == least for step in steps) < 0.9 * len(steps)
-    counts = accumulate((1 if uneven else round(step / least) for step in steps), initial=0)
+    counts = accumulate((round(step / least) for step in steps), initial=0)
     index = dict(zip(ordered, counts, strict=True))
-    return [index[value] for value in field.values]
+    return [index[value] for value in values]
 
 
-def number_slices(files: Sequence[Path]) -> dict[int, Path]:
-    """Give each file its index in the stack, from 0, by its name. A gap in the numbers stays."""
+def _ranks(values: Sequence[float]) -> list[int]:
+    return np.argsort(np.argsort(values)).tolist()
+
+
+def _timed(folder: Path, times: Sequence[float]) -> list[int]:
+    """Return each time's index. The pace must be so even that a missing slice would show."""
+    ordered = np.sort(times) - min(times)
+    steps, count = np.diff(ordered), np.arange(len(times))
+    if steps.max() < 2 * steps.min() * (1 - COUNTER_TOLERANCE):
+        return _ranks(times)
+    if set(steps) == {1, 2} and np.mean(steps == 2) >= MIN_ROUNDED_SHARE:
+        if np.ptp(ordered - count * steps.mean()) <= 1:
+            return _ranks(times)
+    elif np.mean(steps < steps.min() * (1 + COUNTER_TOLERANCE)) >= COUNTER_SHARE:
+        return _counted(times)
+    raise InputError(
+        f"{folder}: the times in its names are uneven, so it may lack a slice or hold two scans; if"
+        " it is one whole stack, give --as-numbered"
+    )
+
+
+def _is_counter(values: Sequence[float]) -> bool:
+    """Tell a running number from a laser's power or a random identifier, by its even steps."""
+    steps = np.diff(np.sort(values))
+    usual = np.median(steps)
+    return bool(np.mean(np.abs(steps - usual) < COUNTER_TOLERANCE * usual) >= COUNTER_SHARE)
+
+
+def _check_agreement(files: Sequence[Path], indices: list[int], other: Field) -> None:
+    """Refuse names in which an `other` counter, depth or time contradicts the `indices`."""
+    order = np.argsort(indices)
+    steps = np.diff(np.take(other.values, order))
+    if other.is_time:  # A scan may pause, but not go back.
+        wrong = steps < 0
+    elif other.is_depth or _is_counter(other.values):
+        steps = steps / np.diff(np.take(indices, order))
+        usual = np.quantile(steps, 0.5, method="lower")
+        # Depths of 1.5 µm a step, rounded to whole µm, step by 1 and 2 in turn.
+        line = np.polyval(np.polyfit(indices, other.values, 1), indices)
+        rounded = usual > 0 and np.mean(steps != usual) >= MIN_ROUNDED_SHARE
+        if rounded and steps.min() > 0 and np.ptp(other.values - line) < 1.1:
+            return
+        wrong = np.abs(steps - usual) > DEPTH_TOLERANCE * usual
+    else:
+        return
+    if wrong.any():
+        before, after = (files[index] for index in order[wrong.argmax() :][:2])
+        raise InputError(
+            f"{before}: is followed by {after.name}, so the numbers in the names disagree; restore"
+            " any missing slice, or give --as-numbered to go by the running number alone"
+        )
+
+
+def _check_no_wrap(folder: Path, indices: list[int], field: Field, before: list[Field]) -> None:
+    """Refuse a `field` that starts again at 0 when one `before` it moves on, as seconds do."""
+    clocklike = field.label in ("", ".", ":", "h", "m", "min") and max(field.values) < 60
+    for other in before:
+        along = [value for _, value in sorted(zip(indices, other.values, strict=True))]
+        changes = [after - value for value, after in pairwise(along) if after != value]
+        # In the order of the seconds, minute 15 comes before 14, and minute 0 before 59.
+        if changes == [-1] or (clocklike and len(changes) == 1 and changes != [1]):
+            raise InputError(f"{folder}: its names give two orders; number the slices from the top")
+
+
+def number_slices(files: Sequence[Path], as_numbered: bool = False) -> dict[int, Path]:
+    """Give each file its index in the stack, from 0, by its name. A gap in the numbers stays.
+
+    With `as_numbered`, the running number decides even if another number disagrees with it, and
+    times need not be even.
+    """
     if len(files) < 2:
         return dict(enumerate(files))
-    fields = name_fields(files)
+    fields, folder = name_fields(files), files[0].parent
     unique = [field for field in fields if len(set(field.values)) == len(files)]
     if not unique:
         values = max((field.values for field in fields), key=lambda v: len(set(v)), default=[0, 0])
@@ -148,19 +230,19 @@ def number_slices(files: Sequence[Path]) -> dict[int, Path]:
             f"{one} and {twin.name} have the same slice number, or none; number the slices of one"
             " stack from the top, in a folder of their own"
         )
-    field = min(unique, key=lambda field: (field.is_time, max(_counted(field))))
-    indices, folder = _counted(field), files[0].parent
-    for other in fields[: fields.index(field)]:
-        # As when seconds start again with the next minute.
-        along = [value for _, value in sorted(zip(indices, other.values, strict=True))]
-        if [b - a for a, b in pairwise(along) if a != b] == [-1]:
-            raise InputError(f"{folder}: its names give two orders; number the slices from the top")
+    field = min(
+        unique,
+        key=lambda one: (one.is_time, max(_counted(one.values)), one.is_fragment, one.is_depth),
+    )
+    if not field.is_time:
+        indices = _counted(field.values)
+    else:
+        indices = _ranks(field.values) if as_numbered else _timed(folder, field.values)
+    _check_no_wrap(folder, indices, field, fields[: fields.index(field)])
+    for other in fields:
+        if other is not field and not (as_numbered or field.is_fragment or other.is_fragment):
+            _check_agreement(files, indices, other)
     record(slice_order="times in the names" if field.is_time else "numbers in the names")
-    if field.is_time:
-        warn(f"{folder}: is ordered by the times in its names, which may hide a missing slice")
-    elif len(files) > 2 and [max(indices) - i for i in indices] in map(_counted, unique):
-        first = files[indices.index(0)].name
-        warn(f"{folder}: its names count both up and down; {first} is taken as the top slice")
     return dict(sorted(zip(indices, files, strict=True)))
 
 
@@ -194,8 +276,38 @@ class Order:
     start: float | None = None
 
 
-def stated_order(source: Path, rasters: Sequence[Raster]) -> Order | None:
-    """Order the frames of `rasters` by the most telling thing that they state, if anything."""
+def _by_offsets(source: Path, places: list[Place], one_file: bool, as_numbered: bool) -> Order:
+    """Order frames by the stage's z, which does not say by itself which end is the top."""
+    indices, step = number_depths(source, _downwards([place.offset or 0 for place in places]))
+    positions, numbers = [one.position for one in places], [one.number for one in places]
+    counters: list[Sequence[int | None]] = [
+        positions,
+        numbers,
+        *([list(range(len(places)))] if one_file else []),
+    ]
+    counter = next((one for one in counters if len(set(one) - {None}) == len(places)), None)
+    if counter is None:
+        return Order(indices, step)
+    steps = np.diff(np.take(indices, np.argsort(np.array(counter))))
+    if (steps < 0).all() and as_numbered:
+        return Order([max(indices) - index for index in indices], step)
+    if (steps < 0).all():
+        raise InputError(
+            f"{source}: its z offsets fall as its frames' numbers rise, so either end may be the"
+            " top; give --as-numbered, and also --bottom-up if the first frame is the deepest"
+        )
+    if counter is positions and (steps < 0).any():
+        raise InputError(f"{source}: its z offsets and its positions disagree; export it again")
+    return Order(indices, step)
+
+
+def stated_order(
+    source: Path, rasters: Sequence[Raster], as_numbered: bool = False
+) -> Order | None:
+    """Order the frames of `rasters` by the first field of `Place` that differs between them.
+
+    With `as_numbered`, the first frame is the top one even if the stage's z then falls.
+    """
     if 1 < (series := len({raster.series for raster in rasters})) < len(rasters):
         raise InputError(f"{source}: holds {series} series or channels; keep one stack in a folder")
     places = [place for one in rasters for place in one.places or [Place()] * one.frames]
@@ -210,7 +322,7 @@ def stated_order(source: Path, rasters: Sequence[Raster]) -> Order | None:
         if kind == "depth":
             return Order(*number_depths(source, values), start=min(values))
         if kind == "offset":
-            return Order(*number_depths(source, _downwards(values)))
+            return _by_offsets(source, places, len(rasters) == 1, as_numbered)
         if len(set(values)) < len(values):
             raise InputError(f"{source}: has two slices of one {kind}; export one stack at a time")
         first = min(values)

@@ -120,6 +120,7 @@ def read_stack(
     pixel_size: float | None = None,
     z_step: float | None = None,
     needs_spacing: bool = False,
+    as_numbered: bool = False,
 ) -> Stack:
     """Read a folder of slices, a multi-page, ImageJ or OME TIFF, or a multi-frame DICOM file.
 
@@ -132,6 +133,9 @@ def read_stack(
         µm. They take the place of what the file states.
     needs_spacing : bool
         Refuse a stack of unknown spacing, before any pixel is read.
+    as_numbered : bool
+        Order the slices by their running numbers, even if the depths or times in their names, or a
+        stage's positions, disagree with those.
 
     Raises
     ------
@@ -148,7 +152,7 @@ def read_stack(
     path = files[0] if len(files) == 1 else path
     rasters = [open_raster(file) for file in files]
     _check_members(path, rasters)
-    order = stated_order(path, rasters) or _order_by_names(rasters)
+    order = stated_order(path, rasters, as_numbered) or _order_by_names(rasters, as_numbered)
     count = max(order.indices) + 1
     if count - len(order.indices) > max(count * MAX_MISSING_SHARE, 2) and not fill_gaps:
         raise InputError(f"{path}: its slices are not numbered evenly; number them from the top")
@@ -199,13 +203,13 @@ def _check_members(path: Path, rasters: Sequence[Raster]) -> None:
             )
 
 
-def _order_by_names(rasters: Sequence[Raster]) -> Order:
+def _order_by_names(rasters: Sequence[Raster], as_numbered: bool) -> Order:
     if len(rasters) == 1:
         record(slice_order="as stored")
         return Order(list(range(rasters[0].frames)))
     if any(raster.frames > 1 for raster in rasters):
         raise InputError(f"{rasters[0].path}: does not say which part it is; export it again")
-    numbered = number_slices([raster.path for raster in rasters])
+    numbered = number_slices([raster.path for raster in rasters], as_numbered)
     index_of = {file: index for index, file in numbered.items()}
     return Order([index_of[raster.path] for raster in rasters])
 
@@ -264,7 +268,8 @@ def _read_slices(rasters: Sequence[Raster], indices: list[int], top: Raster) -> 
     def load(which: int) -> None:
         raster, end = rasters[which], ends[which]
         slices = reader.first if raster is top else reader.read(raster)
-        pixels[indices[end - raster.frames : end]] = slices
+        for index, image in zip(indices[end - raster.frames : end], slices, strict=True):
+            pixels[index] = image
 
     thread_map(load, range(len(rasters)))
     return pixels

@@ -56,6 +56,7 @@ FORMS = {
     "rgb tiff": ("v{:07d}.tif", lambda pixels: Image.fromarray(pixels).convert("RGB")),
     "alpha": ("{}.png", lambda pixels: Image.fromarray(pixels).convert("LA")),
     "palette bmp": ("{}.bmp", shuffled_palette),
+    "32-bit bmp": ("{}.bmp", lambda pixels: Image.fromarray(pixels).convert("RGBA")),
     "palette png": ("{}.png", shuffled_palette),
     "palette tiff": ("{}.tif", shuffled_palette),
     "invert lut": ("{}.png", lambda pixels: with_palette(pixels, INVERTING)),
@@ -150,7 +151,7 @@ def clock(form, start, steps=(2,)):
     "names",
     [
         clock("scan_{}-{:02}-{:02}", 36_860),
-        clock("scan_{}-{:02}-{:02}", 35_980, (1, 2, 2, 3)),
+        clock("scan_{}-{:02}-{:02}", 35_980, (2, 2, 3)),
         clock("2024-05-01 {:02}.{:02}.{:02}", 86_380),
         clock("2024-05-01-{:02}-{:02}-{:02}", 36_860),
         clock("IMG_20240501_{:02}{:02}{:02}", 36_860, (1, 2)),
@@ -161,7 +162,7 @@ def clock(form, start, steps=(2,)):
         [f"z{7 - 3 * i}um" for i in range(20)],
         [f"z{3 * i - 7}".replace("-", "–") for i in range(20)],
         [f"10-14-{20 + i // 3}.{i % 3 * 333:03}" for i in range(20)],
-        [str(1_714_558_460_000 + 900 * i + i % 3 * 400) for i in range(20)],
+        [str(1_714_558_460_000 + 900 * i + i % 3 * 100) for i in range(20)],
         [f"z{3 * i - 7}um" for i in range(20)],
         [f"z_{1.5 * i - 3:+.1f}" for i in range(20)],
         [f"slice-{i - 2}" for i in range(20)],
@@ -169,6 +170,11 @@ def clock(form, start, steps=(2,)):
         [f"slice-{i}" for i in range(20)],
         [f"z{-3 * i}" for i in range(20)],
         [f"{7 + i % 3}mW_{i}" for i in range(20)],
+        [f"img{i:03}_{int(1.5 * i)}um" for i in range(20)],
+        [f"img{i:03}_z{1.524 * i:.1f}" for i in range(40)],
+        [f"img{i:03}_z{-3 * i}_{1.1**i:.2f}mW" for i in range(20)],
+        [f"{3 * i}um_{i}_id{i**3 * 7919 % 10007}" for i in range(20)],
+        [f"{i}_10-14-{i + i // 9 * 9:02}" for i in range(20)],
         [f"{i:06}" for i in range(100)],
         [f"2024-05-01-{i:02}" for i in range(70)],
     ],
@@ -190,6 +196,8 @@ def test_names_give_the_order(tmp_path, names):
         (["14-56", "14-58", "15-00", "15-02"], "two orders"),
         (["10-14-20", *(f"10-14-{i}" for i in range(24, 46, 2))], "missing between"),
         (["t1456", "t1458", "t1500", "t1502"], "not numbered evenly"),
+        (["59-56", "59-58", "00-00", "00-02"], "two orders"),
+        (["12h58m", "12h59m", "01h00m", "01h01m"], "two orders"),
         (["a", "b"], "same slice number, or none"),
     ],
 )
@@ -200,11 +208,30 @@ def test_names_that_leave_the_order_in_doubt_are_refused(tmp_path, names, cause)
         read_stack(tmp_path)
 
 
-def test_names_that_count_both_ways_follow_the_first_and_say_so(tmp_path):
-    files = [tmp_path / f"img{index}_z{30 - 3 * index}.png" for index in range(9)]
-    with noting() as notes:
-        assert number_slices(files[::-1]) == dict(enumerate(files))
-    assert "img0_z30.png is taken as the top" in notes.warnings[0]
+SKIPS_ONE = [0, 1, 2, 3, *range(5, 13)]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        [f"img{i}_z{33 - 3 * i}" for i in range(12)],
+        [f"img{i:03}_{3 * at}um" for i, at in enumerate(SKIPS_ONE)],
+        [f"{1.5 * at}um_img{i:03}" for i, at in enumerate(SKIPS_ONE)],
+        [f"img{i:03}_frame{at + 50}" for i, at in enumerate(SKIPS_ONE)],
+        [f"img{i:03}_z{3 * (i - (i > 4))}" for i in range(12)],
+        [f"img{i:03}_z{3 * i + 3 * max(i - 6, 0)}" for i in range(12)],
+        [f"img{i:03}_10-14-{(i + 3) % 12:02}" for i in range(12)],
+        clock("scan_{}-{:02}-{:02}", 35_980, (1, 2, 2, 3))[:12],
+        clock("scan_{}-{:02}-{:02}", 35_980, (2, 3, 2, 3, 2, 200))[:12],
+    ],
+    ids=lambda names: names[5],
+)
+def test_numbers_that_disagree_are_refused_unless_the_user_decides(tmp_path, names):
+    for name, pixels in zip(names, STACK, strict=True):
+        save(tmp_path / f"{name}.png", pixels)
+    with pytest.raises(InputError, match="--as-numbered"):
+        read_stack(tmp_path)
+    np.testing.assert_array_equal(read_stack(tmp_path, as_numbered=True).pixels, STACK)
 
 
 def test_rounded_depths_in_names_leave_no_false_gap(tmp_path):
