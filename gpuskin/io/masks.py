@@ -22,6 +22,8 @@ MAX_THIRD_SHARE = 0.03
 FRAME_SHARE, HOLE_SHARE = 0.9, 0.002
 # A lesion that holds more of the border than this is possible, but worth a look.
 DOUBTFUL_BORDER_SHARE = 0.6
+# A rim along a side is at most this many pixels wide, or this share of the image if that is more.
+RIM_PIXELS, RIM_SHARE = 3, 0.03
 
 
 def _reduced(image: np.ndarray) -> np.ndarray:
@@ -64,6 +66,21 @@ def _border_share(mask: np.ndarray) -> float:
     return float(np.concatenate([mask[0], mask[-1], mask[:, 0], mask[:, -1]]).mean())
 
 
+def _rim_width(lines: np.ndarray) -> int:
+    """Count the first rows of a mask that are all of one colour, if the other follows abruptly."""
+    most = min(max(RIM_PIXELS, int(RIM_SHARE * len(lines))), len(lines) // 4)
+    alike = (lines[: most + 1] == lines[0, 0]).mean(axis=1)
+    width = int((alike < 1).argmax())
+    return width if alike[width] < 0.5 else 0
+
+
+def _inside_rim(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Cut off any rim, as watershed tools leave. Also return its widths, as `np.pad` takes them."""
+    top, bottom, left, right = map(_rim_width, (mask, mask[::-1], mask.T, mask.T[::-1]))
+    inside = mask[top : mask.shape[0] - bottom, left : mask.shape[1] - right]
+    return inside, np.array([[top, bottom], [left, right]])
+
+
 def _is_frame(mask: np.ndarray) -> bool:
     """Tell whether `mask` surrounds a hole, as the skin or an outline surrounds a lesion."""
     sample = _reduced(mask)
@@ -89,14 +106,22 @@ def lesion_in(path: Path, image: np.ndarray, lossy: bool) -> np.ndarray:
     black_or_white = [
         one.max() <= tolerance or one.min() >= white - tolerance for one in (high, low)
     ]
+    inside, rim = _inside_rim(mask)
     if any(tinted) and not any(black_or_white):
         warn(f"{path}: has two colours; the one that holds less of the border is taken as lesion")
-        return mask if _border_share(mask) < 0.5 else ~mask
-    mask = ~mask if tinted[1] else mask
-    if _is_frame(mask):
+        inverted = _border_share(inside) >= 0.5
+    else:
+        inverted = tinted[1]
+    mask, inside = (~mask, ~inside) if inverted else (mask, inside)
+    if _is_frame(inside):
         raise InputError(
             f"{path}: its lesion would be a frame with a hole; fill the lesion in white, on black"
         )
-    if _border_share(mask) > DOUBTFUL_BORDER_SHARE:
+    if _border_share(inside) > DOUBTFUL_BORDER_SHARE:
+        if any(tinted) and max(high.min(), low.min()) >= white - tolerance:
+            raise InputError(
+                f"{path}: its colour holds most of the border, so the lesion may be the white part;"
+                " save the lesion in white on black"
+            )
         warn(f"{path}: its lesion holds most of the border; check that the mask is not inverted")
-    return mask
+    return mask & np.pad(inside, rim, mode="edge") if rim.any() else mask

@@ -10,6 +10,7 @@ from pathlib import Path
 import imagecodecs
 import numpy as np
 
+from gpuskin.choices import DrawnOn
 from gpuskin.errors import InputError, blaming
 from gpuskin.io.formats import Raster
 from gpuskin.io.masks import lesion_in
@@ -27,8 +28,12 @@ from gpuskin.io.raster import open_image
 
 # Phones reach 200 Mpx.
 MAX_PHOTO_PIXELS = 2**28
-# A mask is turned with its photograph if it then fits this much better, at this many pixels.
-BETTER_FIT, FIT_SIDE = 1.1, 64
+# A mask or map is compared with its photograph on a grid with this many points a side.
+GRID_SIDE = 64
+# It is confirmed as upright if it explains the colours this many times as well as when turned.
+CLEARLY_BETTER = 2.0
+# Turning it makes no difference if it correlates this well with its turned self.
+SYMMETRIC = 0.95
 
 
 @dataclass(frozen=True)
@@ -78,50 +83,71 @@ def read_photo(path: Path | str, longest_side: int | None = None) -> Photo:
     with blaming(path):
         pixels = to_srgb(raster, _without_alpha(raster, samples))
     height, width = upright(np.empty((*raster.size, 0)), raster.orientation).shape[:2]
-    pixels = np.ascontiguousarray(upright(pixels, raster.orientation))
+    pixels = np.require(upright(pixels, raster.orientation), requirements=("C", "W"))
     return Photo(pixels, (height, width), raster.orientation)
 
 
-def _relief(image: np.ndarray) -> np.ndarray:
+def _detrended(image: np.ndarray) -> np.ndarray:
     """Return a grid of an image's pixels, ``(points, channels)``, minus the plane through them."""
-    places = np.mgrid[:FIT_SIDE, :FIT_SIDE].reshape(2, -1).T / FIT_SIDE
+    places = (np.mgrid[:GRID_SIDE, :GRID_SIDE].reshape(2, -1).T + 0.5) / GRID_SIDE
     rows, columns = (places * image.shape[:2]).astype(int).T
     values = np.atleast_3d(image)[rows, columns].astype(float)
     known, plane = np.isfinite(values[:, 0]), np.column_stack([places, np.ones(len(places))])
     return np.nan_to_num(values - plane @ np.linalg.lstsq(plane[known], values[known])[0])
 
 
-def _laid_on(photo: Photo | None, image: np.ndarray, raster: Raster) -> np.ndarray:
-    """Return a ``(y, x)`` mask or map upright, as its own tag says or else as it fits `photo`.
+def _is_confirmed(image: np.ndarray, turned: np.ndarray, photo: Photo) -> bool:
+    """Tell whether `image` clearly lies on `photo` as it is, or is the same when `turned`."""
+    both = np.hstack([_detrended(image), _detrended(turned)])
+    products = both.T @ both
+    if products[0, 1] >= SYMMETRIC * np.sqrt(products[0, 0] * products[1, 1]) - 1e-6:
+        return True
+    # In a joint fit, only the places where the two differ decide between them.
+    as_is, as_turned = np.linalg.norm(np.linalg.lstsq(both, _detrended(photo.pixels))[0], axis=1)
+    return bool(as_is > CLEARLY_BETTER * as_turned)
 
-    Some programs ignore EXIF, so a file with no tag may show the unturned photograph.
+
+def _laid_on(
+    photo: Photo | None, image: np.ndarray, raster: Raster, drawn_on: DrawnOn | None
+) -> np.ndarray:
+    """Return a ``(y, x)`` mask or map upright.
+
+    Some programs ignore EXIF, so a file with no tag of its own may show the unturned photograph.
+    It is turned only if `drawn_on` or its shape says so.
     """
     if photo is None or raster.orientation > 1 or photo.orientation <= 1:
         return upright(image, raster.orientation)
-    colours, turned = _relief(photo.pixels), upright(image, photo.orientation)
-
-    def fit(way: np.ndarray) -> float:
-        same_shape = np.sign(np.diff(way.shape)) == np.sign(np.diff(photo.shape))
-        return float(np.abs(_relief(way).T @ colours).max()) if same_shape else 0
-
-    if fit(turned) > BETTER_FIT * fit(image):
-        warn(f"{raster.path}: was turned as EXIF turns its photograph, which it then fits better")
+    turned = upright(image, photo.orientation)
+    if drawn_on is not None:
+        return turned if drawn_on == "stored" else image
+    fits_as_is, fits_turned = (
+        np.sign(np.diff(one.shape)) == np.sign(np.diff(photo.shape)) for one in (image, turned)
+    )
+    if fits_turned and not fits_as_is:
+        warn(f"{raster.path}: has the shape of its photograph as stored, and was turned with it")
         return turned
-    if fit(image) < BETTER_FIT * fit(turned):
-        warn(f"{raster.path}: is taken to show its photograph as EXIF turns it, and not as stored")
-    return image
+    if (fits_as_is and not fits_turned) or _is_confirmed(image, turned, photo):
+        return image
+    raise InputError(
+        f"{raster.path}: its photograph has an EXIF rotation, which it may have been made without;"
+        " give --drawn-on displayed if it fits the photograph as viewers show it, or else stored"
+    )
 
 
-def read_depth_map(path: Path, photo: Photo | None = None) -> np.ndarray:
+def read_depth_map(
+    path: Path, photo: Photo | None = None, drawn_on: DrawnOn | None = None
+) -> np.ndarray:
     """Read a grey image as upright ``float32 (y, x)`` in its own units, with NaN at holes."""
     raster = open_image(path)
     samples = raster.read(MAX_PHOTO_PIXELS)[0]
     if is_colour(samples):
         raise InputError(f"{path}: is a coloured picture; export the depths as float or 16 bit")
-    return _laid_on(photo, with_holes(samples[..., 0]), raster)
+    return _laid_on(photo, with_holes(samples[..., 0]), raster, drawn_on)
 
 
-def read_mask(path: Path | str, photo: Photo | None = None) -> np.ndarray:
+def read_mask(
+    path: Path | str, photo: Photo | None = None, drawn_on: DrawnOn | None = None
+) -> np.ndarray:
     """Read a mask as upright ``bool (y, x)``.
 
     The lesion is the brighter of two greys as displayed, or the higher value under ImageJ's
@@ -132,25 +158,29 @@ def read_mask(path: Path | str, photo: Photo | None = None) -> np.ndarray:
     ----------
     path : Path
     photo : Photo, optional
-        If EXIF turns it, and the mask fits it better when turned likewise, the mask is.
+        The mask's photograph, which EXIF may have turned.
+    drawn_on : {"displayed", "stored"}, optional
+        Whether a mask with no orientation tag shows that photograph after EXIF's turn or before.
 
     Raises
     ------
     InputError
         If the file is damaged or too large, has more than two classes, is drawn in alpha alone, or
-        is a frame with a hole.
+        is a frame with a hole; or if `drawn_on` is needed and not given.
     """
     raster = open_image(path := Path(path))
     samples = raster.read(MAX_PHOTO_PIXELS)[0]
     if not has_inverting_ramp(raster):
         samples = through_palette(raster, samples)
-    image = np.nan_to_num(_without_alpha(raster, samples), copy=False)
+    image = _without_alpha(raster, samples)
+    if image.dtype.kind == "f":
+        image = np.nan_to_num(image, copy=False)
     if raster.cmyk:
         raise InputError(f"{path}: is in CMYK; save the lesion in white on black")
     if not image.any() and samples[..., -1].any() and not samples[..., -1].all():
         raise InputError(f"{path}: is only black and transparent; save the lesion in white")
     lossy = raster.format in ("JPEG", "WEBP", "AVIF")
-    return _laid_on(photo, lesion_in(path, image, lossy), raster)
+    return _laid_on(photo, lesion_in(path, image, lossy), raster, drawn_on)
 
 
 def write_mask(path: Path, mask: np.ndarray) -> None:

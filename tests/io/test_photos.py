@@ -10,6 +10,7 @@ from PIL import ExifTags, Image, ImageCms, ImageOps
 from scipy import ndimage
 
 from gpuskin.errors import InputError
+from gpuskin.io.notes import noting
 from gpuskin.io.photos import read_depth_map, read_mask, read_photo, write_mask
 from gpuskin.simulate.lesion import simulate_lesion
 from tests.support.dicom import save_dicom
@@ -237,10 +238,61 @@ def test_a_mask_lies_on_the_lesion_of_a_turned_photograph(tmp_path, orientation,
     expected = np.asarray(ImageOps.exif_transpose(Image.open(tmp_path / "tagged.png"))) > 0
     write_mask(tmp_path / "mask.png", expected if drawn == "displayed" else MASK)
     photo = read_photo(tmp_path / "photo.png")
-    for name in ("mask.png", "tagged.png"):
-        np.testing.assert_array_equal(read_mask(tmp_path / name, photo), expected)
+    np.testing.assert_array_equal(read_mask(tmp_path / "tagged.png", photo), expected)
     tifffile.imwrite(tmp_path / "depth.tif", np.float32(500 + 9 * read_mask(tmp_path / "mask.png")))
-    np.testing.assert_array_equal(read_depth_map(tmp_path / "depth.tif", photo) > 500, expected)
+    for read, name, level in (read_mask, "mask.png", 0), (read_depth_map, "depth.tif", 500):
+        np.testing.assert_array_equal(read(tmp_path / name, photo, drawn) > level, expected)
+        if drawn == "stored" and orientation < 5:  # Its shape does not show that.
+            with pytest.raises(InputError, match="--drawn-on"):
+                read(tmp_path / name, photo)
+        else:
+            np.testing.assert_array_equal(read(tmp_path / name, photo) > level, expected)
+
+
+@pytest.mark.parametrize("drawn", ["displayed", "stored"])
+def test_a_darker_spot_opposite_the_lesion_does_not_attract_its_mask(tmp_path, drawn):
+    lesion, exif = np.zeros((64, 64), bool), Image.Exif()
+    lesion[8:24, 8:24], exif[ExifTags.Base.Orientation] = True, 3
+    stored = np.uint8(200 - 50 * lesion - 80 * lesion[::-1, ::-1])
+    Image.fromarray(stored).save(tmp_path / "photo.png", exif=exif)
+    write_mask(tmp_path / "mask.png", lesion if drawn == "stored" else lesion[::-1, ::-1])
+    with pytest.raises(InputError, match="--drawn-on"):
+        read_mask(tmp_path / "mask.png", read_photo(tmp_path / "photo.png"))
+
+
+def with_rim(skin, lesion, rim, width, sides=4):
+    pixels = np.uint8([skin, lesion])[MASK.astype(int)]
+    for turns in range(sides):
+        np.rot90(pixels, turns)[:width] = rim
+    return Image.fromarray(pixels)
+
+
+@pytest.mark.parametrize(("width", "sides"), [(1, 4), (3, 4), (1, 2)])
+def test_a_rim_is_no_lesion_and_does_not_say_which_colour_is(tmp_path, width, sides):
+    red, cyan, white, black = (255, 0, 0), (0, 215, 255), (255,) * 3, (0,) * 3
+    for skin, lesion in (black, white), (white, red), (cyan, red):
+        with_rim(skin, lesion, lesion, width, sides).save(path := tmp_path / "mask.png")
+        with noting():
+            np.testing.assert_array_equal(read_mask(path), MASK)
+    for skin, lesion in (red, white), (white, black):
+        with_rim(skin, lesion, lesion, width, sides).save(path)
+        with pytest.raises(InputError, match="frame with a hole"):
+            read_mask(path)
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "P", "RGB", "RGBA"])
+@pytest.mark.parametrize("top_down", [False, True])
+def test_a_bmp_with_padded_rows_is_read_as_pillow_reads_it(tmp_path, mode, top_down):
+    Image.fromarray(RGB[:, :61]).convert(mode).save(path := tmp_path / "a.bmp")
+    if top_down:
+        content = bytearray(path.read_bytes())
+        content[22:26] = struct.pack("<i", -len(RGB))
+        path.write_bytes(content)
+    with Image.open(path) as image:
+        expected = np.asarray(image.convert("RGB"))
+    pixels = read_photo(path).pixels
+    np.testing.assert_array_equal(pixels, expected)
+    assert pixels.flags.writeable
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.tif", "a.webp", "exif.jpg"])
