@@ -10,6 +10,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -197,23 +198,34 @@ def _series(owner: str) -> str:
     return re.sub("[0-9]+", "#", owner)
 
 
+def _levels_outside(root: Path, tree: Path | None) -> list[Path]:
+    """Return `root` and the folders above it, up to but without the first that holds `tree`."""
+    inside, levels = tree and tree.resolve(), (root, *root.parents)[:-1]
+    return list(
+        takewhile(lambda one: not (inside and inside.is_relative_to(one.resolve())), levels)
+    )
+
+
 def outer_folders(root: Path, named: Iterable[str], tree: Path | None = None) -> str:
-    """Return the folders down to `root` that a tree or a table mirrors, such as ``p1/``.
+    """Return the end of `root`'s path that a tree or a table also has, such as ``p1/``.
 
     One patient's inputs, given alone, would otherwise have bare names that fit anyone's files.
-    `named` are the folders in the `tree`, or in the table's cells.
+    `named` are the folders in the `tree`, or in the table's cells. ``p1`` also counts if they have
+    only ``p2``. Only these names decide, and never what else lies on the disk.
     """
-    mirrored = {_owner(part) for part in set(named)} - {""}
-    series = set(map(_series, mirrored)) - {"#"}
-    outer, inside = "", tree and tree.resolve()
-    for level in (root, *root.parents)[:-1] if mirrored else ():
-        if inside and inside.is_relative_to(level.resolve()):
-            break
-        siblings = (_owner(sibling.name) for sibling in level.parent.glob("*/"))
-        # p1 is one of a kind with the tree's p2, even if no p2 lies beside it.
-        if _series(_owner(level.name)) in series or not mirrored.isdisjoint(siblings):
+    owners = {_owner(part) for part in set(named)} - {""}
+    series = set(map(_series, owners)) - {"#"}
+    outer = ""
+    for level in _levels_outside(root, tree):
+        if (owner := _owner(level.name)) in owners or _series(owner) in series:
             outer = f"{root.relative_to(level.parent).as_posix()}/"
     return outer
+
+
+def foreign_folders(other: str, path: Path) -> tuple[str, ...]:
+    """Return the folders in the name `other` that the input at the absolute `path` is not in."""
+    own = {_owner(part) for part in (*path.parts, path.stem)}
+    return tuple(folder for folder in _Name.of(other).folders if folder not in own)
 
 
 class Companions:
@@ -237,16 +249,33 @@ class Companions:
     def __init__(self, folder: Path, inputs: Mapping[str, Path], role: Role) -> None:
         self.folder, self._inputs, self._role = folder, inputs, role
         self.files = images_below(folder)
-        self._outer = ""
+        self._outer, may_be_a_patient = "", False
         if inputs:
             name, path = next(iter(inputs.items()))
             root = Path(os.path.abspath(path)).parents[name.count("/")]  # noqa: PTH100
             named = (part for file in self.files for part in file.relative_to(folder).parts[:-1])
             self._outer = outer_folders(root, named, folder)
+            may_be_a_patient = any(_owner(level.name) for level in _levels_outside(root, folder))
         self._real = {path: path.resolve() for path in (*self.files, *inputs.values())}
         sides = (list(inputs), self.files) if role.input_endings else self._told_apart()
         self._found, self._contested = self._match(*sides)
         self.used = {self._real[file] for own in self._found.values() for file in own}
+        self._all_foreign = may_be_a_patient and self._lie_in_one_foreign_folder()
+
+    def _lie_in_one_foreign_folder(self) -> bool:
+        """Tell whether all matches are in one subfolder that the inputs' paths do not name.
+
+        It may be another patient's. Matches in several subfolders show that those are classes or
+        batches instead.
+        """
+        folders = {
+            foreign_folders(
+                files[0].relative_to(self.folder).as_posix(), self._inputs[name].absolute()
+            )[:1]
+            for name, files in self._found.items()
+            if len(files) == 1
+        }
+        return len(folders) == 1 and folders != {()}
 
     def _told_apart(self) -> tuple[list[str], list[Path]]:
         """Return the inputs' names and the tree's files, with each file on one side only."""
@@ -313,6 +342,11 @@ class Companions:
         if len(files) > 1:
             raise InputError(
                 f"{path}: both {files[0]} and {files[1]} could be its {noun}; keep one"
+            )
+        if files and self._all_foreign:
+            raise InputError(
+                f"{path}: {files[0]} may be another patient's {noun}, as its subfolder is named"
+                " unlike the input's; if it is the right one, give that subfolder itself"
             )
         if files:
             return files[0]

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime, time
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ import numpy as np
 from charset_normalizer import from_bytes
 
 from gpuskin.errors import InputError
-from gpuskin.io.files import check_size, reading
+from gpuskin.io.files import check_size, reading, require_regular
 from gpuskin.io.naming import key
 
 MAX_CELLS = 50_000_000
@@ -24,10 +25,9 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOKS, *OTHER_WORKBOOKS)
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 SEPARATORS = "\t;,|"
 SAMPLE_BYTES, SAMPLE_ROWS = 8 << 20, 30
-# Words for no value, and errors such as #REF! and #N/A in any of Excel's languages.
-_BLANK = re.compile(
-    r"|n/?a|n\.a\.|<na>|nan|null|[-–—?]|#[^\d\s][\w/¡¿]*[!?]|#n[/.]?[avdb]|#+|err:\d+"
-)
+_NO_VALUE = re.compile(r"|n/?a|n\.a\.|<na>|nan|null|[-–—]")
+# Errors such as #REF! and #N/A in any of Excel's languages, and a question mark.
+_ERROR = re.compile(r"\?|#[^\d\s][\w/¡¿]*[!?]|#n[/.]?[avdb]|#+|err:\d+")
 # What `write_csv` and spreadsheets put around text so that it stays text.
 _GUARD = re.compile(r"""^'(?=[=+\-@\t\r])|^="(.*)"$""")
 _INVISIBLE = re.compile("[\u200b\ufeff]")
@@ -52,9 +52,14 @@ class Row:
         return [self[column] for column in range(len(self.cells))]
 
 
+def is_error(text: str) -> bool:
+    """Tell whether a cell holds an error, such as ``#N/A``, where a value was meant to be."""
+    return _ERROR.fullmatch(text.casefold()) is not None
+
+
 def is_blank(text: str) -> bool:
     """Tell whether a cell holds no value: nothing, ``NA`` or the like, or an error."""
-    return _BLANK.fullmatch(text.casefold()) is not None
+    return _NO_VALUE.fullmatch(text.casefold()) is not None or is_error(text)
 
 
 def number(text: str) -> float | None:
@@ -121,6 +126,11 @@ def _cell_text(cell: Any, typed: Any) -> str:
     """Return a cell's value, or its formula if no program has calculated it yet."""
     if cell.value is None:
         return str(typed.value) if typed.data_type == "f" and cell.data_type == "n" else ""
+    if isinstance(cell.value, datetime) and cell.value.time() == time():
+        return cell.value.date().isoformat()
+    # An identifier such as 007 is stored as the number 7, with a format that pads it.
+    if type(cell.value) is int and re.fullmatch("00+", cell.number_format):
+        return str(cell.value).zfill(len(cell.number_format))
     return str(cell.value)
 
 
@@ -137,6 +147,7 @@ def rows_by_sheet(path: Path) -> list[Iterator[Row]]:
     if suffix in OTHER_WORKBOOKS:
         raise InputError(f"{path}: {suffix} files are not read; save it as xlsx or CSV")
     with reading(path):
+        require_regular(path)
         found = [*map(iter, _workbook_rows(path))] if suffix in WORKBOOKS else [_text_rows(path)]
     sheets: list[Iterator[Row]] = []
     for rows in (_filled(path, rows) for rows in found):
@@ -186,14 +197,18 @@ class Table:
             raise InputError(f"{self.path}: has no column {name}; choose one of {names}")
         return found
 
-    def text(self, row: Row, column: int) -> str | None:
-        """Return a cell's text, or None if it is blank."""
+    def typed(self, row: Row, column: int) -> str:
+        """Return a cell's text as it was typed, and refuse a formula that has no value."""
         if column < len(row.cells) and re.match(r'=[^"]', row.cells[column]):
             raise InputError(
                 f"{self.path}: line {row.line} has a formula with no value for"
                 f" {self.header[column]}; open it in a spreadsheet program, and save it again"
             )
-        return None if is_blank(text := row[column]) else text
+        return row[column]
+
+    def text(self, row: Row, column: int) -> str | None:
+        """Return a cell's text, or None if it `is_blank`."""
+        return None if is_blank(text := self.typed(row, column)) else text
 
     def numbers(self, columns: Sequence[int]) -> np.ndarray:
         """Return `columns` as ``float64 (rows, columns)``, with NaN for blanks.

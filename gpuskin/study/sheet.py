@@ -57,7 +57,7 @@ def with_sheet(items: Sequence[Item], sheet: Path) -> list[Item]:
     """
     first = items[0]
     root = absolute(first.path).parents[first.name.count("/")]
-    rows = read_sheet(sheet, [item.name for item in items], root)
+    rows = read_sheet(sheet, [item.name for item in items], root, is_setting=_role)
     described = [_described(item, row, sheet) for item, row in zip(items, rows, strict=True)]
     unknown = [one.name for one in described if not (one.excluded or any(one.subject.values()))]
     if unknown and described[0].subject:
@@ -67,7 +67,7 @@ def with_sheet(items: Sequence[Item], sheet: Path) -> list[Item]:
 
 def rows_with_sheet(table: Path, names: Sequence[str], sheet: Path) -> list[Item]:
     """Return what `sheet` says of the inputs `names`, which are rows of `table` and no files."""
-    rows = zip(names, read_sheet(sheet, names), strict=True)
+    rows = zip(names, read_sheet(sheet, names, is_setting=_role), strict=True)
     return [_described(Item(table, name, ""), row, sheet) for name, row in rows]
 
 

@@ -90,7 +90,8 @@ def test_depth_maps_and_true_masks_have_their_own_endings(companions):
 @pytest.mark.parametrize(("other", "siblings"), [("bob", ["bob/y.jpg"]), ("p2", [])])
 def test_one_patients_folder_gets_only_that_patients_masks(companions, other, siblings):
     companions(siblings, [f"{other}/x_mask.png", f"{other}/z_mask.png"])
-    with pytest.raises(InputError, match=r"no mask in .* it would be p1/x_segmentation\.png"):
+    cause = "another patient's" if siblings else r"no mask in .* would be p1/x_segmentation\.png"
+    with pytest.raises(InputError, match=cause):
         companions(["x.jpg"], [], root="photos/p1")("x.jpg")
     assert companions(["z.jpg"], ["p1/z_mask.png"], root="photos/p1")("z.jpg") == "p1/z_mask.png"
 
@@ -112,3 +113,14 @@ def test_one_patients_folder_gets_only_that_patients_masks(companions, other, si
 def test_a_doubtful_mask_is_refused(companions, names, files, cause):
     with pytest.raises(InputError, match=cause):
         companions(names, files)(names[0])
+
+
+@pytest.mark.parametrize("siblings", [[], ["train/y.jpg"], ["bob/y.jpg"]])
+def test_what_lies_beside_the_inputs_changes_no_match(companions, siblings):
+    for root in ".", "all":
+        companions(siblings, ["train/x_mask.png"], root=root)
+    assert companions(["x.jpg"], ["train/x_mask.png"])("x.jpg") == "train/x_mask.png"
+    with pytest.raises(InputError, match="may be another patient's mask"):
+        companions(["x.jpg"], ["bob/x_mask.png"], "all/ann", "others")("x.jpg")
+    files = ["train/x_mask.png", "test/z_mask.png"]
+    assert companions(["x.jpg", "z.jpg"], files, "all/isic", "split")("x.jpg") == files[0]

@@ -1,3 +1,5 @@
+import datetime
+
 import numpy as np
 import openpyxl
 import pytest
@@ -290,3 +292,30 @@ def test_a_column_of_patients_states_the_images_folders(saved):
     assert (labels.classes, labels.unlabelled) == (["b", "a"], ["p1/y"])
     path = saved("patient,image,dx\n1,x,a\n2,y,b\n")
     assert read_labels(path, ["arm/x", "leg/y"], "dx").classes == ["a", "b"]
+
+
+def test_a_sheets_own_cells_are_copied_as_typed_and_an_error_is_no_setting(saved):
+    text = "input,z_step,ulcer\np1,2,+\np1/a,NA,-\np1/b,,NA\np1/c,-,\n"
+    names, is_setting = ["p1/a.tif", "p1/b.tif", "p1/c.tif"], "z_step".__eq__
+    rows = read_sheet(saved(text), names, is_setting=is_setting)
+    assert rows == [{"z_step": "2", "ulcer": typed} for typed in ("-", "NA", "+")]
+    for error in ("#N/A", "#REF!", "###", "?"):
+        with pytest.raises(InputError, match=r"line 3 has .* for z_step"):
+            read_sheet(saved(text.replace("a,NA", f"a,{error}")), names, is_setting=is_setting)
+
+
+def test_a_sheet_of_other_patients_is_refused_but_a_moved_studys_is_not(saved, tmp_path):
+    with pytest.raises(InputError, match="another patient's"):
+        read_sheet(saved("input,age\nbob/a,50\ncarl/b,60\n"), ["a.tif"], tmp_path / "ann")
+    with noting():
+        sheet = saved("input,age\nold/ann/a,50\nold/bob/b,60\n")
+        assert read_sheet(sheet, ["ann/a.tif"], tmp_path / "new") == [{"age": "50"}]
+
+
+def test_a_workbooks_dates_and_padded_numbers_come_as_they_are_shown(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["input", "day", "subject"], ["a", datetime.date(2024, 5, 1), 7]):
+        book.active.append(row)
+    book.active["C2"].number_format = "000"
+    book.save(tmp_path / "sheet.xlsx")
+    assert sheets.read_table(tmp_path / "sheet.xlsx").rows[0].texts == ["a", "2024-05-01", "007"]
