@@ -8,7 +8,7 @@ from hypothesis import settings
 from gpuskin.backend import probe_gpu
 from tests import mockgpu
 from tests.support import strict_gpu
-from tests.support.browser import open_browser
+from tests.support.browser import open_browser, page_opener
 from tests.support.scans import small_scan
 
 # Tests that want a GPU ask for one.
@@ -67,8 +67,14 @@ def fair():
     return small_scan("fair")
 
 
+@pytest.fixture(scope="module")
+def browser():
+    with open_browser() as launched:
+        yield launched
+
+
 @pytest.fixture
-def open_page():
+def open_page(browser):
     """Open an HTML file in Chromium, offline. Any error in the page fails the test."""
-    with open_browser() as opener:
+    with page_opener(browser) as opener:
         yield opener

@@ -58,9 +58,10 @@ def figure_uri(figure: Figure) -> str:
 
 def image_uri(pixels: np.ndarray, quality: int = 80) -> str:
     """Return a ``uint8`` grey or RGB image as a JPEG for an ``<img src>``."""
+    import numpy as np
     from imagecodecs import jpeg8_encode  # Unlike Pillow, it lets other threads run.
 
-    return _data_uri(jpeg8_encode(pixels.copy(), quality), "jpeg")
+    return _data_uri(jpeg8_encode(np.ascontiguousarray(pixels), quality), "jpeg")
 
 
 def thumbnail(
@@ -72,6 +73,7 @@ def thumbnail(
     stretched: bool = False,
     lines: Mapping[str, np.ndarray] | None = None,
     key: Mapping[str, Any] | None = None,
+    legend: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
     """Return a small picture for ``thumbnail`` in ``figures.js``, which adds its scale bar.
 
@@ -80,13 +82,15 @@ def thumbnail(
     label : str
     pixels : ndarray of uint8, (y, x) or (y, x, 3)
     size : (float, float)
-        What it shows, down and across, in `unit`.
+        The height and width of the area shown, in `unit`.
     stretched : bool
         Whether it fills a fixed box, with a scale for each axis, as a cut through a stack does.
     lines : mapping of str to ndarray, optional
         By colour: distances from the top at even steps across, in `unit`. NaN is a gap.
     key : mapping, optional
         A colour bar's ``colours``, and the texts at its ``top`` and ``bottom``.
+    legend : mapping of str to str, optional
+        Colours by their meaning. They are drawn under the picture when it is saved.
     """
     return {
         "label": label,
@@ -96,6 +100,7 @@ def thumbnail(
         "stretched": stretched,
         "lines": [{"colour": one, "depths": script_array(y)} for one, y in (lines or {}).items()],
         "key": key,
+        "legend": legend or {},
     }
 
 

@@ -17,6 +17,7 @@ CUT_ROWS = 5
 DEPTH_COLOURS = ("#fde725", "#5ec962", "#21918c", "#3b528b", "#440154")
 UNKNOWN_GREY = 216
 LINE_COLOURS = {"surface": "#4da3ff", "dej": "#ffd633"}
+LEGEND = {"skin's surface": LINE_COLOURS["surface"], "junction": LINE_COLOURS["dej"]}
 
 
 def stack_thumbnails(stack: np.ndarray, result: "DEJResult") -> list[dict[str, Any]]:
@@ -60,4 +61,4 @@ def _cut(stack: np.ndarray, result: "DEJResult") -> dict[str, Any]:
         for name, colour in LINE_COLOURS.items()
     }
     size = slices * result.z_step, width * result.pixel_size
-    return thumbnail("cut", pixels, size, stretched=True, lines=lines)
+    return thumbnail("cut", pixels, size, stretched=True, lines=lines, legend=LEGEND)

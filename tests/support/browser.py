@@ -21,6 +21,15 @@ def open_browser():
     need(chromium and importlib.util.find_spec("playwright"), "Playwright, and chromium on PATH")
     from playwright.sync_api import sync_playwright
 
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=FLAGS)
+        yield browser
+        browser.close()
+
+
+@contextlib.contextmanager
+def page_opener(browser):
+    """Yield a function that opens a file in a fresh profile. An error in any page is raised."""
     problems = []
 
     def note_request(request):
@@ -35,13 +44,19 @@ def open_browser():
         page.goto(path.as_uri())
         return page
 
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=FLAGS)
-        context = browser.new_context(offline=True, viewport={"width": 1250, "height": 900})
+    with browser.new_context(offline=True, viewport={"width": 1250, "height": 900}) as context:
         context.set_default_timeout(60_000)
         yield open_page
-        browser.close()
     assert not problems
+
+
+def next_frame(page):
+    page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
+
+
+def has_colour(pixels, colour, tolerance=12):
+    """Mark the RGB `pixels` that have `colour`, such as ``#ffd633``."""
+    return np.abs(pixels.astype(int) - list(bytes.fromhex(colour[1:]))).max(axis=-1) <= tolerance
 
 
 def downloaded(page, button):

@@ -1,10 +1,4 @@
-// What the figures of every page share: a scale bar, and the buttons that save them.
-
-/** Offer a Blob or a URL as a file. */
-function download(name, content) {
-  const href = content instanceof Blob ? URL.createObjectURL(content) : content;
-  Object.assign(document.createElement("a"), {href, download: name}).click();
-}
+// What the figures of every page share: scale bars and thumbnails.
 
 /** Return the largest of 1, 2, 5, 10, 20 and so on that is at most `most`. */
 function roundBelow(most) {
@@ -37,13 +31,15 @@ function scaleBar(context, width, height, across, {down, unit = "µm"} = {}) {
 }
 
 /** Return a canvas that shows a thumbnail from report/page.py, with its lines, key and scale bar. */
-function thumbnail({image, size: [down, across], unit, stretched, lines, key}, name) {
+function thumbnail({image, size: [down, across], unit, stretched, lines, key, legend = {}}, name) {
   const SIDE = 104, STRETCHED_WIDTH = 208, KEY_WIDTH = key ? 44 : 0, DENSITY = 2;
   const fit = SIDE / Math.max(down, across / 2);
   const [width, height] = stretched ? [STRETCHED_WIDTH, SIDE] : [across * fit, down * fit];
   const canvas = Object.assign(document.createElement("canvas"), {
     width: Math.ceil(DENSITY * (width + KEY_WIDTH)), height: Math.ceil(DENSITY * height), role: "img", ariaLabel: name,
+    tabIndex: 0,
   });
+  canvas.dataset.key = JSON.stringify(legend);
   canvas.style.width = `${width + KEY_WIDTH}px`;
   const context = canvas.getContext("2d"), picture = Object.assign(new Image(), {src: image});
   picture.onload = () => {
@@ -70,55 +66,8 @@ function thumbnail({image, size: [down, across], unit, stretched, lines, key}, n
   return canvas;
 }
 
-// Any img, canvas or svg can be saved, with no markup of its own. Its alt or aria-label names the
-// file. An svg must be styled by attributes, since the page's style sheet does not go with it.
+// After Back, a browser refills controls by their position and tells no script, so they would
+// disagree with the figures. A page that wants to keep its controls restores them itself.
 addEventListener("DOMContentLoaded", () => {
-  const SMALLEST_PX = 80, PNG_SCALE = 4;
-  const figureAt = target => {
-    const figure = target.closest?.("img, canvas, svg");
-    return figure && figure.getBoundingClientRect().width >= SMALLEST_PX ? figure : null;
-  };
-  const svgUrl = svg => URL.createObjectURL(
-    new Blob([new XMLSerializer().serializeToString(svg)], {type: "image/svg+xml"}));
-
-  async function asPng(figure) {
-    let canvas = figure;
-    if (!(figure instanceof HTMLCanvasElement)) {
-      const vector = figure instanceof SVGElement, box = figure.getBoundingClientRect();
-      const image = Object.assign(new Image(), {src: vector ? svgUrl(figure) : figure.src});
-      await image.decode();
-      canvas = Object.assign(document.createElement("canvas"), {
-        width: vector ? PNG_SCALE * box.width : image.width,
-        height: vector ? PNG_SCALE * box.height : image.height,
-      });
-      canvas.getContext("2d").drawImage(image, 0, 0, canvas.width, canvas.height);
-    }
-    return new Promise(done => canvas.toBlob(done));
-  }
-
-  const panel = Object.assign(document.createElement("div"), {id: "save", hidden: true});
-  let figure = null;
-  const [, svgButton] = Object.entries({png: asPng, svg: svgUrl}).map(([format, convert]) => {
-    const button = panel.appendChild(document.createElement("button"));
-    button.textContent = `Save ${format.toUpperCase()}`;
-    button.onclick = async () => {
-      const name = figure.alt || figure.ariaLabel || "figure";
-      download(`${name.replace(/[^\p{L}\p{N}]+/gu, "-")}.${format}`, await convert(figure));
-    };
-    return button;
-  });
-  document.body.append(panel);
-
-  function offer({target}) {
-    if (panel.contains(target)) return;
-    figure = figureAt(target);
-    panel.hidden = !figure;
-    if (!figure) return;
-    const {top, right} = figure.getBoundingClientRect();
-    svgButton.hidden = !(figure instanceof SVGElement);
-    panel.style.top = `${scrollY + Math.max(top, 0) + 2}px`;
-    panel.style.left = `${scrollX + Math.min(right, document.documentElement.clientWidth) - 2}px`;
-  }
-  addEventListener("pointerover", offer);
-  document.getElementById("save-hint").hidden = !document.querySelector("img, canvas, svg");
+  for (const control of document.querySelectorAll("input, select")) control.setAttribute("autocomplete", "off");
 });

@@ -1,5 +1,5 @@
-// The table of a study, a page of rows at a time, with its plots and its sheet.
-// `study` is from report/study.py. A row's cells are its subject's columns, and then its figures.
+// The table of a study, a page of rows at a time, with its plots and its ticks.
+// `study` is from report/study.py. A row's cells are the sheet's columns, and then its figures.
 
 const PAGE_ROWS = 50, SETTINGS = ["pixel_size_um", "z_step_um"];
 const {rows} = study, byId = id => document.getElementById(id);
@@ -13,77 +13,153 @@ const make = (tag, properties, ...children) => {
 const titleOf = name => name.replace(/_um$/, " (µm)").replace(/_px$/, " (px)").replace(/_deg$/, " (°)")
   .replace(/_per_mm2$/, " per mm²").replace(/_mm2$/, " (mm²)").replaceAll("_", " ")
   .replace(/\b(dej|sd)\b/g, short => short.toUpperCase());
-const columns = [...study.subjects, ...study.figures].map((name, index) => {
-  const subject = index < study.subjects.length, of = row => row.cells[index];
+const columns = [...study.described, ...study.figures].map((name, index) => {
+  const described = index < study.described.length, of = row => row.cells[index];
   const values = rows.map(of).filter(value => !isBlank(value));
-  // A subject's 007 is a name.
-  const isNumber = value => subject ? /^-?(0|[1-9]\d*)(\.\d+)?$/.test(value) : typeof value === "number";
-  return {title: subject ? name : titleOf(name), of, numeric: values.every(isNumber),
-          measure: !subject && !SETTINGS.includes(name), subject, levels: new Set(values).size};
+  // In the sheet, 007 is a name and not a number.
+  const isNumber = value => described ? /^-?(0|[1-9]\d*)(\.\d+)?$/.test(value) : typeof value === "number";
+  // Readers would take "skin: fair" for a phototype, but it only says whether the basal layer is bright.
+  const isSkin = !described && name === "skin";
+  return {
+    name, described, numeric: values.every(isNumber), levels: new Set(values).size,
+    title: described ? name : isSkin ? "basal layer" : titleOf(name),
+    of: isSkin ? row => ({dark: "bright", fair: "faint"})[of(row)] ?? null : of,
+    measure: !described && !SETTINGS.includes(name),
+  };
 });
-rows.forEach(row => row.ticked = row.state === "excluded");
+const subjectColumn = columns.find(column => column.described && column.name === study.subjectColumn);
+
+// What the browser keeps, by this page's path. Ticks outlast the tab, and the view does not.
+
+/** Return a record in `storage`. A browser that forbids storage keeps it until the page is left. */
+function kept(storage) {
+  const key = `gpuskin review ${location.pathname}`;
+  let value = {};
+  const attempt = action => { try { action(window[storage]); } catch { /* Forbidden, or full. */ } };
+  return {
+    get: () => (attempt(store => value = JSON.parse(store.getItem(key)) ?? {}), value),
+    set: fresh => (value = fresh, attempt(store => store.setItem(key, JSON.stringify(fresh)))),
+  };
+}
+const keptTicks = kept("localStorage"), keptView = kept("sessionStorage");
+// `by` and `sort` are titles, since a later run may add columns.
+const view = {by: null, find: "", sort: "state", sign: 1, first: 0, ...keptView.get()};
+
+// The ticks. Only those that differ from results.csv are kept, so each lapses once a run has applied it.
+
+const isExcluded = row => row.state === "excluded";
+const changedRows = () => rows.filter(row => row.ticked !== isExcluded(row));
+
+function saveTicks() {
+  const changed = changedRows(), count = rows.filter(row => row.ticked).length;
+  keptTicks.set(Object.fromEntries(changed.map(row => [row.id, row.ticked])));
+  const pending = changed.length === 1 ? "1 change is" : `${changed.length} changes are`;
+  byId("ticked").textContent = `${count} ticked${changed.length ? `; ${pending} not in results.csv yet.` : ""}`;
+  byId("undo").hidden = !changed.length;
+}
+
+function loadTicks() {
+  const ticks = keptTicks.get();
+  rows.forEach(row => row.ticked = ticks[row.id] ?? isExcluded(row));
+}
+
+/** Return the rows that Find matches. An input's whole name matches it alone: #1 is not #10. */
+function foundRows() {
+  const named = rows.filter(row => [row.name, row.path].includes(view.find)), wanted = view.find.toLowerCase();
+  const mentions = row => [row.path, ...row.notes].some(text => text.toLowerCase().includes(wanted));
+  return named.length ? named : rows.filter(mentions);
+}
 
 // The plots.
 
-const FEW_LEVELS = 4, measures = columns.filter(column => column.measure && column.numeric && column.levels > 1);
+const FEW_LEVELS = 4, MANY_LEVELS = 24;
+// Thickness is what most studies are about. Coverage and marks describe the measurement, not the skin.
+const rankOf = ({name}) => /coverage|^marks$/.test(name) ? 2 : /thickness|viable/.test(name) ? 0 : 1;
+const measures = columns.filter(column => column.measure && column.numeric && column.levels > 1)
+  .sort((a, b) => rankOf(a) - rankOf(b));
+const folderOf = row => row.name.split("/")[0];
 const groupings = [
-  ...columns.filter(column => column.subject && column.levels),
-  ...rows.some(row => row.name.includes("/")) ? [{title: "folder", of: row => row.name.split("/")[0]}] : [],
-  {title: "quality", of: row => row.state},
-  ...columns.filter(column => !column.subject && !measures.includes(column) && column.levels > 1),
+  ...columns.filter(column => column.described && column.levels),
+  ...rows.some(row => row.name.includes("/"))
+    ? [{title: "top folder", of: folderOf, levels: new Set(rows.map(folderOf)).size}] : [],
+  {title: "state", of: row => row.state, levels: 1},
+  ...columns.filter(column => !column.described && !measures.includes(column) && column.levels > 1),
 ];
-byId("measures").hidden = !measures.length;
-byId("by").append(...groupings.map(grouping => new Option(grouping.title)));
+const isContinuous = by => by.numeric && by.levels > FEW_LEVELS && by !== subjectColumn;
 // A column of a few levels, such as the study's groups, says more than one of subjects' names.
-byId("by").selectedIndex = Math.max(
-  groupings.findIndex(one => one.subject && one.levels > 1 && one.levels <= FEW_LEVELS), 0);
+const usualGrouping =
+  groupings.find(by => by.described && by !== subjectColumn && by.levels > 1 && by.levels <= FEW_LEVELS)
+  ?? groupings.find(by => isContinuous(by) || by.levels <= MANY_LEVELS);
+const grouping = () => groupings.find(by => by.title === view.by) ?? usualGrouping;
 
 function drawPlots() {
-  const by = groupings[byId("by").selectedIndex], continuous = by.numeric && by.levels > FEW_LEVELS;
+  const by = grouping(), continuous = isContinuous(by), found = new Set(view.find ? foundRows() : []);
   const placeOf = row => continuous ? +by.of(row) : isBlank(by.of(row)) ? "–" : String(by.of(row));
-  const kept = rows.filter(row => !row.ticked && !["none", "failed", "excluded"].includes(row.state)
-                                  && !(continuous && isBlank(by.of(row))));
-  const groups = continuous ? null : [...new Set(kept.map(placeOf))].sort(by.numeric ? (a, b) => a - b : inOrder);
+  const measured = rows.filter(row => !row.ticked && !["none", "failed", "stale", "excluded"].includes(row.state)
+                                      && !(continuous && isBlank(by.of(row))))
+    .sort((a, b) => inOrder(a.name, b.name));  // So that sorting the table moves no point.
+  const groups = continuous ? null : [...new Set(measured.map(placeOf))].sort(by.numeric ? (a, b) => a - b : inOrder);
   byId("plots").replaceChildren(...measures.flatMap(measure => {
-    const points = kept.filter(row => !isBlank(measure.of(row)))
-      .map(row => ({x: placeOf(row), y: measure.of(row), doubtful: row.state === "check", name: row.name}));
+    const points = measured.filter(row => !isBlank(measure.of(row))).map(row => ({
+      x: placeOf(row), y: measure.of(row), name: row.name, subject: subjectColumn?.of(row),
+      doubtful: row.state === "check", found: found.has(row),
+    }));
     return points.length ? [plot(points, {title: measure.title, across: by.title, groups, choose: goTo})] : [];
   }));
 }
 
+function goTo({name}) {
+  change({find: name, first: 0});
+  byId("tools").scrollIntoView();
+}
+
 // The table.
 
-const stateColumn = {title: "quality", numeric: true, of: row => study.states.indexOf(row.state)};
 const headings = [
   {title: "exclude", numeric: true, of: row => -row.ticked},
-  stateColumn,
+  // A score lies between 0 and 1, so it orders the rows within a state.
+  {title: "state", numeric: true, of: row => 2 * study.states.indexOf(row.state) + row.score},
   {title: "input", of: row => row.name},
   {title: ""},
   ...columns,
 ];
-let first = 0, sorted = {};
 
 function cellText(value) {
   if (isBlank(value)) return "";
   return typeof value === "number" && !Number.isInteger(value) ? String(+value.toPrecision(4)) : String(value);
 }
 
+/** Return the input's name as results.csv has it, with the folder that all share in grey. */
+function nameOf({name, path, link}) {
+  const shared = path.replaceAll("\\", "/").endsWith(name) ? path.length - name.length : 0;
+  return make(link ? "a" : "span", link ? {href: link} : {},
+              make("span", {className: "folder"}, path.slice(0, shared)), path.slice(shared));
+}
+
 function tableRow(row) {
-  const tick = make("input", {type: "checkbox", checked: row.ticked, ariaLabel: `Exclude ${row.name}`});
-  tick.onchange = () => { row.ticked = tick.checked; countTicks(); drawPlots(); };
+  const tick = make("input", {type: "checkbox", checked: row.ticked, ariaLabel: `Exclude ${row.name}`, autocomplete: "off"});
+  tick.onchange = () => { row.ticked = tick.checked; saveTicks(); drawPlots(); };
+  const pictures = row.thumbnails.map(one => thumbnail(one, `${row.name} ${one.label}`));
+  pictures.forEach(picture => picture.dataset.input = row.name);
   return make("tr", {},
     make("td", {}, tick),
     make("td", {}, make("span", {className: `state ${row.state}`}, row.state)),
-    make("td", {className: "input"}, make(row.link ? "a" : "span", row.link ? {href: row.link} : {}, row.name),
-         ...row.notes.map(note => make("p", {}, note))),
-    make("td", {className: "pictures"}, ...row.thumbnails.map(one => thumbnail(one, `${row.name} ${one.label}`))),
-    ...row.cells.map(value => make("td", {}, cellText(value))));
+    make("td", {className: "input"}, nameOf(row), ...row.notes.map(note => make("p", {}, note))),
+    make("td", {className: "pictures"}, ...pictures),
+    ...columns.map(column => make("td", {}, cellText(column.of(row)))));
 }
 
-function drawTable(from = 0) {
-  const wanted = byId("find").value.toLowerCase();
-  const found = rows.filter(row => [row.name, ...row.notes].some(text => text.toLowerCase().includes(wanted)));
-  const shown = found.slice(first = from, from + PAGE_ROWS);
+function drawTable() {
+  const column = headings.find(heading => heading.title === view.sort) ?? headings[1];
+  const order = (a, b) => column.numeric ? a - b : inOrder(a, b);
+  const found = foundRows().sort((one, other) => {
+    const [a, b] = [column.of(one), column.of(other)];
+    return isBlank(a) - isBlank(b) || view.sign * order(a, b);
+  });
+  if (view.first >= found.length) view.first = 0;
+  const {first} = view, shown = found.slice(first, first + PAGE_ROWS);
+  document.querySelectorAll("#results th").forEach((cell, index) =>
+    cell.ariaSort = headings[index] !== column ? null : view.sign > 0 ? "ascending" : "descending");
   document.querySelector("#results tbody").replaceChildren(...shown.map(tableRow));
   byId("shown").textContent = `${first + Boolean(shown.length)} to ${first + shown.length} of ${found.length}`;
   byId("results").scrollTop = 0;
@@ -91,50 +167,34 @@ function drawTable(from = 0) {
   byId("next").disabled = first + PAGE_ROWS >= found.length;
 }
 
-function sortBy(column) {
-  const sign = sorted.column === column ? -sorted.sign : 1;
-  const order = (a, b) => column.numeric ? a - b : inOrder(a, b);
-  rows.sort((one, other) => {
-    const [a, b] = [column.of(one), column.of(other)];
-    return isBlank(a) - isBlank(b) || sign * order(a, b);
-  });
-  sorted = {column, sign};
-  document.querySelector("#results thead").replaceChildren(make("tr", {}, ...headings.map(heading => make(
-    "th", {ariaSort: heading !== column ? null : sign > 0 ? "ascending" : "descending"},
-    heading.of ? make("button", {onclick: () => sortBy(heading)}, heading.title) : ""))));
+/** Change the view. The controls, the table and the plots are all drawn from it, so they agree. */
+function change(changes) {
+  keptView.set(Object.assign(view, changes));
+  byId("by").selectedIndex = groupings.indexOf(grouping());
+  byId("find").value = view.find;
   drawTable();
+  drawPlots();
 }
 
-function goTo({name}) {
-  byId("find").value = name;
-  drawTable();
-  byId("tools").scrollIntoView();
+const sortBy = ({title}) => change({sort: title, sign: view.sort === title ? -view.sign : 1, first: 0});
+document.querySelector("#results thead").append(make("tr", {}, ...headings.map(heading => make(
+  "th", {}, heading.of ? make("button", {onclick: () => sortBy(heading)}, heading.title) : ""))));
+byId("measures").hidden = !measures.length;
+byId("by").append(...groupings.map(by => new Option(by.title)));
+byId("by").onchange = ({target}) => change({by: groupings[target.selectedIndex].title});
+byId("find").oninput = ({target}) => change({find: target.value, first: 0});
+byId("previous").onclick = () => change({first: view.first - PAGE_ROWS});
+byId("next").onclick = () => change({first: view.first + PAGE_ROWS});
+byId("undo").onclick = () => { keptTicks.set({}); refresh(); };
+byId("download").onclick = () =>
+  download("sheet.csv", new Blob([csvText(sheetWith(study.sheet, changedRows()))], {type: "text/csv"}));
+
+function refresh() {
+  loadTicks();
+  saveTicks();
+  change({});
 }
-
-// The sheet.
-
-function countTicks() {
-  byId("ticked").textContent = `${rows.filter(row => row.ticked).length} ticked`;
-}
-
-function sheetText() {
-  const spacings = [...new Set(rows.flatMap(row => Object.keys(row.spacing)))];
-  const lines = [...rows].sort((a, b) => inOrder(a.name, b.name)).map(row => [
-    row.name, ...spacings.map(name => row.spacing[name] ?? ""), row.ticked ? "yes" : "no",
-    ...row.cells.slice(0, study.subjects.length),
-  ]);
-  // As in results.csv, text that a spreadsheet would run as a formula gets a leading apostrophe.
-  const guarded = text => /^[=+\-@\t\r\n]/.test(text) && !/^-\d+(\.\d+)?$/.test(text) ? `'${text}` : text;
-  const quoted = cell => `"${guarded(String(cell)).replaceAll('"', '""')}"`;
-  const header = ["input", ...spacings, "exclude", ...study.subjects];
-  return `\ufeff${[header, ...lines].map(line => line.map(quoted).join(",")).join("\r\n")}\r\n`;
-}
-
-byId("by").onchange = drawPlots;
-byId("find").oninput = () => drawTable();
-byId("previous").onclick = () => drawTable(first - PAGE_ROWS);
-byId("next").onclick = () => drawTable(first + PAGE_ROWS);
-byId("download").onclick = () => download("sheet.csv", new Blob([sheetText()], {type: "text/csv"}));
-sortBy(stateColumn);
-countTicks();
-drawPlots();
+refresh();
+// The ticks may have changed in another tab, or while this page waited in the browser's history.
+addEventListener("storage", refresh);
+addEventListener("pageshow", ({persisted}) => persisted && refresh());
