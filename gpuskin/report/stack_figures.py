@@ -2,7 +2,7 @@
 
 import base64
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,10 @@ PREVIEW_VOXELS = 16_000_000
 SLICE_BYTES = 4_600_000
 JPEG_QUALITIES = (75, 60, 45, 30, 15, 5)
 MAP_SAMPLES = 200
+# This many slices are encoded to choose the quality of all.
+TRIAL_SLICES = 4
+# `resample` is quickest at a scale of 2, so a scale that is only this much smaller is raised to it.
+SCALE_SLACK = 0.1
 
 # A map is stored in 16 bits. The lowest value stands for unknown.
 _INT16 = np.iinfo(np.int16)
@@ -45,6 +49,7 @@ class Preview:
         """Register `stack` by `shifts`, black where a slice does not cover the frame."""
         stack = to_uint8(stack)
         scale = max(max(stack.shape[1:]) / PREVIEW_PIXELS, math.sqrt(stack.size / voxels), 1)
+        scale = 2 if 2 - SCALE_SLACK < scale < 2 else scale
         rows, columns = (max(round(size / scale), 1) for size in stack.shape[1:])
         gain = 255 / max(float(np.percentile(stack[:, ::16, ::16], 99.5)), 1)
         pixels = np.empty((len(stack), rows, columns), np.uint8)
@@ -52,7 +57,7 @@ class Preview:
         def reduce(index: int) -> None:
             image = resample(stack[index, None], scale, (rows, columns), shifts[index, None])[0]
             image *= gain
-            pixels[index] = np.minimum(image, 255, out=image)
+            np.minimum(image, 255, out=pixels[index], casting="unsafe")
             for axis, lines in enumerate((pixels[index], pixels[index].T)):
                 position = (np.arange(len(lines)) + 0.5) * scale + shifts[index, axis]
                 lines[(position < 0) | (position > stack.shape[axis + 1])] = 0
@@ -62,29 +67,48 @@ class Preview:
 
     def slices(self, budget: int = SLICE_BYTES) -> list[str]:
         """Return each slice as a JPEG, at the best quality that fits `budget` bytes in all."""
+        count = len(self.pixels)
+        encoded = [""] * count
 
-        def encode(images: np.ndarray, quality: int) -> list[str]:
-            return thread_map(lambda image: image_uri(image, quality), images)
+        def encode(indices: Iterable[int], quality: int) -> None:
+            def one(index: int) -> None:
+                encoded[index] = image_uri(self.pixels[index], quality)
 
-        trial = self.pixels[:: max(len(self.pixels) // 6, 1)]
-        for quality in JPEG_QUALITIES:
-            # A few slices rule most qualities out, at a fraction of the cost.
-            if sum(map(len, encode(trial, quality))) / len(trial) > budget / len(self.pixels):
-                continue
-            if sum(map(len, slices := encode(self.pixels, quality))) <= budget:
-                return slices
-        return encode(self.pixels, JPEG_QUALITIES[-1])
+            thread_map(one, list(indices))
+
+        def total() -> int:
+            return sum(map(len, encoded))
+
+        trial = {int((n + 0.5) * count / TRIAL_SLICES) for n in range(TRIAL_SLICES)}
+        qualities = iter(JPEG_QUALITIES)
+        for quality in qualities:
+            encode(trial, quality)
+            if total() / len(trial) <= budget / count:
+                break
+        encode(set(range(count)) - trial, quality)
+        # If the trial was too hopeful, the largest slices are encoded again until all fit.
+        for quality in qualities:
+            for index in sorted(range(count), key=lambda index: -len(encoded[index])):
+                if total() <= budget:
+                    return encoded
+                encode([index], quality)
+        return encoded
 
 
-def script_map(values: np.ndarray) -> dict[str, Any]:
-    """Return evenly spread samples of a ``(y, x)`` map, for a ``Field`` of ``canvas.js``."""
+def map_samples(values: np.ndarray) -> np.ndarray:
+    """Return evenly spread samples of a ``(y, x)`` map, at most `MAP_SAMPLES` a side."""
     stride = max(values.shape) / min(max(values.shape), MAP_SAMPLES)
     counts = (max(round(size / stride), 1) for size in values.shape)
-    centres = (
+    rows, columns = (
         ((np.arange(count) + 0.5) * size / count).astype(int)
         for count, size in zip(counts, values.shape, strict=True)
     )
-    samples = values[np.ix_(*centres)]
+    return values.take(rows, 0).take(columns, 1)
+
+
+def script_map(values: np.ndarray) -> dict[str, Any]:
+    """Return the `map_samples` of a ``(y, x)`` map, for a ``Field`` of ``canvas.js``."""
+    samples = map_samples(values).astype(np.float32, copy=False)
     known = np.isfinite(samples)
     step = float(np.abs(samples[known]).max(initial=1)) / _INT16.max
     levels = np.where(known, np.rint(samples / step), _INT16.min).astype("<i2")

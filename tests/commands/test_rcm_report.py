@@ -1,14 +1,18 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import tifffile
 from PIL import Image
 
-from gpuskin.report import stack_figures
+from gpuskin import rcm
+from gpuskin.report import junction_page, stack_figures
 from gpuskin.report.page import render
+from tests.support.browser import has_colour, next_frame, saved_figure
 from tests.support.cli import gpuskin, summary_of
+from tests.support.scans import locate
 
 MEAN_COLOUR = """canvas => {
     const {data} = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
@@ -37,7 +41,7 @@ def click_on_map(page, x, y, longest):
 
 
 def picture(page, name):
-    page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
+    next_frame(page)
     return page.eval_on_selector(f"#{name}", "canvas => canvas.toDataURL()")
 
 
@@ -69,6 +73,97 @@ def test_the_report_works_offline(open_page, dark, tmp_path):
     before = picture(page, "surface")
     page.drag_and_drop("#surface", "#surface", target_position={"x": 40, "y": 200})
     assert picture(page, "surface") != before
+
+
+@pytest.fixture(scope="module")
+def partly_measured(dark, tmp_path_factory):
+    """The report of a stack whose region is its left 60%, of which the top half is not trusted."""
+    y, x = np.indices(dark.dej.shape)
+    signs = (
+        rcm.Sign("step_seen", 0.25, 0.5, False, "<b>More</b> is better"),
+        rcm.Sign("far", None, 2, True, ""),
+    )
+    result = replace(locate(dark, region=x < 150), trusted=(x < 150) & (y > 125), signs=signs)
+    summary = result.measures | {
+        "quality": "good",
+        "reason": None,
+        "marks": 0,
+        "signs": [sign._asdict() for sign in signs],
+        "region_share": 0.6,
+        "shape_coverage": 0.3,
+        "study_page": "../the #1.html",
+    }
+    drawing = junction_page.drawing(dark.stack, result)
+    path = tmp_path_factory.mktemp("study") / "stack/report.html"
+    path.parent.mkdir()
+    (path.parents[1] / "the #1.html").write_text("<link rel=icon href=data:,>The study")
+    page = render("rcm/dej.html", title="ann/VivaStack #1", summary=summary, **drawing)
+    path.write_text(page, "utf-8")
+    return path
+
+
+def test_the_report_says_what_each_measure_rests_on(open_page, partly_measured):
+    page = open_page(partly_measured)
+    assert "60% of the field" in page.inner_text(".verdict")
+    assert "on 30% of the field" in page.inner_text(".card:has-text('relief')")
+    assert page.inner_text(".signs .fails") == "step seen\t0.25\t0.5\tno\t<b>More</b> is better"
+    next_frame(page)
+    pixels = saved_figure(page, "#map")[3 * MAP_TOP :, 3 * MAP_LEFT :]
+    # Viridis has no pale colours, so what is pale has been drawn over.
+    pale = pixels[: 3 * MAP_SIDE, : 3 * MAP_SIDE].min(axis=2) > 165
+    assert pale[700:1100, :750].mean() < 0.06 < 0.12 < pale[:600, :750].mean() < 0.4
+    assert pale[:, 800:].mean() > 0.95
+
+
+def test_the_keys_move_along_a_cuts_own_axes_and_the_cuts_mark_the_slice(
+    open_page, partly_measured, dark
+):
+    page = open_page(partly_measured)
+    assert page.get_by_text("the arrow keys move along").is_visible()
+    page.click("#cuts", position={"x": 900, "y": 100})
+    x, y, index = page.evaluate("[view.x, view.y, view.slice]")
+    for key in ("ArrowRight", "ArrowDown", "ArrowDown", "Space", "ArrowLeft"):
+        page.keyboard.press(key)
+    moved = page.evaluate("[view.x, view.y, view.slice]")
+    assert moved == pytest.approx([x - 2.5, y + 2.5, index + 2])
+    next_frame(page)
+    cuts = saved_figure(page, "#cuts")[3 * 26 : 3 * 230]
+    line = has_colour(cuts, "#7ee081").sum(axis=1).argmax()
+    assert line / len(cuts) * len(dark.stack) - 0.5 == pytest.approx(index + 2, abs=0.2)
+
+
+def test_a_figure_is_saved_by_keyboard_under_its_inputs_name(open_page, partly_measured):
+    page = open_page(partly_measured)
+    for _ in range(6):
+        page.keyboard.press("Tab")
+        if page.evaluate("document.activeElement.id") == "map":
+            break
+    page.keyboard.press("Tab")
+    with page.expect_download() as download:
+        page.keyboard.press("Enter")
+    assert download.value.suggested_filename.startswith("ann-VivaStack-1-Map")
+    caption = np.asarray(Image.open(download.value.path()).convert("L"))
+    assert caption[page.eval_on_selector("#map", "canvas => canvas.height") :].min() < 80
+    page.click("text=Back to the study")
+    assert page.inner_text("body") == "The study"
+
+
+def test_a_mosaic_fits_a_low_window_and_is_saved_with_its_key(open_page, tmp_path):
+    gpuskin("mosaic", "simulate", "--grid=2x2", "--size=240", "-o", tmp_path, "--no-report")
+    gpuskin("mosaic", "stitch", tmp_path / "tiles", "-o", tmp_path / "out")
+    page = open_page(tmp_path / "out/report.html")
+    page.set_viewport_size({"width": 1250, "height": 800})
+    next_frame(page)
+    heading, mosaic = (page.locator(one).bounding_box() for one in ("h2 >> nth=0", "#mosaic"))
+    assert 700 < mosaic["y"] + mosaic["height"] - heading["y"] <= 800
+    caption = saved_figure(page, "#mosaic")[page.eval_on_selector("#mosaic", "c => c.height") :]
+    for swatch in page.locator(".key").all():
+        assert has_colour(caption, swatch.get_attribute("style").split()[-1]).any()
+    page.focus("#mosaic")
+    whole = page.evaluate("[viewer.scale, viewer.x]")
+    for key in ("+", "ArrowRight"):
+        page.keyboard.press(key)
+    assert np.greater(page.evaluate("[viewer.scale, viewer.x]"), whole).all()
 
 
 def test_the_cuts_pass_through_the_click_in_the_registered_stack(open_page, tmp_path):

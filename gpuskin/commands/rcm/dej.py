@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -169,40 +169,16 @@ def junction_counts(results: Sequence[Result]) -> Summary:
 def finish_dej(run: Run, title: str, stack: np.ndarray, result: DEJResult) -> Summary:
     """Write all the outputs of ``rcm dej``, and return the summary."""
     from gpuskin.backend.threads import meanwhile
+    from gpuskin.report import junction_page
 
     if result.reason:
         run.warn(f"no junction: {result.reason}")
     run.warn(*result.warnings)
-    with meanwhile(lambda: _drawing(stack, result) if run.request.report else {}) as drawing:
+    draw = partial(junction_page.drawing, stack, result) if run.request.report else dict
+    with meanwhile(draw) as drawing:
         with run.stage("write", "tifffile"):
             figures = write_dej(run.path, result)
         return run.finish(
             figures,
             lambda summary: render("rcm/dej.html", title=title, summary=summary, **drawing()),
         )
-
-
-def _drawing(stack: np.ndarray, result: DEJResult) -> dict[str, Any]:
-    """Return the small arrays from which the page draws a located junction."""
-    import numpy as np
-
-    from gpuskin.rcm.junction.marks import in_first_frame
-    from gpuskin.rcm.result import labelled_from
-    from gpuskin.report.stack_figures import Preview, motion, scene
-
-    names = "dej", "epidermis", "dermis", "surface", "corneum"
-    maps = {name: getattr(result, name) for name in names}
-    maps["confidence"] = np.where(np.isfinite(result.dej), result.confidence, np.nan)
-    maps["labelledFrom"] = labelled_from(result)
-    spacing = result.z_step, result.pixel_size, result.pixel_size
-    marks = (in_first_frame(result.marks, result.shifts) + np.array([0, 0.5, 0.5])) * spacing
-    preview = Preview.of(stack, result.shifts, result.pixel_size, result.z_step)
-    dots = [{"depth": depth, "y": y, "x": x} for depth, y, x in marks.tolist()]
-    papillae = result.papillae
-    summits = [(papillae[axis] + 0.5) * result.pixel_size for axis in "xy"]
-    return {
-        "scene": scene(preview, maps) | {"marks": dots},
-        "papillae": np.column_stack([*summits, papillae["diameter_um"]]).round(1).tolist(),
-        "stated_surface": result.surface_at,
-        "motion": motion(result.shifts, result.scores),
-    }

@@ -86,6 +86,12 @@ class Field {
     return Number.isNaN(value) ? this.sample(Math.round(column), Math.round(row)) : value;
   }
 
+  /** Return a copy that is unknown wherever `mask`, a field on the same grid, is 0. */
+  within(mask) {
+    const values = this.values.map((value, index) => mask.values[index] ? value : NaN);
+    return Object.assign(Object.create(Field.prototype), this, {values});
+  }
+
   image(scale) {
     return paint(this.columns, this.rows, (column, row) => {
       const value = this.sample(column, row);
@@ -129,7 +135,7 @@ class Figure {
     context.beginPath();
     points.forEach(([x, y], index) => {
       if (Number.isNaN(points[index - 1]?.[1])) context.moveTo(x, y);
-      else context.lineTo(x, y);  // A canvas passes over NaN.
+      else context.lineTo(x, y);  // A canvas ignores a point that is NaN.
     });
     context.stroke();
     context.restore();
@@ -146,14 +152,15 @@ class Figure {
     context.restore();
   }
 
-  /** Name each style, of a line or of a dot, in a row about `x` and `y`. */
+  /** Name each style, of a line, a dot or a `swatch` image, in a row centred on `x` and `y`. */
   legend(styles, x, y) {
     const SWATCH = 30, GAP = 22;
     this.context.font = FONT;
     const widths = styles.map(({label}) => SWATCH + this.context.measureText(label).width + GAP);
     x -= (widths.reduce((sum, width) => sum + width, 0) - GAP) / 2;
     styles.forEach((style, index) => {
-      if (style.radius) this.dot(x + SWATCH - 12, y, style);
+      if (style.swatch) this.context.drawImage(style.swatch, x + 8, y - 8, 16, 16);
+      else if (style.radius) this.dot(x + SWATCH - 12, y, style);
       else this.line([[x, y], [x + SWATCH - 6, y]], {...style, width: 2.5});
       this.text(style.label, x + SWATCH, y, {align: "left"});
       x += widths[index];
@@ -172,6 +179,16 @@ class Figure {
       this.text(tick, x + 7, y, {align: "left"});
     }
     this.text(label, left + 62, top + height / 2, {upright: true});
+  }
+
+  /** Let the canvas take the focus. `actions()` gives a function for each key that does something. */
+  onKeys(actions) {
+    Object.assign(this.canvas, {tabIndex: 0}).onkeydown = event => {
+      const action = actions()[event.key];
+      if (!action || event.altKey || event.ctrlKey || event.metaKey) return;  // Alt+Left is Back.
+      event.preventDefault();
+      action();
+    };
   }
 
   /** Call `act(x, y, first)` while a pointer is pressed. `first` is true as it goes down. */

@@ -1,4 +1,4 @@
-// A surface in three dimensions, which a drag turns. It needs no WebGL, which remote desktops often
+// A surface in three dimensions, which a drag or the arrow keys turn. It needs no WebGL, which remote desktops often
 // lack. The projection is parallel.
 
 /** Pixels with a depth buffer. */
@@ -108,17 +108,22 @@ function drawRelief(id, field, scale, label, {colours = field} = {}) {
     figure.colourBar(scale, label, 504, 90, 280, colours === field);
   }
 
-  const RADIANS_PER_PIXEL = 0.008;
+  const RADIANS_PER_PIXEL = 0.008, KEY_PIXELS = 20;
   let last, frame;
   const redraw = sharpness => { cancelAnimationFrame(frame); frame = requestAnimationFrame(() => draw(sharpness)); };
+  function rotate(right, down, sharpness = OVERSAMPLING) {
+    turn += right * RADIANS_PER_PIXEL;
+    rise = clamp(rise + down * RADIANS_PER_PIXEL, 0.1, 1.4);
+    redraw(sharpness);
+  }
   figure.onDrag((x, y, first) => {
-    if (!first) {
-      turn += (x - last[0]) * RADIANS_PER_PIXEL;
-      rise = clamp(rise + (y - last[1]) * RADIANS_PER_PIXEL, 0.1, 1.4);
-      redraw(1);
-    }
+    if (!first) rotate(x - last[0], y - last[1], 1);
     last = [x, y];
   });
+  figure.onKeys(() => ({
+    ArrowLeft: () => rotate(-KEY_PIXELS, 0), ArrowRight: () => rotate(KEY_PIXELS, 0),
+    ArrowUp: () => rotate(0, -KEY_PIXELS), ArrowDown: () => rotate(0, KEY_PIXELS),
+  }));
   Object.assign(figure.canvas, {className: "turned", onlostpointercapture: () => redraw(OVERSAMPLING)});
   redraw(OVERSAMPLING);
 }

@@ -3,9 +3,11 @@
 const JUNCTION = {label: "junction", colour: "#ffd633", width: 2};
 const MARK = {label: "mark", colour: "#ff3df2", edge: "#fff", radius: 4};
 const GUIDE = {colour: "#ffffffb0", dash: [3, 4]}, GUIDE_SHADOW = {colour: "#00000050"};
+const SHOWN_SLICE = {label: "slice shown", colour: "#7ee081", width: 1.2, dash: [8, 4]};
 const FULL_WIDTH = 1180, HALF_WIDTH = 578;
 // A mark shows in a cut if it lies within this share of the field from it.
 const MARK_REACH = 0.02;
+const SHORTEST_BAR = 140;
 
 class StackView {
   /** `scene` is from `stack_figures.scene`. With `unit` "px", depths are slices. */
@@ -48,11 +50,14 @@ class StackView {
     this.move(nearest);
   }
 
-  /** Return the panel of a view from above. `drawImage(panel)` fills it whenever the point moves. */
-  plan(id, drawImage, marks = () => this.marks) {
+  /**
+   * Return the panel of a view from above. `drawImage(panel)` fills it whenever the point moves.
+   * `legend` are the styles to name below it.
+   */
+  plan(id, drawImage, {marks = () => this.marks, legend = []} = {}) {
     const LONGEST = 430, scale = LONGEST / Math.max(this.width, this.height);
     const box = {left: 58, top: 10, width: scale * this.width, height: scale * this.height};
-    const figure = new Figure(id, HALF_WIDTH, Math.max(box.height, 140) + 54);
+    const figure = new Figure(id, HALF_WIDTH, Math.max(box.height, SHORTEST_BAR) + (legend.length ? 80 : 54));
     const panel = new Panel(figure, box, [0, this.width], [0, this.height]);
     this.onMove(() => {
       figure.clear();
@@ -66,45 +71,52 @@ class StackView {
       if (this.shows("overlays")) marks().forEach(({x, y}) => panel.dot(x, y, MARK));
       panel.axes(`x (${this.unit})`, `y (${this.unit})`);
       panel.scaleBar({unit: this.unit});
+      if (this.shows("overlays")) figure.legend(legend, HALF_WIDTH / 2, figure.height - 12);
     });
     this.steer(figure, [panel], (_, x, y) => ({x, y}));
+    figure.onKeys(() => ({...this.arrows("x", "y"), PageUp: this.stepper("slice", -1), PageDown: this.stepper("slice", 1)}));
     return panel;
   }
 
-  /** Let a pointer in `panels`, and the arrow keys, move the point. */
+  /** Let a pointer in `panels` move the point, to `pointAt(index, across, down)`. */
   steer(figure, panels, pointAt) {
     let held = -1;
+    figure.canvas.className = "steered";
     figure.onDrag((x, y, first) => {
       if (first) held = panels.findIndex(panel => panel.contains(x, y));
       if (held >= 0) this.move(pointAt(held, ...panels[held].toValues(x, y)));
     });
-    Object.assign(figure.canvas, {tabIndex: 0, className: "steered"}).onkeydown = event => {
-      const step = Math.max(this.width, this.height) / 100;
-      const change = {
-        ArrowLeft: {x: this.x - step}, ArrowRight: {x: this.x + step},
-        ArrowUp: {y: this.y - step}, ArrowDown: {y: this.y + step},
-      }[event.key];
-      if (!change) return;
-      event.preventDefault();
-      this.move(change);
+  }
+
+  /** Return a function that takes one step along `axis`, which is "x", "y" or "slice". */
+  stepper(axis, sign) {
+    const step = axis === "slice" ? 1 : Math.max(this.width, this.height) / 100;
+    return () => this.move({[axis]: this[axis] + sign * step});
+  }
+
+  /** Return the arrow keys' actions in a picture with these two axes. */
+  arrows(across, down) {
+    return {
+      ArrowLeft: this.stepper(across, -1), ArrowRight: this.stepper(across, 1),
+      ArrowUp: this.stepper(down, -1), ArrowDown: this.stepper(down, 1),
     };
   }
 
   /** Draw `field` in the colours of `scale`, and then call `decorate(panel)`. */
-  map(id, field, scale, label, {downward = false, decorate = () => {}} = {}) {
+  map(id, field, scale, label, {downward = false, decorate = () => {}, legend} = {}) {
     const image = field.image(scale);
     this.plan(id, panel => {
       panel.image(image, UNKNOWN);
       const left = panel.left + panel.width + 16;
-      panel.figure.colourBar(scale, label, left, panel.top, panel.figure.height - 54, downward);
+      panel.figure.colourBar(scale, label, left, panel.top, Math.max(panel.height, SHORTEST_BAR), downward);
       decorate(panel);
-    });
+    }, {legend});
   }
 
   /** Draw a map of depths, and return its colour scale. */
-  depthMap(id, field, decorate) {
+  depthMap(id, field, decorate, legend) {
     const scale = colourScale("depth", field.low, Math.max(field.high, field.low + 1));
-    this.map(id, field, scale, "µm below the first slice", {downward: true, decorate});
+    this.map(id, field, scale, "µm below the first slice", {downward: true, decorate, legend});
     return scale;
   }
 
@@ -112,6 +124,7 @@ class StackView {
   slices(id, layers, layerAt) {
     const OPACITY = 70, tints = layers.map(({colour}) => [...channels(colour), OPACITY]);
     let tinted = {};
+    this.showsSlice = true;
     const near = () => this.marks.filter(({depth}) => Math.abs(depth / this.zStep - this.slice) <= 1);
     this.plan(id, panel => {
       const image = this.images[this.slice], depth = this.slice * this.zStep;
@@ -130,7 +143,7 @@ class StackView {
         panel.figure.line([[right, y], [right + 24, y]], {colour, width: 8});
         panel.figure.text(label, right, y + 15, {align: "left"});
       });
-    }, near);
+    }, {marks: near});
   }
 
   /** Return the vertical cut through the point along `axis`, "x" or "y". It is 3 pixels thick. */
@@ -155,6 +168,7 @@ class StackView {
     const {unit} = this, drawn = lines.filter(({fields}) => fields.some(field => field.high >= -this.zStep / 2));
     const styles = [...drawn, ...(this.marks.length ? [MARK] : [])];
     const figure = new Figure(id, FULL_WIDTH, styles.length ? 300 : 274);
+    let chosen = 0;  // The cut that the keys move in.
     const depths = [-this.zStep / 2, (this.images.length - 0.5) * this.zStep];
     const cuts = [["x", "y", this.width, this.height], ["y", "x", this.height, this.width]];
     const panels = cuts.map(([, , length], index) => new Panel(
@@ -164,7 +178,10 @@ class StackView {
     const drawCut = ([along, across, length, breadth], panel) => {
       const place = this[across], SAMPLES = 400;
       panel.image(this.cutImage(along));
-      if (this.shows("guides")) panel.line(depths.map(depth => [this[along], depth]), GUIDE);
+      if (this.shows("guides")) {
+        panel.line(depths.map(depth => [this[along], depth]), GUIDE);
+        if (this.showsSlice) panel.line([0, length].map(at => [at, this.slice * this.zStep]), SHOWN_SLICE);
+      }
       if (this.shows("overlays")) {
         const positions = range(SAMPLES + 1).map(index => index * length / SAMPLES);
         for (const {fields, ...style} of drawn.toReversed()) {
@@ -176,16 +193,25 @@ class StackView {
         this.marks.filter(mark => Math.abs(mark[across] - place) <= MARK_REACH * breadth)
           .forEach(mark => panel.dot(mark[along], mark.depth, MARK));
       }
-      const title = `${along}z cut at ${across} = ${place.toFixed(0)} ${unit}`;
+      const hasKeys = figure.canvas.matches(":focus-visible") && panel === panels[chosen];
+      const title = `${hasKeys ? "▸ " : ""}${along}z cut at ${across} = ${place.toFixed(0)} ${unit}`;
       panel.axes(`${along} (${unit})`, unit === "µm" ? "depth (µm)" : "slice", title);
       panel.scaleBar({unit, down: unit === "µm" ? depths[1] - depths[0] : 0});
     };
     this.onMove(() => {
       figure.clear();
       cuts.forEach((cut, index) => drawCut(cut, panels[index]));
-      if (this.shows("overlays")) figure.legend(styles, FULL_WIDTH / 2, figure.height - 12);
+      const named = [...this.shows("overlays") ? styles : [], ...this.showsSlice && this.shows("guides") ? [SHOWN_SLICE] : []];
+      figure.legend(named, FULL_WIDTH / 2, figure.height - 12);
     });
-    this.steer(figure, panels, (index, at, depth) => ({[cuts[index][0]]: at, slice: depth / this.zStep}));
+    this.steer(figure, panels, (index, at, depth) => ({[cuts[chosen = index][0]]: at, slice: depth / this.zStep}));
+    figure.onKeys(() => ({...this.arrows(cuts[chosen][0], "slice"), " ": () => { chosen = 1 - chosen; this.move({}); }}));
+    figure.canvas.onfocus = figure.canvas.onblur = () => this.move({});
+    figure.canvas.after(Object.assign(document.createElement("p"), {
+      className: "note",
+      textContent: "After a click or Tab, the arrow keys move along a picture's own axes. In the cuts, Space "
+        + `goes to the other cut.${this.showsSlice ? " In a map or a slice, Page Up and Page Down change the slice." : ""}`,
+    }));
   }
 }
 
