@@ -5,6 +5,9 @@ outvote the skin. Here only the band that holds cells and fibres counts, at its 
 
 Broad edges count for less. Where skin is tilted, the edge of its surface crosses the field from
 slice to slice although nothing moves.
+
+Whole rows and columns count for nothing. A detector's stripes stay in place, and would pin the
+shift to zero.
 """
 
 import math
@@ -79,11 +82,11 @@ class Correlator:
         kernels.mean_magnitudes(band, self._stride, CLIP, limits)
         # A flat frame leaves only rounding noise, which must not be scaled up to look like skin.
         kernels.zero_where_faint(binned, FLAT_SHARE, limits)
-        smooth = xp.empty((count, *tables.level.shape), xp.float32)
+        smooth = xp.empty((count, len(tables.level_y), len(tables.level_x)), xp.float32)
         kernels.clip_and_smooth(band, limits, tables.window, self._stride, smooth)
         padded = xp.zeros((count, *tables.evidence.shape), xp.float32)
         weights = self._edge_weights(binned, smooth.shape[1:])
-        kernels.weigh_and_centre(smooth, weights, tables.level, padded)
+        kernels.weigh_and_centre(smooth, weights, tables.level_y, tables.level_x, padded)
         spectra = xp.ascontiguousarray(backend.fft.rfft2(padded))
         out = xp.empty_like(spectra)
         kernels.unit_spectra(spectra, tables.high_pass, tables.multiplicity_x, out)
@@ -133,7 +136,8 @@ class Tables(NamedTuple):
     """What a `Correlator` computes once. A sample is one pixel in each stride."""
 
     window: Array
-    level: Array  # The window at each sample, with a sum of 1.
+    level_y: Array  # The window's profile at each sample, with a sum of 1.
+    level_x: Array
     overlap: Array  # The share of the windows in common, at each shift.
     total_overlap: float
     evidence: Array  # The weight of a correlation at each sampled shift.
@@ -162,17 +166,19 @@ def _tables(height: int, width: int, stride: int, padded: bool) -> Tables:
     window, overlap = np.outer(*windows), np.outer(*overlaps)
     floored = np.maximum(overlap, MIN_OVERLAP / 2)
     sampled = np.s_[::stride, ::stride]
-    # The further out a peak lies, the more places chance had to put one.
+    # A far peak was chosen among more shifts, so it is likelier to be noise.
     distance = stride * np.hypot(lags[0][:, None], lags[1])
     chance = np.sqrt(14 + 4 * np.log1p((distance / 4) ** 2))
-    # So can one patch of skin in an empty frame, which noise of even spread does not allow for.
+    # One patch of skin in an empty frame gives higher far peaks than even noise would.
     chance *= 1 + np.minimum(distance / min(height, width), 0.5)
     evidence = (overlap[sampled] > MIN_OVERLAP) / (chance * np.sqrt(floored[sampled]))
+    levels = [(one[::stride] / one[::stride].sum()).astype(np.float32) for one in windows]
     waves_x = np.arange(len(lags[1]) // 2 + 1)
     frequency = np.hypot(lags[0][:, None] / overlap.shape[0], waves_x / overlap.shape[1])
     return Tables(
         window=window.astype(np.float32),
-        level=(window[sampled] / window[sampled].sum()).astype(np.float32, order="C"),
+        level_y=levels[0],
+        level_x=levels[1],
         overlap=floored.astype(np.float32),
         total_overlap=float(floored[sampled].sum()),
         evidence=evidence.astype(np.float32),

@@ -134,10 +134,13 @@ def edge_weights_cases():
 
 
 def weigh_and_centre_cases():
-    (images, weights), level = noise(2, 2, 3, 131), noise(3, 131) / 100
-    product, expected = images * weights, np.full((2, 4, 133), np.nan)
+    (images, weights), down, across = noise(2, 2, 3, 131), noise(3) / 3, noise(131) / 100
+    plain = images - images.sum(axis=1, keepdims=True) * down[:, None]
+    product = (plain - plain.sum(axis=2, keepdims=True) * across) * weights
+    expected = np.full((2, 4, 133), np.nan)
+    level = np.outer(down, across)
     expected[:, :3, :131] = product - product.sum(axis=(1, 2), keepdims=True) * level
-    yield (images, weights, level), expected
+    yield (images, weights, down, across), expected
 
 
 def unit_spectra_cases():

@@ -116,3 +116,13 @@ def test_gpu_registration_equals_the_cpus(cupy, dark):
     np.testing.assert_allclose(shifts.get(), ops.stack_shifts(stack), atol=0.02)
     moved = ops.apply_shifts(on_device, shifts).get().astype(int)
     assert np.abs(moved - ops.apply_shifts(stack, shifts.get())).max() <= 1
+
+
+@pytest.mark.parametrize("size", [100, 256, 420])
+@pytest.mark.parametrize(("rows", "columns"), [(0, 30), (30, 0), (30, 30)])
+def test_a_detectors_fixed_rows_and_columns_do_not_pin_the_shift(size, rows, columns):
+    random = np.random.default_rng(0)
+    pair = moved_pair(SCENE, (5, -4), size) / 4 + random.normal(100, 5, (2, size, size))
+    pair += random.normal(0, rows, (size, 1)) + random.normal(0, columns, size)
+    np.testing.assert_allclose(ops.stack_shifts(pair)[1], (5, -4), atol=0.5)
+    np.testing.assert_allclose(ops.register_pairs(pair[:1], pair[1:]).shifts[0], (5, -4), atol=0.5)

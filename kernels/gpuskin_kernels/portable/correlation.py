@@ -66,21 +66,35 @@ def edge_weights(images: Any, low: float, high: float, floor: float, out: Any) -
 
 
 @twin(block_axes=1)
-def weigh_and_centre(images: Any, weights: Any, level: Any, out: Any) -> None:
-    """Multiply `images` by `weights`, and take from each its sum times ``level (y, x)``.
+def weigh_and_centre(images: Any, weights: Any, down: Any, across: Any, out: Any) -> None:
+    """Remove whole columns and rows from windowed `images`, multiply by `weights`, and centre.
 
-    The result goes into the top left of `out`, whose rest is left.
+    `down` and `across` are the window's profiles, each with a sum of 1. Every column loses its sum
+    times `down`, and then every row its sum times `across`. The weighted image loses its sum times
+    both. The result goes into the top left of `out`, whose rest is left. `images` is overwritten.
     """
-    height, width = level.shape
+    height, width = len(down), len(across)
     for n in blocks(len(out)):
+        column_sums = out[n, 0]  # Borrowed until the last pass.
+        for x in lanes(width):
+            column_sums[x] = ZERO
+        for y in range(height):
+            for x in lanes(width):
+                column_sums[x] += images[n, y, x]
         total = ZERO
         for y in range(height):
+            line, weight, share, row_sum = images[n, y], weights[n, y], down[y], ZERO
             for x in lanes(width):
-                total += images[n, y, x] * weights[n, y, x]
+                row_sum += line[x] - column_sums[x] * share
+            row_sum = lane_sum(row_sum)
+            for x in lanes(width):
+                line[x] = (line[x] - column_sums[x] * share - row_sum * across[x]) * weight[x]
+                total += line[x]
         total = lane_sum(total)
         for y in range(height):
+            share = total * down[y]
             for x in lanes(width):
-                out[n, y, x] = images[n, y, x] * weights[n, y, x] - total * level[y, x]
+                out[n, y, x] = images[n, y, x] - share * across[x]
 
 
 @twin(block_axes=1)
