@@ -88,8 +88,8 @@ def _scale_of(
     """
     size, places = layout.pixel_size, points[:, 1:]
     # A napari layer may have a scale along all axes, or only within a slice.
-    in_um: list[tuple[float, ...]] = [(layout.z_step, size, size)] * napari + [(1, size, size)]
-    scales = list(dict.fromkeys([(1, 1, 1)] * (unit != "um") + in_um * (unit != "px")))
+    in_um = [(layout.z_step, size, size)] * napari + [(1, size, size)]
+    scales = list(dict.fromkeys([(1.0, 1.0, 1.0)] * (unit != "um") + in_um * (unit != "px")))
     extent = np.array([layout.saved_slices, *layout.shape[1:]])
 
     def in_field(scale: tuple[float, ...]) -> bool:

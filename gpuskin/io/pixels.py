@@ -80,7 +80,7 @@ def through_palette(raster: Raster, samples: np.ndarray) -> np.ndarray:
     if (palette == palette[:, :1]).all():
         palette = palette[:, :1]
         if indices.dtype == np.uint8:  # `translate` is several times as fast as NumPy's indexing.
-            greys = bytearray(indices.tobytes()).translate(
+            greys = bytearray(np.ascontiguousarray(indices).data).translate(
                 palette.tobytes()[:256].ljust(256, b"\0")
             )
             return np.frombuffer(greys, np.uint8).reshape(*indices.shape, 1)

@@ -38,8 +38,20 @@ def _opened(file: BinaryIO) -> ImageFile.ImageFile:
     raise ValueError("it is in no known image format")
 
 
+def _is_grey(pixels: np.ndarray) -> bool:
+    """Tell whether the first three channels of ``(y, x, 3 or 4)`` bytes are equal throughout."""
+    # Comparing neighbouring bytes is several times as fast as comparing strided channels.
+    rows = pixels.reshape(len(pixels), -1)
+    within_pixel = np.arange(rows.shape[1] - 1) % pixels.shape[2] < 2
+    bands = np.split(rows, range(BAND_ROWS // 4, len(rows), BAND_ROWS // 4))
+    return not any(((band[:, 1:] != band[:, :-1]) & within_pixel).any() for band in bands)
+
+
 def _bmp_view(image: ImageFile.ImageFile, content: bytes) -> np.ndarray | None:
-    """Return a read-only ``(y, x, channels)`` view of an uncompressed BMP's bytes, or None."""
+    """Return a read-only ``(y, x, channels)`` view of an uncompressed BMP's bytes, or None.
+
+    Grey that was saved as colour has one channel.
+    """
     codec, _, offset, arguments = image.tile[0]
     if codec != "raw" or not isinstance(arguments, tuple) or arguments[0] not in BMP_PIXELS:
         return None
@@ -49,6 +61,8 @@ def _bmp_view(image: ImageFile.ImageFile, content: bytes) -> np.ndarray | None:
     if stride < width * size or len(content) < offset + stride * (height - 1) + width * size:
         return None
     pixels = np.ndarray((height, width, size), np.uint8, content, offset, (stride, size, 1))
+    if size > 1 and _is_grey(pixels):
+        channels = slice(1)
     return pixels[::direction, :, channels]
 
 
