@@ -14,8 +14,8 @@ from gpuskin.io.models import read_model
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from gpuskin.cohort.model import LesionModel
     from gpuskin.io.stacks import Stack
-    from gpuskin.learn.model import Model
     from gpuskin.lesion.embedding import Transformer
     from gpuskin.mosaic import TextureModel
     from gpuskin.rcm import DEJModel, DEJResult
@@ -155,7 +155,7 @@ def result_of(stored: results.StoredDEJ) -> DEJResult:
     return result.with_measures({name: summary[name] for name in MEASURES if name in summary})
 
 
-def load_model(path: str | Path) -> DEJModel | Model | TextureModel:
+def load_model(path: str | Path) -> DEJModel | LesionModel | TextureModel:
     """Read any release's ``model.json`` of ``rcm train``, ``lesion train`` or ``mosaic texture``.
 
     Parameters
@@ -164,9 +164,9 @@ def load_model(path: str | Path) -> DEJModel | Model | TextureModel:
 
     Returns
     -------
-    rcm.DEJModel, learn.model.Model or mosaic.TextureModel
-        The first is the `model` of `rcm.locate_dej`. The second turns a lesion's features into
-        probabilities. The third is the `model` of `mosaic.map_texture`.
+    rcm.DEJModel, cohort.model.LesionModel or mosaic.TextureModel
+        The first is the `model` of `rcm.locate_dej`. The second's ``classify`` answers for a
+        photograph. The third is the `model` of `mosaic.map_texture`.
     """
     stored = read_model(path)
     with blaming(path):
@@ -178,9 +178,9 @@ def load_model(path: str | Path) -> DEJModel | Model | TextureModel:
             from gpuskin.mosaic import TextureModel
 
             return TextureModel.from_dict(stored)
-        from gpuskin.learn.model import Model
+        from gpuskin.cohort.model import LesionModel
 
-        return Model.from_dict(stored)
+        return LesionModel.from_dict(stored)
 
 
 def load_network(source: str | Path | None = None) -> Transformer:
@@ -191,9 +191,7 @@ def load_network(source: str | Path | None = None) -> Transformer:
     source : str or Path, optional
         A DINOv2 model's folder, or its name on Hugging Face. The default is facebook/dinov2-small.
     """
-    from gpuskin.io.pretrained import read_network, source_of
-    from gpuskin.lesion.embedding import Transformer
+    from gpuskin.cohort.network import load
+    from gpuskin.io.pretrained import source_of
 
-    config, weights, found = read_network(source_of(source))
-    with blaming(found.name):
-        return Transformer.from_config(config, weights, str(found.digest))
+    return load(source_of(source))[0]

@@ -14,7 +14,7 @@ from benchmarks.lesions import KERATOSIS, MELANOMA, Change, measure
 from gpuskin.learn import metrics
 from gpuskin.learn.model import fit
 from gpuskin.learn.validation import cross_validate
-from gpuskin.lesion.screening import TrainingSet, answer
+from gpuskin.lesion.screening import TrainingSet, answers
 
 ORDER = 66
 CHANGES = {
@@ -36,6 +36,12 @@ SAMPLES = (
 GREY_SAMPLES = ("brick", "camera", "cell", "coins", "grass", "gravel", "moon", "page", "text")
 
 
+def _decisions(model, training, features):
+    """Return the number of each row's class, or -1 where the answer is withheld."""
+    found = answers(model, training, features.values, features.names)
+    return np.array([-1 if one.reason else model.classes.index(one.prediction) for one in found])
+
+
 def _changed_photographs(isic, features):
     training, rows = TrainingSet.of(features.values, features.names), []
     melanomas = np.flatnonzero((isic.labels == MELANOMA) & isic.unseen)
@@ -50,7 +56,7 @@ def _changed_photographs(isic, features):
             after = np.empty(len(paths), int)
             for fold, model in enumerate(found.models):
                 own = changed[folds == fold]
-                after[folds == fold] = answer(model, training, own.values, own.names).decisions
+                after[folds == fold] = _decisions(model, training, own)
             rows.append(
                 {
                     "change": name,
@@ -105,7 +111,7 @@ def _other_sets():
         | {
             f"{name} ({len(one.values)})": None
             if name == overlapping
-            else 100 * (answer(*model, one.values, one.names).decisions >= 0).mean()
+            else 100 * (_decisions(*model, one) >= 0).mean()
             for name, one in sets.items()
         }
         for trained, (model, overlapping) in models.items()
@@ -136,16 +142,16 @@ def _other_sets():
                 ham.groups[shared],
             ),
         ):
-            found = answer(model, training, features.values, features.names)
+            probabilities = model.probabilities(features.values, features.names)
             row, kept = (
                 {"tested on": name, "embeddings": "yes" if embeddings else "no"},
-                found.decisions >= 0,
+                _decisions(model, training, features) >= 0,
             )
             for label, truth in truths.items():
                 ranking = metrics.Ranking(
-                    found.probabilities[kept, model.classes.index(label)], truth[kept]
+                    probabilities[kept, model.classes.index(label)], truth[kept]
                 )
-                low, high = metrics.interval(ranking.auc, truth[kept].astype(int), groups[kept])
+                low, high = metrics.auc_interval(ranking, truth[kept], groups[kept])
                 row[f"{label.rpartition('_')[2]} AUC"] = (
                     f"{ranking.auc():.3f} ({low:.2f} to {high:.2f})"
                 )

@@ -1,7 +1,6 @@
-"""Tables of features, labels, costs and inputs, as spreadsheets save them."""
+"""Tables of features, costs and inputs, as spreadsheets save them."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -11,10 +10,9 @@ import numpy as np
 
 from gpuskin.errors import InputError, listed
 from gpuskin.io.files import IMAGE_SUFFIXES
-from gpuskin.io.naming import Match, foreign_folders, key, loose_key, match, outer_folders, spelling
+from gpuskin.io.naming import Match, foreign_folders, key, loose_key, match, outer_folders
 from gpuskin.io.notes import warn
 from gpuskin.io.sheets import (
-    SAMPLE_ROWS,
     Row,
     Table,
     is_error,
@@ -30,9 +28,7 @@ CHUNK_ROWS = 2048
 MIN_COUNTED_ROWS = 8
 # Row numbers fill at least this share of their range.
 MIN_COUNTED_SHARE = 3 / 4
-_IMAGE_HEADER = re.compile(
-    r"(image|img|photo|picture|file|isic)s?[ _.-]?(id|name|path|file)?|input"
-)
+IMAGE_HEADER = re.compile(r"(image|img|photo|picture|file|isic)s?[ _.-]?(id|name|path|file)?|input")
 _FOLDER_HEADER = re.compile(r"(patient|subject|folder)[ _.-]?(id|name)?")
 _SLASH = re.compile(r"[/\\]")
 # What pandas, R and people call a column of row numbers.
@@ -49,30 +45,6 @@ class FeatureTable:
 
     def __getitem__(self, rows: list[int]) -> "FeatureTable":
         return FeatureTable([self.images[row] for row in rows], self.names, self.values[rows])
-
-
-@dataclass(frozen=True)
-class Labels:
-    """The labels of those images that have one.
-
-    Attributes
-    ----------
-    rows : list of int
-        Where those images stand among the ones that were asked for.
-    classes : list of str
-        For each of them. Spellings that differ only in case or spacing are made one.
-    groups : list of str or None
-    unlabelled : list of str
-        The other images.
-    columns : dict of str to list of str or None
-        Their cells in any further columns that were asked for.
-    """
-
-    rows: list[int]
-    classes: list[str]
-    groups: list[str] | None
-    unlabelled: list[str]
-    columns: dict[str, list[str | None]]
 
 
 def _identifiers(table: Table, column: int) -> list[int]:
@@ -99,7 +71,7 @@ def _is_text(table: Table, column: int) -> bool:
 
 def _image_column(table: Table) -> int:
     """Return the column that names the images: by its header, or else the first that can."""
-    named = table.find("image", *filter(_IMAGE_HEADER.fullmatch, map(key, table.header)))
+    named = table.find("image", *filter(IMAGE_HEADER.fullmatch, map(key, table.header)))
     if named is not None or not table.rows:
         return named or 0
     leading = [column for column, text in enumerate(table.rows[0].texts) if text][:2]
@@ -181,26 +153,6 @@ def read_features(
     return FeatureTable(images, chunks[0].names, np.concatenate([chunk.values for chunk in chunks]))
 
 
-def _labelled_sheet(path: Path, target: str | None) -> tuple[Table, int]:
-    """Return the table that has the column `target`, and that column."""
-    if target is None:
-        table = read_table(path)
-        named = [column for column, name in enumerate(table.header) if name]
-        if len(named) != 2:
-            raise InputError(f"{path}: name the column of diagnoses with --target")
-        return table, named[0 if _IMAGE_HEADER.fullmatch(key(table.header[named[1]])) else 1]
-    tables = []
-    for rows in map(list, rows_by_sheet(path)):
-        # A title may be the very word, but it stands alone.
-        heads = [[key(text) for text in row.texts] for row in rows[:SAMPLE_ROWS]]
-        tops = [i for i, keys in enumerate(heads) if key(target) in keys and any(keys[1:])]
-        tables += [Table(path, rows[top].texts, rows[top + 1 :]) for top in tops[:1]]
-    if len(tables) > 1:
-        raise InputError(f"{path}: several sheets have a column {target}; save one by itself")
-    table = tables[0] if tables else read_table(path)
-    return table, table.column(target)
-
-
 def _stated_folders(table: Table, images: Sequence[str]) -> list[str]:
     """Return each row's folder, such as ``p1/``, if a column of patients names the images' own."""
     folders = {loose_key(part) for image in images for part in image.split("/")[:-1]}
@@ -212,7 +164,7 @@ def _stated_folders(table: Table, images: Sequence[str]) -> list[str]:
     return [""] * len(table.rows)
 
 
-def _match_images(table: Table, images: Sequence[str], target: int) -> list[Match]:
+def _match_images(table: Table, images: Sequence[str], skipped: Sequence[int]) -> list[Match]:
     """Match `images` in the column that names them: by its header, or else by what it holds."""
     folders = _stated_folders(table, images)
 
@@ -223,8 +175,8 @@ def _match_images(table: Table, images: Sequence[str], target: int) -> list[Matc
     def count(found: list[Match]) -> int:
         return sum(bool(one.found or one.contested) for one in found)
 
-    columns = [column for column in range(len(table.header)) if column != target]
-    named = [column for column in columns if _IMAGE_HEADER.fullmatch(key(table.header[column]))]
+    columns = [column for column in range(len(table.header)) if column not in skipped]
+    named = [column for column in columns if IMAGE_HEADER.fullmatch(key(table.header[column]))]
     found = {column: matches(column) for column in named}
     if not any(map(count, found.values())):
         # Numbers fit by chance, and cannot stand in for a column that is called `image`.
@@ -263,7 +215,12 @@ def _rows_of(table: Table, names: Sequence[str], matches: list[Match]) -> list[l
     return [[table.rows[position] for position in own.found] for own in matches]
 
 
-def _value(
+def image_rows(table: Table, images: Sequence[str], skipped: Sequence[int] = ()) -> list[list[Row]]:
+    """Return each image's rows. The columns `skipped` are known not to name the images."""
+    return _rows_of(table, images, _match_images(table, images, skipped))
+
+
+def agreed_value(
     table: Table, name: str, rows: list[Row], column: int, as_typed: bool = False
 ) -> str | None:
     """Return what the rows of `name` say in `column`, if they say anything and agree."""
@@ -278,69 +235,18 @@ def _value(
     return next((row[column] for row in said.values()), None)
 
 
-def read_labels(
-    path: Path,
-    images: Sequence[str],
-    target: str | None,
-    group: str | None = None,
-    columns: Sequence[str] = (),
-) -> Labels:
-    """Find each of `images` in a table, by the rules of `naming.match`, and read its label.
-
-    Parameters
-    ----------
-    path : Path
-    images : sequence of str
-    target : str or None
-        The column of labels. None is the one of two columns that does not name the images.
-    group : str, optional
-        The column that names each image's patient or lesion.
-    columns : sequence of str
-        Further columns to read.
-    """
-    table, column = _labelled_sheet(path, target)
-    found = _rows_of(table, images, _match_images(table, images, column))
-    said = [_value(table, image, rows, column) for image, rows in zip(images, found, strict=True)]
-    labels = {index: spelling(label) for index, label in enumerate(said) if label is not None}
-    if not labels:
-        raise InputError(
-            f"{path}: has no {table.header[column]} for any image, such as {images[0]}; put the"
-            " images' names in a column `image`"
-        )
-    usual = {
-        key(text).rstrip("."): text for text, _ in Counter(labels.values()).most_common()[::-1]
-    }
-    groups = None
-    if group is not None:
-        groups, group_column = [], table.column(group)
-        for index in labels:
-            if (name := _value(table, images[index], found[index], group_column)) is None:
-                raise InputError(
-                    f"{path}: line {found[index][0].line} has no {group}, so its patient could end"
-                    " up on both sides of a test; fill it in, or clear its label"
-                )
-            groups.append(loose_key(name))
-    unlabelled = [image for index, image in enumerate(images) if index not in labels]
-    classes = [usual[key(text).rstrip(".")] for text in labels.values()]
-    further = {
-        name: [_value(table, images[index], found[index], place) for index in labels]
-        for name, place in zip(columns, map(table.column, columns), strict=True)
-    }
-    return Labels(list(labels), classes, groups, unlabelled, further)
-
-
 def _sheet_value(
     table: Table, name: str, rows: list[Row], column: int, is_setting: bool
 ) -> str | None:
     """Return what the rows of `name` say in a column of a sheet, if anything."""
     if not is_setting:
-        return _value(table, name, rows, column, as_typed=True)
+        return agreed_value(table, name, rows, column, as_typed=True)
     for row in (row for row in rows if is_error(row[column])):
         raise InputError(
             f"{table.path}: line {row.line} has {row[column]!r} for {table.header[column]}; write"
             " its value, or leave the cell empty"
         )
-    return _value(table, name, rows, column)
+    return agreed_value(table, name, rows, column)
 
 
 def _check_same_patient(table: Table, column: int, inputs: dict[int, Path]) -> None:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax
 
-# Scores that tell nothing get this slope, which keeps their order and next to no confidence.
+# Uninformative scores get this slope, which keeps their order but gives almost no confidence.
 MIN_SLOPE = 1e-2
-# Scores are brought to an SD of 1 for the fit. This is added to theirs, in case it is 0.
-MIN_SCORE_SD = 0.05
+# The inverse strength of a penalty that only makes the offsets unique.
+NEARLY_FREE = 1e4
 
 
 @dataclass(frozen=True)
@@ -21,25 +21,29 @@ class Calibration:
 
     @classmethod
     def fit(cls, scores: np.ndarray, labels: np.ndarray) -> "Calibration":
-        """Learn from ``(n, classes)`` scores of rows that the classifier was not fitted on."""
-        from scipy.optimize import minimize  # Slow to import, and only training needs it.
+        """Learn from ``(n, classes)`` scores of rows that the classifier was not fitted on.
 
-        classes = scores.shape[1]
-        own = np.eye(classes)[labels]
+        It is a logistic regression of each row's own class against each other class.
+        """
+        from sklearn.linear_model import LogisticRegression
+
+        classes = np.eye(scores.shape[1])
+        counts = classes[labels].sum(axis=0)
+        row, other = np.nonzero(1 - classes[labels])
+        own = labels[row]
+        gaps = np.column_stack(
+            [scores[row, own] - scores[row, other], classes[own] - classes[other]]
+        )
         # Platt's targets, short of 1, keep the slope finite where the classes are separable.
-        doubt = 1 / (own.sum(axis=0)[labels, None] + 2)
-        targets = own * (1 - doubt) + (1 - own) * doubt / (classes - 1)
-        unit = (scores - scores.mean(axis=1, keepdims=True)).std() + MIN_SCORE_SD
-
-        def loss(terms: np.ndarray) -> tuple[float, np.ndarray]:
-            logs = log_softmax(terms[0] * scores / unit + terms[1:], axis=1)
-            residuals = np.exp(logs) - targets
-            gradient = np.append((residuals * scores).sum() / unit, residuals.sum(axis=0))
-            return -(targets * logs).sum() / len(logs), gradient / len(logs)
-
-        bounds = [(MIN_SLOPE, None)] + [(None, None)] * classes
-        terms = minimize(loss, np.eye(classes + 1)[0], jac=True, bounds=bounds).x
-        return cls(terms[0] / unit, terms[1:])
+        doubt = 1 / (counts[own] + 2)
+        regression = LogisticRegression(
+            C=NEARLY_FREE, fit_intercept=False, solver="newton-cholesky"
+        )
+        regression.fit(
+            np.vstack([gaps, gaps]), np.repeat([1, 0], len(gaps)), np.r_[1 - doubt, doubt]
+        )
+        slope, offsets = regression.coef_[0, 0], regression.coef_[0, 1:]
+        return cls(slope, offsets) if slope > MIN_SLOPE else cls(MIN_SLOPE, np.log(counts + 1))
 
     def to_dict(self) -> dict[str, Any]:
         """Return the stored form."""

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
 from scipy.special import logsumexp, softmax
 
 from gpuskin.learn.calibration import Calibration
@@ -43,11 +42,13 @@ def _feature_weights(pair: Examples, sharpness: float) -> np.ndarray:
 
 def _coefficients(pair: Examples, weights: np.ndarray, ridge: float) -> np.ndarray:
     """Regress ±1 on the rows. Each class weighs the same, however few rows it has."""
+    from sklearn.kernel_ridge import KernelRidge
+
     rows = (pair.values * weights).astype(np.float32)
-    matrix = _similarity(rows, rows)
-    matrix[np.diag_indices(len(rows))] += ridge * 2 * pair.counts[pair.labels] / len(rows)
-    factor = cho_factor(matrix.T, overwrite_a=True, check_finite=False)
-    return cho_solve(factor, (2 * pair.labels - 1).astype(np.float32)).astype(float)
+    balance = len(rows) / (2 * pair.counts[pair.labels])
+    regression = KernelRidge(alpha=ridge, kernel="precomputed")
+    regression.fit(_similarity(rows, rows), np.float32(2 * pair.labels - 1), balance)
+    return regression.dual_coef_.astype(float)
 
 
 def _scores(

@@ -9,8 +9,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtr, ndtri, stdtrit
 
 RESAMPLES = 400
+Z = float(ndtri(0.975))
+# With fewer groups than this, the data cannot show how alike the rows of a group are. Intervals
+# then count each group as one observation.
+FEW_GROUPS = 30
 # The bounds of `newcombe_interval` are found among this many steps from 0 to 1.
 AUC_STEPS = 10_000
 # A calibration curve has at most this many bins, each of at least this many rows.
@@ -65,7 +70,8 @@ def interval(
 ) -> np.ndarray:
     """Return the 95% bootstrap interval of `statistic`, which takes each row's weight.
 
-    Whole groups are resampled, since one patient's images are not independent.
+    Whole groups are resampled, since one patient's images are not independent. With few groups
+    the plain percentiles are too narrow, so they are moved out as far as Student's t would be.
     """
     random = np.random.default_rng(0)
     found: list[np.ndarray] = []
@@ -75,28 +81,81 @@ def interval(
         weights = np.bincount(random.integers(count, size=count), minlength=count)[group]
         if np.bincount(labels, weights)[present].all():
             found.append(np.asarray(statistic(weights)))
-    return np.percentile(found, [2.5, 97.5], axis=0)
+    spare = max(count - 1, 1)
+    tail = ndtr(np.sqrt(count / spare) * stdtrit(spare, 0.025))
+    return np.quantile(found, [tail, 1 - tail], axis=0)
 
 
-def wilson_interval(successes: int, trials: int) -> np.ndarray:
+def spanning(*intervals: np.ndarray) -> np.ndarray:
+    """Return the smallest interval that holds all `intervals`."""
+    return np.array([np.min(intervals, axis=(0, 1)), np.max(intervals, axis=(0, 1))])
+
+
+def group_count(groups: np.ndarray) -> float:
+    """Return the effective number of groups (Kish's), which is lower if their sizes differ."""
+    sizes = np.unique(groups, return_counts=True)[1]
+    return float(sizes.sum() ** 2 / (sizes @ sizes))
+
+
+def wilson_interval(share: float | np.ndarray, trials: float) -> np.ndarray:
     """Return the 95% interval of a share. Unlike the bootstrap's, it has a width at 0 and at 1."""
-    from scipy.stats import binomtest
+    centre, half = (
+        share + Z**2 / (2 * trials),
+        Z * np.sqrt(share * (1 - share) / trials + (Z / trials / 2) ** 2),
+    )
+    return (np.array([centre - half, centre + half]) / (1 + Z**2 / trials)).round(12)
 
-    return np.array(binomtest(successes, trials).proportion_ci(method="wilson"))
+
+def share_interval(hits: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Return the 95% interval of the mean of ``bool (n,)``, whose rows come in `groups`.
+
+    It is Wilson's, for as many trials as would give the variance that the groups show.
+    """
+    share, trials = float(hits.mean()), group_count(groups)
+    if trials >= FEW_GROUPS and 0 < share < 1:
+        variance = (np.bincount(groups, hits - share) ** 2).sum() / len(hits) ** 2
+        trials = np.clip(share * (1 - share) / max(variance, 1e-12), trials, len(hits))
+    return wilson_interval(share, trials)
 
 
-def newcombe_interval(auc: float, positives: int, negatives: int) -> np.ndarray:
+def balanced_accuracy_interval(
+    labels: np.ndarray, decisions: np.ndarray, groups: np.ndarray
+) -> np.ndarray:
+    """Return the 95% interval of the mean recall, from the recalls' own (the MOVER method)."""
+    classes = [labels == label for label in np.unique(labels)]
+    hits = [decisions[rows] == labels[rows] for rows in classes]
+    recalls = np.array([one.mean() for one in hits])
+    bounds = [share_interval(one, groups[rows]) for one, rows in zip(hits, classes, strict=True)]
+    reach = np.linalg.norm(bounds - recalls[:, None], axis=0) / len(classes)
+    drawn = interval(
+        lambda weights: np.mean(
+            [weights[r] @ h / weights[r].sum() for r, h in zip(classes, hits, strict=True)]
+        ),
+        labels,
+        groups,
+    )
+    return spanning(drawn, recalls.mean() + reach * (-1, 1))
+
+
+def auc_interval(ranking: Ranking, positive: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Return the 95% interval of an AUC: the bootstrap's, widened where that is too narrow."""
+    auc, drawn = ranking.auc(), interval(ranking.auc, positive.astype(int), groups)
+    sides = group_count(groups[positive]), group_count(groups[~positive])
+    if min(sides) >= FEW_GROUPS and drawn[0] < drawn[1]:
+        return drawn
+    return spanning(drawn, newcombe_interval(auc, *sides))
+
+
+def newcombe_interval(auc: float, positives: float, negatives: float) -> np.ndarray:
     """Return the 95% interval of an AUC, which like Wilson's has a width at 0 and at 1.
 
     It is method 5 of Newcombe (2006), doi:10.1002/sim.2324.
     """
-    from scipy.stats import norm
-
     true = np.linspace(0, 1, AUC_STEPS + 1)
     others = (positives + negatives) / 2 - 1
     spread = 1 + others * ((1 - true) / (2 - true) + true / (1 + true))
     sd = np.sqrt(true * (1 - true) * spread / (positives * negatives))
-    return true[np.abs(true - auc) <= norm.ppf(0.975) * sd][[0, -1]]
+    return true[np.abs(true - auc) <= Z * sd][[0, -1]]
 
 
 class CalibrationCurve(NamedTuple):
@@ -107,12 +166,14 @@ class CalibrationCurve(NamedTuple):
     interval: np.ndarray
 
 
-def calibration_curve(probability: np.ndarray, positive: np.ndarray) -> CalibrationCurve:
+def calibration_curve(
+    probability: np.ndarray, positive: np.ndarray, groups: np.ndarray
+) -> CalibrationCurve:
     """Compare ``(n,)`` probabilities with what happened, in bins of equal numbers of rows."""
     bins = np.clip(len(positive) // MIN_BIN_ROWS, 1, MAX_BINS)
     parts = np.array_split(np.argsort(probability), bins)
     return CalibrationCurve(
         np.array([probability[part].mean() for part in parts]),
         np.array([positive[part].mean() for part in parts]),
-        np.transpose([wilson_interval(int(positive[part].sum()), len(part)) for part in parts]),
+        np.transpose([share_interval(positive[part], groups[part]) for part in parts]),
     )

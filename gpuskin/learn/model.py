@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any, get_args
+from typing import Any, Self, get_args
 
 import numpy as np
 from scipy.special import softmax
@@ -27,6 +27,7 @@ METHODS: dict[ClassifierMethod, type[Classifier]] = {
     "stepwise": LinearClassifier,
     "bayes": BayesClassifier,
 }
+DAMAGED = "the model is incomplete or was edited; train it again"
 
 
 @dataclass(frozen=True)
@@ -179,7 +180,7 @@ class Model:
         }
 
     @classmethod
-    def from_dict(cls, content: dict[str, Any]) -> "Model":
+    def from_dict(cls, content: dict[str, Any]) -> Self:
         """Rebuild a model of any release from its JSON, and check that its parts fit together."""
         try:
             method = content["method"]
@@ -201,7 +202,7 @@ class Model:
             if not square or not np.isfinite(trial @ model.loss).all():
                 raise ValueError
         except (KeyError, TypeError, ValueError, IndexError) as error:
-            raise InputError("the model is incomplete or was edited; train it again") from error
+            raise InputError(DAMAGED) from error
         return model
 
 

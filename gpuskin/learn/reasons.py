@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from scipy.spatial.distance import cdist
 from scipy.special import logit, ndtr
 
 from gpuskin.learn.kernel import KernelClassifier
@@ -57,19 +56,19 @@ def feature_shares(model: Model) -> dict[str, float]:
     return dict(sorted(shares.items(), key=lambda item: -item[1]))
 
 
-def neighbours(
-    model: Model, values: np.ndarray, names: Sequence[str], count: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the classes of each row's nearest training rows, and their distances in SDs.
+def neighbours(model: Model, values: np.ndarray, names: Sequence[str], count: int) -> np.ndarray:
+    """Return the classes of each row's nearest training rows, by the model's own distance.
 
-    Both are ``(n, count)``, the nearest first; or ``(n, 0)`` if the model keeps no rows.
+    That is ``(n, count)``, the nearest first; or ``(n, 0)`` if the model keeps no rows.
     """
-    squares, labels = np.zeros((len(values), 1)), np.zeros(0, int)
+    from sklearn.neighbors import NearestNeighbors
+
+    kept, given = [], []
     for member in model.members:
         if member.rows is None:
-            return np.zeros((len(values), 0), int), np.zeros((len(values), 0))
-        scale, labels = np.sqrt(_weights(member) / len(model.members)), member.rows.labels
-        scaled = member.scaled(values, names) * scale
-        squares = squares + cdist(scaled, member.rows.values * scale, "sqeuclidean")
-    nearest = np.argsort(squares, axis=1)[:, :count]
-    return labels[nearest], np.sqrt(np.take_along_axis(squares, nearest, axis=1))
+            return np.zeros((len(values), 0), int)
+        scale, labels = np.sqrt(_weights(member)), member.rows.labels
+        kept.append(member.rows.values * scale)
+        given.append(member.scaled(values, names) * scale)
+    index = NearestNeighbors(n_neighbors=min(count, len(labels))).fit(np.hstack(kept))
+    return labels[index.kneighbors(np.hstack(given), return_distance=False)]

@@ -36,8 +36,8 @@ def try_rule(calls: Examples, seed: int = 0) -> RuleTrial:
     fold = assign_folds(calls, 2, seed)
     first, second = calls[fold == 0], calls[fold == 1]
 
-    def confusion(half: Examples, setting: int, weights: np.ndarray | None = None) -> np.ndarray:
-        return metrics.confusion_matrix(half.labels, half.values[:, setting] > 0, 2, weights)
+    def confusion(half: Examples, setting: int) -> np.ndarray:
+        return metrics.confusion_matrix(half.labels, half.values[:, setting] > 0, 2)
 
     settings = range(calls.values.shape[1])
     choosing, scoring = (
@@ -45,9 +45,6 @@ def try_rule(calls: Examples, seed: int = 0) -> RuleTrial:
         for half in (first, second)
     )
     chosen = int(choosing.argmax())
-    interval = metrics.interval(
-        lambda weights: metrics.balanced_accuracy(confusion(second, chosen, weights)),
-        second.labels,
-        second.groups,
-    )
+    decisions = (second.values[:, chosen] > 0).astype(int)
+    interval = metrics.balanced_accuracy_interval(second.labels, decisions, second.groups)
     return RuleTrial(choosing, scoring, chosen, confusion(second, chosen), interval)

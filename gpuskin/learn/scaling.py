@@ -1,6 +1,5 @@
 """Bringing each feature to a normal distribution by its ranks, whatever its unit or outliers."""
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,9 +19,8 @@ class Scaling:
     def fit(cls, values: np.ndarray) -> "Scaling":
         """Learn from ``(n, features)``, with NaN for what is unknown."""
         quantiles, gaps = np.quantile(values, LEVELS, axis=0), np.isnan(values).any(axis=0)
-        if gaps.any():
-            with warnings.catch_warnings(action="ignore"):  # A feature may be unknown throughout.
-                quantiles[:, gaps] = np.nanquantile(values[:, gaps], LEVELS, axis=0)
+        if (partly := gaps & ~np.isnan(values).all(axis=0)).any():
+            quantiles[:, partly] = np.nanquantile(values[:, partly], LEVELS, axis=0)
         return cls(np.nan_to_num(quantiles.T))
 
     def apply(self, values: np.ndarray) -> np.ndarray:

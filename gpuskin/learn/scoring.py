@@ -13,11 +13,10 @@ from gpuskin.learn.model import Model, Recipe
 from gpuskin.learn.validation import Predictions, Validation, at_sensitivity, cross_validate
 
 DEPTH_PREFIX = "depth_"
-# What is measured of each class against the rest.
-BY_CLASS = ("auc", "sensitivity", "specificity", "observed_over_expected")
 MAIN_SCORES = ("auc", "sensitivity", "specificity", "brier_score")
-# With fewer rows than this on one side, the bootstrap's interval of an AUC is too narrow.
-FEW_ROWS = 30
+# A score and its 95% interval.
+Estimate = tuple[float, np.ndarray]
+UNDEFINED: Estimate = (np.nan, np.full(2, np.nan))
 
 
 def _squared_errors(found: Predictions) -> np.ndarray:
@@ -27,72 +26,72 @@ def _squared_errors(found: Predictions) -> np.ndarray:
     return errors / 2 if classes == 2 else errors
 
 
-def _outcomes(confusion: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the right calls and all calls, ``(2, classes)``: on each class, and on its rest."""
-    own, hits = confusion.sum(axis=1), np.diag(confusion)
-    rest = own.sum() - own
-    return np.stack([hits, rest - (confusion.sum(axis=0) - hits)]), np.stack([own, rest])
+def _brier_score(found: Predictions) -> Estimate:
+    errors, most = _squared_errors(found), 1 if found.probabilities.shape[1] == 2 else 2
+    bounds = metrics.interval(
+        lambda drawn: drawn @ errors / drawn.sum(), found.labels, found.groups
+    )
+    if (count := metrics.group_count(found.groups)) < metrics.FEW_GROUPS:
+        # A few patients may well not include one of those whom the model gets badly wrong.
+        bounds = metrics.spanning(
+            bounds, most * metrics.wilson_interval(errors.mean() / most, count)
+        )
+    return errors.mean(), bounds
 
 
-def _by_class(found: Predictions, weights: np.ndarray) -> np.ndarray:
-    """Return ``(len(BY_CLASS), classes)``, with NaN for what the rows cannot show."""
-    right, trials = _outcomes(found.confusion(weights))
-    aucs = np.full(found.probabilities.shape[1], np.nan)
-    for label, ranking in found.rankings.items():
-        aucs[label] = ranking.auc(weights)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        return np.vstack([aucs, right / trials, trials[0] / (weights @ found.probabilities)])
+def _share(hits: np.ndarray, groups: np.ndarray) -> Estimate:
+    return (hits.mean(), metrics.share_interval(hits, groups)) if len(hits) else UNDEFINED
 
 
-def _spanning(*intervals: np.ndarray) -> np.ndarray:
-    return np.array([np.min(intervals), np.max(intervals)])
+def _observed_over_expected(found: Predictions, label: int) -> Estimate:
+    own, probability = found.labels == label, found.probabilities[:, label]
+
+    def ratio(weights: np.ndarray) -> float:
+        return weights @ own / max(weights @ probability, np.finfo(float).eps)
+
+    return ratio(np.ones(len(own))), metrics.interval(ratio, found.labels, found.groups)
 
 
-def _least_auc_intervals(found: Predictions) -> dict[int, np.ndarray]:
-    """Return, by class, what an AUC's interval has to cover where the class or its rest is few."""
-    least = {}
-    for label, ranking in found.rankings.items():
-        auc, sides = ranking.auc(), np.bincount(found.labels == label).tolist()
-        few = min(sides) < FEW_ROWS
-        least[label] = metrics.newcombe_interval(auc, *sides) if few else np.array([auc, auc])
-    return least
+def _class_estimates(found: Predictions, label: int) -> dict[str, Estimate]:
+    """Return one class's scores against the rest."""
+    own, called, auc = found.labels == label, found.decisions == label, UNDEFINED
+    if ranking := found.rankings.get(label):
+        auc = ranking.auc(), metrics.auc_interval(ranking, own, found.groups)
+    return {
+        "auc": auc,
+        "sensitivity": _share(called[own], found.groups[own]),
+        "specificity": _share(~called[~own], found.groups[~own]),
+        "observed_over_expected": _observed_over_expected(found, label),
+    }
+
+
+def _mean_auc(found: Predictions, aucs: Sequence[Estimate]) -> Estimate:
+    """Return the mean of the classes' `aucs`."""
+    if not found.rankings:
+        return UNDEFINED
+    bounds = metrics.interval(found.auc, found.labels, found.groups)
+    smallest = min(metrics.group_count(found.groups[found.labels == one]) for one in found.rankings)
+    if smallest < metrics.FEW_GROUPS or len(found.rankings) == 2 or bounds[0] == bounds[1]:
+        bounds = metrics.spanning(bounds, np.mean([aucs[one][1] for one in found.rankings], axis=0))
+    return found.auc(), bounds
 
 
 def _estimates(found: Predictions, classes: Sequence[str], positive: int) -> dict[str, Any]:
     """Return each score and its 95% interval. A class's own scores are those of `positive`."""
-    errors, ones = _squared_errors(found), np.ones(len(found.labels))
-
-    def overall(weights: np.ndarray) -> list[float]:
-        return [
-            found.auc(weights),
-            found.balanced_accuracy(weights),
-            weights @ errors / weights.sum(),
-        ]
-
+    by_class = [_class_estimates(found, label) for label in range(len(classes))]
+    accuracy = metrics.balanced_accuracy_interval(found.labels, found.decisions, found.groups)
+    overall = by_class[positive] | {
+        "auc": _mean_auc(found, [one["auc"] for one in by_class]),
+        "balanced_accuracy": (found.balanced_accuracy(), accuracy),
+        "brier_score": _brier_score(found),
+    }
     figures: dict[str, Any] = {}
-    intervals = metrics.interval(lambda drawn: np.array(overall(drawn)), found.labels, found.groups)
-    names = "auc", "balanced_accuracy", "brier_score"
-    for name, value, interval in zip(names, overall(ones), intervals.T, strict=True):
-        figures |= {name: value, f"{name}_interval": interval}
-
-    values = dict(zip(BY_CLASS, _by_class(found, ones), strict=True))
-    drawn = metrics.interval(lambda drawn: _by_class(found, drawn), found.labels, found.groups)
-    bounds = dict(zip(BY_CLASS, drawn.transpose(1, 2, 0), strict=True))
-    for name, rights, counts in zip(BY_CLASS[1:3], *_outcomes(found.confusion()), strict=True):
-        # The bootstrap finds no doubt in five right out of five.
-        for label in np.flatnonzero(counts).tolist():
-            wilson = metrics.wilson_interval(int(rights[label]), int(counts[label]))
-            bounds[name][label] = _spanning(bounds[name][label], wilson)
-    if least := _least_auc_intervals(found):
-        mean = np.mean([*least.values()], axis=0)
-        figures["auc_interval"] = _spanning(figures["auc_interval"], mean)
-        for label, interval in least.items():
-            bounds["auc"][label] = _spanning(bounds["auc"][label], interval)
-    for name in BY_CLASS:
-        figures.setdefault(name, values[name][positive])
-        figures.setdefault(f"{name}_interval", bounds[name][positive])
-        figures[f"{name}_by_class"] = dict(zip(classes, values[name], strict=True))
-        figures[f"{name}_interval_by_class"] = dict(zip(classes, bounds[name], strict=True))
+    for name, (value, bounds) in overall.items():
+        figures |= {name: value, f"{name}_interval": bounds}
+    for name in by_class[positive]:
+        values, intervals = zip(*(one[name] for one in by_class), strict=True)
+        figures[f"{name}_by_class"] = dict(zip(classes, values, strict=True))
+        figures[f"{name}_interval_by_class"] = dict(zip(classes, intervals, strict=True))
     return figures
 
 

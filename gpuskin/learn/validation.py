@@ -16,8 +16,6 @@ from gpuskin.learn.model import Model, Recipe, fit
 FOLDS = 5
 MIN_GROUPS_A_CLASS = 3
 MAX_CLASSES = 20
-# Rows with no more distinct values than this can be the same without being copies.
-COARSE_VALUES = 20
 
 
 @dataclass(frozen=True)
@@ -78,19 +76,17 @@ class Validation(Predictions):
 
 
 def make_examples(
-    values: np.ndarray, labels: Sequence[str], groups: Sequence[object] | None = None
+    values: np.ndarray, labels: Sequence[str], groups: Sequence[object] | np.ndarray | None = None
 ) -> tuple[Examples, tuple[str, ...]]:
     """Number the labels and groups of ``(n, features)``. Return the examples and the classes.
 
-    Rows with the very same features are copies of one image, and so share a group.
+    `groups` names each row's patient; by default each row is a group of its own.
 
     Raises
     ------
     InputError
         If there are too few or too many classes, or a class is too small to validate.
     """
-    from scipy.sparse import coo_array, csgraph
-
     values = np.asarray(values, float)
     found, numbers = np.unique(np.asarray(labels, str), return_inverse=True)
     classes = tuple(found.tolist())
@@ -101,18 +97,14 @@ def make_examples(
         )
     rows = np.arange(len(values))
     group = rows if groups is None else np.unique(np.asarray(groups, str), return_inverse=True)[1]
-    comparable = np.nan_to_num(values, nan=np.inf)  # NaN would differ from itself.
-    _, first, copy = np.unique(comparable, axis=0, return_index=True, return_inverse=True)
-    if max(np.unique(row).size for row in comparable[:COARSE_VALUES]) > COARSE_VALUES:
-        links = coo_array((np.ones(len(rows)), (group, group[first[copy]])), (len(rows),) * 2)
-        group = csgraph.connected_components(links, directed=False)[1][group]
     sizes = {name: len(set(group[numbers == label])) for label, name in enumerate(classes)}
     if small := [f"{name} ({size})" for name, size in sizes.items() if size < MIN_GROUPS_A_CLASS]:
-        unit = "images" if groups is None else "groups"
+        unit = "images" if len(set(group)) == len(group) else "groups"
         raise InputError(
-            f"a class needs {MIN_GROUPS_A_CLASS} different {unit}"
-            f" to be validated, but these have fewer: {listed(small)}; merge them or clear their"
-            " labels"
+            f"a class needs {MIN_GROUPS_A_CLASS} different {unit} to be validated, but these have"
+            f" fewer: {listed(small)}; merge them, or clear their labels"
+            + ", or give another --group"
+            * (unit == "groups")
         )
     return Examples(values, numbers, group, len(classes)), classes
 

@@ -22,7 +22,7 @@ def _compare_channels(sds: np.ndarray, calls: Examples) -> dict[str, Any]:
             "mean_sd_positive": column[positive].mean(),
             "mean_sd_others": column[~positive].mean(),
             "auc": ranking.auc(),
-            "auc_interval": metrics.interval(ranking.auc, calls.labels, calls.groups),
+            "auc_interval": metrics.auc_interval(ranking, positive, calls.groups),
         }
     return comparison
 
@@ -31,7 +31,7 @@ def score_rule(
     sds: np.ndarray,
     counts: np.ndarray,
     labels: Sequence[str],
-    groups: Sequence[str] | None,
+    groups: np.ndarray,
     positive: str,
 ) -> dict[str, Any]:
     """Compare the channels, and score "clusters mean positive" on images that did not tune it.

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from gpuskin.learn.groups import identical_rows, similar_rows
 from gpuskin.lesion.features.checks import COLOUR, SKIN_REDNESS
 from gpuskin.lesion.features.colour import CHANNELS
 from gpuskin.lesion.features.measure import NORMALISED
@@ -44,6 +45,13 @@ HEADLINES = {
     "texture": ("band_2_l_size", "smoother", "more mottled"),
     "surface relief": ("depth_roughness_ratio", "smoother", "rougher"),
 }
+# The features that hardly change when a photograph is mirrored, turned, resized or compressed.
+STABLE = re.compile(
+    f"colour_({_CHANNEL}|correlation_|variegation$)|contrast_{_CHANNEL}|skin_{_CHANNEL}sd$"
+    "|(skin_)?band_3_|structure_coarse_|blotch_"
+)
+# With fewer of them, unrelated lesions come as close as copies do.
+MIN_STABLE = 100
 
 
 def family_of(name: str) -> str | None:
@@ -86,3 +94,22 @@ def depends_on_exposure(names: Iterable[str]) -> bool:
 def embedding_digests(names: Iterable[str]) -> set[str]:
     """Return the digests of the networks whose features are among `names`."""
     return {found["digest"] for name in names if (found := EMBEDDING.fullmatch(name))}
+
+
+def stable_columns(names: Sequence[str]) -> list[int]:
+    """Return the columns by which copies are recognised, or none if there are too few."""
+    for prefix in (NORMALISED, ""):  # Release 0.1.0 had no normalised features.
+        stable = [
+            index
+            for index, name in enumerate(names)
+            if name.startswith(prefix) and STABLE.match(name, len(prefix))
+        ]
+        if len(stable) >= MIN_STABLE:
+            return stable
+    return []
+
+
+def copies(values: np.ndarray, names: Sequence[str]) -> np.ndarray:
+    """Return the pairs of rows of ``(n, len(names))`` that show one photograph, ``(2, pairs)``."""
+    same, stable = identical_rows(values), stable_columns(names)
+    return np.hstack([same, similar_rows(values[:, stable])]) if stable else same

@@ -51,7 +51,7 @@ def explain(
     """Explain each row of ``(n, len(names))``, by the odds of its own entry in `of_classes`."""
     effects = reasons.effects(model, values, names, columns.by_family(model.features))
     ranks = reasons.percentiles(model, values, names)
-    nearest, _ = reasons.neighbours(model, values, names, NEIGHBOURS)
+    nearest = reasons.neighbours(model, values, names, NEIGHBOURS)
     explanations = []
     for row, label in enumerate(of_classes):
         own = {family: effect[row, label] for family, effect in effects.items()}

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from gpuskin.learn.groups import copy_distance
 from gpuskin.learn.model import Model
 from gpuskin.lesion import columns
 from gpuskin.lesion.quality import CHECK_BELOW
@@ -15,12 +16,18 @@ MaskSource = Literal["gpuskin", "given", "mixed"]
 GREY_BELOW = 0.5
 # A training set has seen grey pictures if this share of it is grey.
 GREY_SHARE = 0.05
-# Skin's red is seldom this many times its green. Nor is it this many times what this percentile of
-# a training set has, whose camera may have a cast.
+# The limit of skin's red over its green. A camera may have a red cast, so the limit is raised to
+# the margin times this percentile of the training set, if that is higher.
 MAX_REDNESS, REDNESS_MARGIN, REDNESS_PERCENTILE = 2.2, 1.2, 99
 # A set's masks are of one source if this share of them is, so that corrections do not count.
 ONE_SOURCE_SHARE = 0.65
 FAMILIES_NAMED = 2
+# In SDs. Rounding alone puts a row 0.006 from its own stored copy.
+SAME_ROW = 0.01
+# With fewer features than this, two images can be that close by chance.
+MIN_FEATURES = 5
+# Of `copy_distance`. It is stricter than for grouping, where a false match does no harm.
+TRAINED_ON_SHARE = 0.6
 NO_LESION = "no lesion that can be measured was found in it"
 GREY = "it is grey, but the model was trained on colour"
 NOT_SKIN = "the lesion's surroundings are not the colour of skin"
@@ -77,29 +84,27 @@ class TrainingSet:
 
 
 @dataclass(frozen=True)
-class Answers:
-    """A model's answers for some lesions.
+class Answer:
+    """A model's answer for one lesion.
 
     Attributes
     ----------
-    probabilities : ndarray, (n, classes)
-        NaN where the answer is withheld.
-    decisions : ndarray of int, (n,)
-        -1 there.
-    reasons : list of str or None
+    prediction : str or None
+        None if the answer is withheld.
+    probabilities : dict of str to float
+        By class. They are NaN if the answer is withheld.
+    reason : str or None
         Why it is withheld.
-    doubts : list of list of str
-        What a reader of an answer should know.
-    mask_quality, own_mask : ndarray, (n,)
-        The quality is NaN for a mask that was given.
+    warnings : tuple of str
+    mask_quality : float
+        NaN for a mask that was given.
     """
 
-    probabilities: np.ndarray
-    decisions: np.ndarray
-    reasons: list[str | None]
-    doubts: list[list[str]]
-    mask_quality: np.ndarray
-    own_mask: np.ndarray
+    prediction: str | None
+    probabilities: dict[str, float]
+    reason: str | None
+    warnings: tuple[str, ...]
+    mask_quality: float
 
 
 def _novel_rows(model: Model, values: np.ndarray, names: Sequence[str]) -> dict[int, str]:
@@ -119,9 +124,9 @@ def _novel_rows(model: Model, values: np.ndarray, names: Sequence[str]) -> dict[
     }
 
 
-def answer(
+def answers(
     model: Model, training: TrainingSet, values: np.ndarray, names: Sequence[str]
-) -> Answers:
+) -> list[Answer]:
     """Classify the rows ``(n, len(names))`` that are like the model's training set."""
     colour, redness, own, quality = (column(values, names, name) for name in columns.CHECKS)
     quality, grey = np.where(own == 1, quality, np.nan), colour < GREY_BELOW
@@ -143,6 +148,30 @@ def answer(
         )
     probabilities = model.probabilities(values, names)
     decisions = model.decide(probabilities)
-    probabilities[list(withheld)], decisions[list(withheld)] = np.nan, -1
-    reasons = [withheld.get(row) for row in range(len(values))]
-    return Answers(probabilities, decisions, reasons, doubts, quality, own)
+    probabilities[list(withheld)] = np.nan
+    return [
+        Answer(
+            prediction=None if row in withheld else model.classes[decisions[row]],
+            probabilities=dict(zip(model.classes, probabilities[row].tolist(), strict=True)),
+            reason=withheld.get(row),
+            warnings=(f"no prediction: {withheld[row]}",)
+            if row in withheld
+            else tuple(doubts[row]),
+            mask_quality=float(quality[row]),
+        )
+        for row in range(len(values))
+    ]
+
+
+def trained_on(model: Model, values: np.ndarray, names: Sequence[str]) -> np.ndarray:
+    """Tell which rows of ``(n, len(names))`` are training images or their copies, as ``(n,)``."""
+    from sklearn.metrics import pairwise_distances_argmin_min
+
+    member = model.members[0]
+    if member.rows is None or len(member.features) < MIN_FEATURES:
+        return np.zeros(len(values), bool)
+    compared, limit = list(range(len(member.features))), SAME_ROW
+    if stable := columns.stable_columns(member.features):
+        compared, limit = stable, TRAINED_ON_SHARE * copy_distance(len(member.rows.labels))
+    ours, theirs = member.scaled(values, names)[:, compared], member.rows.values[:, compared]
+    return pairwise_distances_argmin_min(ours, theirs)[1] < limit * len(compared) ** 0.5

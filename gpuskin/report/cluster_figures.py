@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from sklearn.decomposition import PCA
 
 from gpuskin.lesion.clusters import BlueClusters
 from gpuskin.ops import ClusterTree
@@ -47,8 +48,8 @@ def image_figure(found: BlueClusters) -> str:
     matrix, scatter, tree = figure.subplots(1, 3, width_ratios=(1, 1.4, 1.4))
     matrix.imshow(found.matrix, cmap="gray")
     matrix.set(title="Blue matrix", xticks=[], yticks=[])
-    centred = found.points - found.points.mean(axis=0)
-    components = centred @ np.linalg.svd(centred, full_matrices=False).Vh[:2].T
+    with np.errstate(invalid="ignore"):  # A flat matrix has no variance to explain.
+        components = PCA(2, svd_solver="full").fit_transform(found.points)
     scatter.scatter(*components.T, s=14, c=[_colour(label) for label in found.labels])
     scatter.set(title="Clusters; noise is grey", xlabel="first component", ylabel="second")
     _draw_tree(tree, found.tree)

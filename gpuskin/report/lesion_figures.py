@@ -1,6 +1,6 @@
 """Figures of lesions: outlines for a gallery, and histograms."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,10 +8,11 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from gpuskin.report.page import BLUE, figure_uri, image_uri, new_figure
+from gpuskin.report.page import BLUE, figure_uri, image_uri, new_figure, thumbnail
 
 THUMBNAIL_SIDE = 360
-BINS = 20
+# In a review page, which holds one for every photograph.
+ROW_SIDE = 280
 FOUND, TRUE = (0, 230, 255), (255, 220, 0)
 # Without a photograph: neither, only the mask, only the truth, and both.
 OVERLAP_COLOURS = np.array([(28, 35, 48), FOUND, TRUE, (150, 158, 172)], np.uint8)
@@ -27,11 +28,6 @@ class Tile:
     doubtful: bool = False
 
 
-def _thumbnail_size(shape: tuple[int, ...]) -> tuple[int, int]:
-    scale = THUMBNAIL_SIDE / max(shape[:2])
-    return max(round(shape[1] * scale), 1), max(round(shape[0] * scale), 1)
-
-
 def _sampled(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     rows, columns = (
         ((np.arange(count) + 0.5) * side / count).astype(int)
@@ -40,19 +36,33 @@ def _sampled(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     return mask[np.ix_(rows, columns)]
 
 
+def _outlined(
+    photo: np.ndarray | None, mask: np.ndarray, truth: np.ndarray | None, side: int
+) -> np.ndarray:
+    scale = side / max(mask.shape)
+    size = max(round(mask.shape[1] * scale), 1), max(round(mask.shape[0] * scale), 1)
+    found = _sampled(mask, size)
+    true = np.zeros_like(found) if truth is None else _sampled(truth, size)
+    if photo is None:
+        return OVERLAP_COLOURS[found + 2 * true]
+    pixels = np.array(Image.fromarray(photo).resize(size, Image.Resampling.BOX, reducing_gap=1))
+    for region, colour in ((true, TRUE), (found, FOUND)):
+        pixels[region & ~ndimage.binary_erosion(region, iterations=2)] = colour
+    return pixels
+
+
 def outline_picture(
     photo: np.ndarray | None, mask: np.ndarray, truth: np.ndarray | None = None
 ) -> str:
     """Return a thumbnail of `mask` and any `truth`: as outlines on `photo`, or else as areas."""
-    size = _thumbnail_size(mask.shape)
-    found = _sampled(mask, size)
-    true = np.zeros_like(found) if truth is None else _sampled(truth, size)
-    if photo is None:
-        return image_uri(OVERLAP_COLOURS[found + 2 * true])
-    pixels = np.array(Image.fromarray(photo).resize(size, Image.Resampling.BOX, reducing_gap=1))
-    for region, colour in ((true, TRUE), (found, FOUND)):
-        pixels[region & ~ndimage.binary_erosion(region, iterations=2)] = colour
-    return image_uri(pixels)
+    return image_uri(_outlined(photo, mask, truth, THUMBNAIL_SIDE))
+
+
+def outline_thumbnail(
+    photo: np.ndarray, mask: np.ndarray, shape: tuple[int, int]
+) -> dict[str, Any]:
+    """Return the outline of `mask` on a photograph of `shape`, for its row in a review page."""
+    return thumbnail("outline", _outlined(photo, mask, None, ROW_SIDE), shape, unit="px")
 
 
 def jaccard_histogram(jaccards: Sequence[float]) -> str:
@@ -64,12 +74,3 @@ def jaccard_histogram(jaccards: Sequence[float]) -> str:
     axes.locator_params("y", integer=True)
     axes.spines[["top", "right"]].set_visible(False)
     return figure_uri(figure)
-
-
-def histograms(columns: Mapping[str, np.ndarray]) -> list[dict[str, Any]]:
-    """Return each feature's histogram, for ``drawHistograms`` of ``canvas.js``."""
-    binned = {name: np.histogram(values.round(6), BINS) for name, values in columns.items()}
-    return [
-        {"name": name, "counts": counts.tolist(), "ends": edges[[0, -1]].tolist()}
-        for name, (counts, edges) in binned.items()
-    ]

@@ -24,10 +24,12 @@ def _class_figure(found: Predictions, label: int) -> str:
     roc, rates, calibration = figure.subplots(1, 3)
     false, true = ranking.roc()
     band = metrics.interval(lambda drawn: _true_rates(ranking, drawn), found.labels, found.groups)
+    decided, positive = found.decisions == label, found.labels == label
+    if (count := metrics.group_count(found.groups[positive])) < metrics.FEW_GROUPS:
+        band = metrics.spanning(band, metrics.wilson_interval(np.interp(RATES, false, true), count))
     roc.fill_between(RATES, *band, color=BLUE, alpha=0.18, lw=0)
     roc.plot(false, true, color=BLUE)
     roc.set(title="ROC, with its 95% band", xlabel="1 − specificity", ylabel="sensitivity")
-    decided, positive = found.decisions == label, found.labels == label
     roc.plot(
         decided[~positive].mean(), decided[positive].mean(), "o", color=ORANGE, label="decision"
     )
@@ -37,7 +39,7 @@ def _class_figure(found: Predictions, label: int) -> str:
     rates.step(thresholds, [*(1 - false), 0], where="post", color=ORANGE, label="specificity")
     rates.set(title="By threshold", xlabel="probability that counts as positive")
     rates.legend(frameon=False, loc="best")
-    curve = metrics.calibration_curve(found.probabilities[:, label], positive)
+    curve = metrics.calibration_curve(found.probabilities[:, label], positive, found.groups)
     calibration.plot(curve.predicted, curve.observed, "o-", color=BLUE)
     calibration.vlines(curve.predicted, *curve.interval, color=BLUE, alpha=0.35)
     calibration.set(

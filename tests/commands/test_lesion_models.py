@@ -83,14 +83,6 @@ def test_the_table_has_a_row_an_image_and_a_column_a_feature(study):
     assert f"'{ODD_NAME}" in heights
 
 
-def test_the_report_draws_histograms_of_the_main_features(study, open_page):
-    blue_pixels = """canvas => canvas.getContext("2d")
-        .getImageData(0, 0, canvas.width, canvas.height)
-        .data.filter((value, index) => index % 4 == 2 && value == 0x8f).length"""
-    page = open_page(study / "features" / "report.html")
-    assert page.eval_on_selector("#histograms", blue_pixels) > 50_000
-
-
 def test_every_column_is_documented():
     text = (Path(__file__).parents[2] / "docs" / "lesion-models.md").read_text(encoding="utf-8")
     cells = " ".join(re.findall(r"^\| (`[^|]*) \|", text, re.MULTILINE))

@@ -31,7 +31,7 @@ def photos(tmp_path):
     return tmp_path / "in"
 
 
-def test_folder_gives_masks_a_table_and_a_gallery(photos, tmp_path, open_page):
+def test_folder_gives_masks_a_table_and_a_review_page(photos, tmp_path, open_page):
     outcome = gpuskin("lesion", "segment", photos, "-o", out := tmp_path / "out")
     assert outcome.status == 1 and "broken.jpg: cannot be read" in outcome.err
     expected = segment_lesion(DRAWN.image)
@@ -40,11 +40,9 @@ def test_folder_gives_masks_a_table_and_a_gallery(photos, tmp_path, open_page):
     assert float(row["quality"]) == pytest.approx(expected.quality, 1e-5)
     summary = summary_of(out)
     assert (summary["succeeded"], summary["no_lesion"], summary["to_check"]) == (2, 1, 1)
-    captions = open_page(out / "report.html").locator("figcaption").all_inner_texts()
-    assert captions == [
-        f"{HOSTILE}.png\nno lesion found",
-        f"a/x.png\nquality {expected.quality:.2f}",
-    ]
+    rows = open_page(out / "report.html").locator("#results tbody tr")
+    assert rows.count() == 3 and rows.locator("canvas").count() == 2
+    assert rows.filter(has_text=HOSTILE).count() == 1
 
 
 def test_every_method_is_offered(photos, tmp_path):

@@ -6,11 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpuskin.cohort.grouping import find_groups
+from gpuskin.cohort.labels import read_labels
 from gpuskin.errors import InputError
 from gpuskin.io import sheets, tables
 from gpuskin.io.notes import noting
 from gpuskin.io.output import write_csv
-from gpuskin.io.tables import read_features, read_labels, read_loss, read_sheet
+from gpuskin.io.tables import read_features, read_loss, read_sheet
 
 IMAGES = ["a.1", "b", "007", "é"]
 LABELS = "image,dx,patient\na.1,mel,1\nb,nv,2\n007,mel,2\né,nv,3\n"
@@ -47,10 +49,10 @@ def saved(tmp_path):
 
 
 def assert_labels(path):
-    labels = read_labels(path, IMAGES, "dx", "patient")
+    labels = read_labels(path, IMAGES, ["dx"])
     assert [name.lower() for name in labels.classes] == ["mel", "nv", "mel", "nv"]
     assert len(set(labels.classes)) == 2
-    assert (labels.groups, labels.unlabelled) == (["1", "2", "2", "3"], [])
+    assert (find_groups(labels, "patient").groups.tolist(), labels.unlabelled) == ([0, 1, 1, 2], [])
 
 
 @pytest.mark.parametrize("form", ANY_TABLE)
@@ -93,23 +95,22 @@ def test_a_workbook_with_notes_before_the_table(tmp_path):
 
 def test_images_without_a_label_are_listed(saved):
     path = saved("image,dx\na.1,1.0\nb,N/A\né,1\n")
-    labels = read_labels(path, IMAGES, None)
+    labels = read_labels(path, IMAGES, [])
     assert (labels.rows, labels.classes, labels.unlabelled) == ([0, 3], ["1", "1"], ["b", "007"])
 
 
 def test_namesakes_are_told_apart(saved):
     path = saved("image,dx\nleft/x.jpg,a\nright\\x,b\n01,c\n1,d\ny.png,e\ny.jpg,f\n")
     images = ["right/x", "left/x", "1", "01", "y.jpg", "y.png"]
-    assert "".join(read_labels(path, images, "dx").classes) == "badcfe"
+    assert "".join(read_labels(path, images, ["dx"]).classes) == "badcfe"
     with pytest.raises(InputError, match="line 2 could mean right/x or left/x"):
-        read_labels(saved("image,dx\nx,a\n"), images, "dx")
+        read_labels(saved("image,dx\nx,a\n"), images, ["dx"])
 
 
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
         (LABELS + "b,mel,2\n", "b is 'nv' on line 3 but 'mel' on line 6"),
-        (LABELS.replace("nv,2", "nv,"), "line 3 has no patient"),
         (
             LABELS.replace("dx", "diagnosis"),
             "no column dx; choose one of image, diagnosis, patient",
@@ -125,7 +126,7 @@ def test_namesakes_are_told_apart(saved):
 )
 def test_doubtful_labels_are_refused_in_one_line(saved, text, complaint):
     with pytest.raises(InputError, match=rf"^\S*table\.csv: .*{complaint}.*$"):
-        read_labels(saved(text), IMAGES, "dx", "patient")
+        read_labels(saved(text), IMAGES, ["dx"])
 
 
 @pytest.mark.parametrize(
@@ -206,7 +207,7 @@ def test_any_name_comes_back_as_it_was_written(tmp_path_factory, name):
     ],
 )
 def test_the_images_column_may_stand_anywhere(saved, text):
-    assert read_labels(saved(text), ["1", "2"], "dx").classes == ["a", "b"]
+    assert read_labels(saved(text), ["1", "2"], ["dx"]).classes == ["a", "b"]
 
 
 @pytest.mark.parametrize(
@@ -218,14 +219,16 @@ def test_the_images_column_may_stand_anywhere(saved, text):
 )
 def test_numbers_that_fit_by_chance_name_no_image(saved, text, complaint):
     with pytest.raises(InputError, match=complaint):
-        read_labels(saved(text), ["1", "2"], "dx")
+        read_labels(saved(text), ["1", "2"], ["dx"])
 
 
 @pytest.mark.parametrize(
     "error", ["#REF!", "#N/A", "#DIV/0!", "#NAME?", "#NV", "#¡VALOR!", "Err:502"]
 )
 def test_a_spreadsheets_error_is_no_label(saved, error):
-    assert read_labels(saved(f"image,dx\na,#1\nb,{error}\n"), ["a", "b"], "dx").unlabelled == ["b"]
+    assert read_labels(saved(f"image,dx\na,#1\nb,{error}\n"), ["a", "b"], ["dx"]).unlabelled == [
+        "b"
+    ]
 
 
 def test_a_formula_that_was_never_calculated_is_refused(tmp_path):
@@ -288,10 +291,10 @@ def test_row_numbers_are_no_feature_even_if_sorted_and_filtered(saved):
 
 def test_a_column_of_patients_states_the_images_folders(saved):
     path = saved("Patient,image,dx\np2,x,a\np1,x,b\np2,y,c\n")
-    labels = read_labels(path, ["p1/x", "p2/x", "p1/y"], "dx")
+    labels = read_labels(path, ["p1/x", "p2/x", "p1/y"], ["dx"])
     assert (labels.classes, labels.unlabelled) == (["b", "a"], ["p1/y"])
     path = saved("patient,image,dx\n1,x,a\n2,y,b\n")
-    assert read_labels(path, ["arm/x", "leg/y"], "dx").classes == ["a", "b"]
+    assert read_labels(path, ["arm/x", "leg/y"], ["dx"]).classes == ["a", "b"]
 
 
 def test_a_sheets_own_cells_are_copied_as_typed_and_an_error_is_no_setting(saved):

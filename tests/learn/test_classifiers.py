@@ -86,15 +86,6 @@ def test_groups_stop_a_patient_from_being_recognised():
     assert validated(replace(images, groups=np.arange(320))).auc() > 0.95
 
 
-def test_copies_of_an_image_share_a_group():
-    values = table(12, 30).values
-    values[0, 3] = np.nan
-    values[11] = values[0]
-    examples, _ = make_examples(values, list("ab" * 6), [*"ppqrstuvwx", "y", "z"])
-    assert examples.groups[11] == examples.groups[0] == examples.groups[1]
-    assert len(set(examples.groups)) == 10
-
-
 @given(st.integers(0, 1000), st.integers(2, 6))
 def test_folds_keep_groups_whole_and_classes_spread(seed, folds):
     groups = np.random.default_rng(seed).integers(60, size=150)

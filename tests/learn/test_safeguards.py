@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import norm
 from sklearn import metrics as reference
 
-from gpuskin.commands.lesion.covariates import Covariate
+from gpuskin.cohort.covariates import Covariate
 from gpuskin.errors import InputError
 from gpuskin.learn import leaks, metrics, reasons, scoring
 from gpuskin.learn.decision import threshold_of
@@ -140,4 +140,4 @@ def test_reasons_name_the_feature_that_decides_and_neighbours_share_the_class(me
     effects = reasons.effects(model, rows, names, {"signal": names[:1], "noise": names[1:]})
     assert effects["signal"][0, 1] < -1 < 1 < effects["signal"][1, 1]
     assert np.abs(effects["noise"]).max() < 0.5
-    assert reasons.neighbours(model, rows, names, 3)[0].tolist() == [[0] * 3, [1] * 3]
+    assert reasons.neighbours(model, rows, names, 3).tolist() == [[0] * 3, [1] * 3]

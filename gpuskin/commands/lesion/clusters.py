@@ -21,8 +21,8 @@ from gpuskin.study import Item, Job, Outcome, Run, Summary
 if TYPE_CHECKING:
     import numpy as np
 
+    from gpuskin.cohort.labels import Labels
     from gpuskin.io.photos import Photo
-    from gpuskin.io.tables import Labels
     from gpuskin.lesion.clusters import Reading
     from gpuskin.study.runner import Study
 
@@ -36,7 +36,7 @@ class Clusters(StudyCommand):
     """Cluster the blue channel with HDBSCAN. With labels, test whether that tells anything."""
 
     name = "lesion clusters"
-    shown = ("with_clusters", "chosen_min_cluster_size", "balanced_accuracy")
+    shown = ("with_clusters", "chosen_min_cluster_size", "balanced_accuracy", "grouped_by")
 
     min_cluster_size: Annotated[
         int,
@@ -50,7 +50,7 @@ class Clusters(StudyCommand):
     matrix: Annotated[int, typer.Option(metavar="N", help="Resample the square to N×N.")] = 64
     points: Annotated[Points, typer.Option(help="What is clustered.")] = "rows"
     labels: Annotated[Path | None, LABELS] = None
-    target: Annotated[str | None, TARGET] = None
+    target: Annotated[list[str] | None, TARGET] = None
     positive: Annotated[
         str | None, typer.Option(metavar="CLASS", help="The class that clusters should show.")
     ] = None
@@ -97,11 +97,14 @@ class Clusters(StudyCommand):
 
     def _read_labels(self, run: Run, table: Path, items: Sequence[Item]) -> tuple[Labels, str]:
         """Return the labels of `items`, and the class that counts as positive."""
-        from gpuskin.commands.lesion.labels import named_positive
-        from gpuskin.io.tables import read_labels
+        from gpuskin.cohort.grouping import find_groups
+        from gpuskin.cohort.labels import read_labels
+        from gpuskin.cohort.scoring import named_positive
+        from gpuskin.commands.lesion.labelled import sheet_columns
 
         with run.reading("csv, openpyxl"):
-            labels = read_labels(table, [item.name for item in items], self.target, self.group)
+            labels = read_labels(table, [item.name for item in items], self.target or ())
+            find_groups(labels, self.group, more=sheet_columns(items, labels))
         classes = sorted(set(labels.classes))
         if (positive := named_positive(classes, self.positive)) is None or len(classes) < 2:
             raise InputError(
@@ -116,17 +119,18 @@ class Clusters(StudyCommand):
         """Return the rule's figures; and the labelled images' SDs, with which are positive."""
         import numpy as np
 
+        from gpuskin.commands.lesion.labelled import grouped, sheet_columns
         from gpuskin.lesion.cluster_rule import score_rule
 
         swept = [result for result in study.succeeded if result.outcome.extras["sweep"]]
-        labels, positive = self._read_labels(study.run, table, [result.item for result in swept])
-        if labels.unlabelled:
-            study.run.warn(f"{table}: has no label for {listed(labels.unlabelled)}")
+        items = [result.item for result in swept]
+        labels, positive = self._read_labels(study.run, table, items)
+        grouping = grouped(study.run, labels, self.group, sheet_columns(items, labels))
         sds = np.array([[swept[row].figures[name] for name in SDS] for row in labels.rows])
         counts = np.array([swept[row].outcome.extras["sweep"] for row in labels.rows])
-        with blaming(table):
-            scores = score_rule(sds, counts, labels.classes, labels.groups, positive)
-        return scores | {"unlabelled": labels.unlabelled}, (
+        with blaming(grouping.subject(table)):
+            scores = score_rule(sds, counts, labels.classes, grouping.groups, positive)
+        return scores | grouping.figures | {"unlabelled": labels.unlabelled}, (
             sds,
             np.array(labels.classes) == positive,
         )
@@ -138,10 +142,11 @@ class Clusters(StudyCommand):
         compared: tuple[np.ndarray, np.ndarray] | None,
         summary: Summary,
     ) -> str:
+        from gpuskin.cohort.scoring import class_names
         from gpuskin.lesion import blue_clusters
         from gpuskin.report.cluster_figures import image_figure, labelled_figure
 
-        done, images = study.succeeded, []
+        done, images, target = study.succeeded, [], next(iter(self.target or ()), None)
         for result in study.readable[: self.plots]:
             pixels = segment.read(result.item).pixels
             found = blue_clusters(pixels, self.min_cluster_size, reading, device="cpu")
@@ -151,6 +156,8 @@ class Clusters(StudyCommand):
             title=done[0].item.name if len(done) == 1 else f"{len(done):,} images",
             summary=summary,
             errors=study.errors,
+            positive=compared
+            and class_names([summary["positive"], "0"], target)[summary["positive"]],
             images=images,
             labelled=None if compared is None else labelled_figure(*compared, summary),
         )

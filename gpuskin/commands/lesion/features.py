@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gpuskin.choices import DrawnOn
 from gpuskin.commands.base import StudyCommand, length_option, switch
 from gpuskin.commands.lesion import segment
 from gpuskin.errors import InputError, UsageError, blaming, listed
-from gpuskin.report.page import render
-from gpuskin.study import Item, Job, Outcome, Result, Run, Summary
+from gpuskin.study import Item, Job, Outcome, Run, Summary
 
 if TYPE_CHECKING:
     import numpy as np
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from gpuskin.io.photos import Photo
     from gpuskin.io.pretrained import Source
     from gpuskin.io.tables import FeatureTable
+    from gpuskin.lesion.measuring import Measured
     from gpuskin.study.runner import CompanionFinder, Study
 
     Loaded = tuple[Photo, np.ndarray | None, np.ndarray | None]
@@ -38,10 +39,9 @@ HEADLINES = (
     "depth_spot_height",
     "depth_roughness_ratio",
 )
-# From a dermoscope's closest view to a whole back. A field that is 1,000 times off lies outside.
+# The widths that a photograph may show, from a dermoscope's closest view to a whole back. A pixel
+# size in mm or nm, where µm is meant, gives a width outside them.
 FIELD_RANGE_MM = (1.0, 900.0)
-GALLERY_SIZE = 24
-MIN_FOR_HISTOGRAMS = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +58,12 @@ class Measuring(StudyCommand):
     pixel_size: Annotated[
         float | None, length_option("Pixel size in µm. It adds the features in mm.")
     ] = None
-
+    drawn_on: Annotated[
+        DrawnOn | None,
+        typer.Option(
+            help="Whether masks and depth maps show a photograph as EXIF displays it, or as stored."
+        ),
+    ] = None
     corrections: Annotated[
         Path | None,
         typer.Option(metavar="FOLDER", help="Masks that replace gpuskin's, where there is one."),
@@ -80,7 +85,7 @@ class Measuring(StudyCommand):
 
         return Job(
             inputs=PHOTOS,
-            read=_read,
+            read=partial(_read, self.drawn_on, self.masks is None),
             compute=partial(self._measure, network),
             tables=[table],
             model={"embedding": network.digest} if network else None,
@@ -117,41 +122,26 @@ class Measuring(StudyCommand):
         return field_um / max(photo.pixels.shape[:2])
 
     def _measure(self, network: Source | None, run: Run, item: Item, loaded: Loaded) -> Outcome:
-        from gpuskin.commands.lesion.network import cached
-        from gpuskin.lesion import columns, embedding_features, lesion_features, segment_lesion
-        from gpuskin.lesion.features.view import NothingToMeasure
+        from gpuskin.cohort.network import cached
+        from gpuskin.lesion import embedding_features
+        from gpuskin.lesion.measuring import measure_photo
 
-        (photo, mask, depth), figures = loaded, {}
+        photo, mask, depth = loaded
         with run.stage("features"), blaming(item.path):
-            pixel_size, own = self._decoded_pixel_size(item, photo), mask is None
-            if mask is None:
-                segmented = segment_lesion(photo.pixels, device=self.device)
-                mask, figures["mask_quality"] = segmented.mask, segmented.quality
-            try:
-                found = [lesion_features(photo.pixels, mask, depth, pixel_size, self.device)]
-            except NothingToMeasure:
-                if not own:
-                    raise
-                return self.without_lesion(photo)
-        if network:
+            pixel_size = self._decoded_pixel_size(item, photo)
+            found = measure_photo(photo.pixels, mask, depth, pixel_size, self.device)
+        row = dict(found.features)
+        if network and found.features:
             with run.stage("embeddings"):
-                found.append(embedding_features(photo.pixels, mask, cached(network), self.device))
-        features = {name: value for one in found for name, value in one.items()}
-        # A mask that was given is the expert's, and so agrees with it.
-        features |= {
-            columns.OWN_MASK: int(own),
-            columns.MASK_QUALITY: figures.get("mask_quality", 1),
-        }
-        figures |= {name: features[name] for name in HEADLINES if name in features}
-        return Outcome(figures, {"features": features, **self.pictures(photo, mask)})
+                row |= embedding_features(
+                    photo.pixels, found.mask, cached(network), self.device
+                ).items()
+        with blaming(item.path):
+            return self.outcome(photo, found, row | found.checks)
 
-    def without_lesion(self, photo: Photo) -> Outcome:
-        """Return the outcome of a photograph in which gpuskin finds nothing to measure."""
-        raise InputError("no lesion was found; draw its mask, and give --corrections")
-
-    def pictures(self, photo: Photo, mask: np.ndarray) -> dict[str, str]:
-        """Return what an outcome keeps for the report."""
-        return {}
+    def outcome(self, photo: Photo, found: Measured, row: dict[str, float]) -> Outcome:
+        """Return a photograph's outcome, with its `row` as the extra ``features``."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -166,7 +156,7 @@ class Features(Measuring):
     ] = False
 
     def run(self) -> Summary:
-        from gpuskin.commands.lesion import network
+        from gpuskin.cohort import network
         from gpuskin.io.pretrained import source_of
         from gpuskin.lesion.columns import MASK_QUALITY, OWN_MASK
         from gpuskin.lesion.quality import CHECK_BELOW
@@ -186,17 +176,30 @@ class Features(Measuring):
                 "to_check": int((quality < CHECK_BELOW).sum()),
                 "embedding": source and source.to_dict(),
             }
-            return study.finish(figures, partial(page, study, table))
+            return study.finish(figures, partial(study.review, template="lesion/features.html"))
+
+    def outcome(self, photo: Photo, found: Measured, row: dict[str, float]) -> Outcome:
+        from gpuskin.report.lesion_figures import outline_thumbnail
+
+        if not found.features:
+            raise InputError("no lesion was found; draw its mask, and give --corrections")
+        figures = {"mask_quality": found.outline.quality} if found.outline else {}
+        figures |= {name: row[name] for name in HEADLINES if name in row}
+        figures["to_check"] = int(bool(found.outline and found.outline.doubtful))
+        pictures = [outline_thumbnail(photo.pixels, found.mask, photo.shape)] if self.report else []
+        return Outcome(figures, {"features": row, "thumbnails": pictures})
 
 
-def _read(item: Item) -> Loaded:
+def _read(drawn_on: DrawnOn | None, corrected: bool, item: Item) -> Loaded:
     from gpuskin.io.photos import read_depth_map, read_mask
 
     photo, mask, depth = segment.read(item), *map(item.companions.get, ("mask", "depth"))
     return (
         photo,
-        None if mask is None else read_mask(mask, photo),
-        None if depth is None else read_depth_map(depth, photo),
+        None
+        if mask is None
+        else read_mask(mask, photo, drawn_on or ("displayed" if corrected else None)),
+        None if depth is None else read_depth_map(depth, photo, drawn_on),
     )
 
 
@@ -226,33 +229,3 @@ def _warn_of_stray_corrections(run: Run, tree: naming.Companions, inputs: Iterab
     known = tree.used | {path.resolve() for path in inputs}
     if stray := [path.name for path in tree.files if path.resolve() not in known]:
         run.warn(f"{tree.folder}: no photograph goes with {listed(stray)}")
-
-
-def page(study: Study, table: FeatureTable, summary: Summary) -> str:
-    """Return the page: the main features' distributions, and the first outlines."""
-    import numpy as np
-
-    from gpuskin.backend import thread_map
-    from gpuskin.lesion import segment_lesion
-    from gpuskin.report import lesion_figures as draw
-
-    def tile(result: Result) -> draw.Tile:
-        photo, mask, _ = _read(result.item)
-        mask = segment_lesion(photo.pixels, device="cpu").mask if mask is None else mask
-        picture = draw.outline_picture(photo.pixels, mask)
-        caption = "irregularity {irregularity:.2f}, {colour_count:.0f} colours"
-        return draw.Tile(result.item.name, picture, caption.format(**result.figures))
-
-    shown = {
-        name: table.values[:, table.names.index(name)] for name in HEADLINES if name in table.names
-    }
-    columns = {name: one[np.isfinite(one)] for name, one in shown.items() if np.isfinite(one).any()}
-    return render(
-        "lesion/features.html",
-        title=table.images[0] if len(table.images) == 1 else f"{len(table.images):,} lesions",
-        summary=summary,
-        tiles=thread_map(tile, study.readable[:GALLERY_SIZE]),
-        errors=study.errors,
-        ranges={name: np.percentile(values, [0, 50, 100]) for name, values in columns.items()},
-        histograms=draw.histograms(columns) if len(table.images) >= MIN_FOR_HISTOGRAMS else None,
-    )

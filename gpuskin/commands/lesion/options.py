@@ -4,12 +4,19 @@ from typing import Annotated
 
 import typer
 
-LIBRARIES = "numpy, scipy"
+LIBRARIES = "numpy, scipy, scikit-learn"
 LABELS = typer.Option(metavar="CSV", help="A CSV or xlsx table with a column that names the image.")
-TARGET = typer.Option(metavar="COLUMN", help="The column of diagnoses.")
+TARGET = typer.Option(
+    metavar="COLUMN",
+    help="The column of diagnoses. Repeat it if each class has a column of 1 or X.",
+)
 Group = Annotated[
     str | None,
-    typer.Option(metavar="COLUMN", help="Patient or lesion, to keep on one side of every test."),
+    typer.Option(
+        metavar="COLUMN",
+        help="What to keep on one side of every test: a column, folder, image or none. By default,"
+        " the patients and lesions that columns or folders name, and copies of a photograph.",
+    ),
 ]
 Positive = Annotated[
     str | None, typer.Option(metavar="CLASS", help="The positive class, such as melanoma.")

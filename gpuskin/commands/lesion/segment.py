@@ -12,17 +12,14 @@ import typer
 from gpuskin.choices import SegmentMethod
 from gpuskin.commands.base import StudyCommand
 from gpuskin.errors import blaming
-from gpuskin.report.page import render
 from gpuskin.study import Item, Job, Outcome, Run, Summary
 
 if TYPE_CHECKING:
     from gpuskin.io.photos import Photo
-    from gpuskin.study.runner import Study
 
 MASK_ENDING = "_segmentation.png"
 # Four times the working size, so that a JPEG decoded at this size gives the whole one's mask.
 DECODED_SIDE = 1000
-GALLERY_SIZE = 400
 
 
 def read(item: Item) -> Photo:
@@ -57,14 +54,14 @@ class Segment(StudyCommand):
                 "to_check": sum(quality < CHECK_BELOW for quality in qualities),
                 "no_lesion": sum(result.figures["area_px"] == 0 for result in study.succeeded),
             }
-            return study.finish(figures, partial(page, study))
+            return study.finish(figures, partial(study.review, template="lesion/segment.html"))
 
     def _segment(self, run: Run, item: Item, photo: Photo) -> Outcome:
         import numpy as np
 
         from gpuskin.io.photos import write_mask
         from gpuskin.lesion import segment_lesion
-        from gpuskin.report.lesion_figures import outline_picture
+        from gpuskin.report.lesion_figures import outline_thumbnail
 
         with run.stage("segment"), blaming(item.path):
             found = segment_lesion(photo.pixels, self.method, self.device, photo.shape)
@@ -73,26 +70,7 @@ class Segment(StudyCommand):
         figures = {"quality": found.quality, "area_px": area}
         return Outcome(
             figures | {"area_fraction": area / found.mask.size, "to_check": int(found.doubtful)},
-            {"picture": outline_picture(photo.pixels, found.mask)} if self.report else {},
+            {"thumbnails": [outline_thumbnail(photo.pixels, found.mask, photo.shape)]}
+            if self.report
+            else {},
         )
-
-
-def page(study: Study, summary: Summary) -> str:
-    """Return a gallery of the outlines, the lowest quality first."""
-    from gpuskin.lesion.quality import CHECK_BELOW
-    from gpuskin.report.lesion_figures import Tile
-
-    done, tiles = sorted(study.succeeded, key=lambda result: result.figures["quality"]), []
-    for result in done[:GALLERY_SIZE]:
-        quality = result.figures["quality"]
-        caption = f"quality {quality:.2f}" if result.figures["area_px"] else "no lesion found"
-        if picture := result.outcome.extras.get("picture"):
-            tiles.append(Tile(result.item.name, picture, caption, quality < CHECK_BELOW))
-    return render(
-        "lesion/segment.html",
-        title=done[0].item.name if len(done) == 1 else f"{len(done):,} images",
-        summary=summary,
-        tiles=tiles,
-        errors=study.errors,
-        check_below=CHECK_BELOW,
-    )

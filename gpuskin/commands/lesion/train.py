@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -20,12 +19,15 @@ from gpuskin.commands.lesion.options import LABELS, LIBRARIES, TARGET, Group, Po
 from gpuskin.errors import InputError, UsageError, blaming, listed
 from gpuskin.io.output import write_csv
 from gpuskin.report.page import render
-from gpuskin.study import Run, Summary
-from gpuskin.study.items import SUMMARY
+from gpuskin.study import Run, Summary, log
 
 if TYPE_CHECKING:
-    from gpuskin.commands.lesion.covariates import Covariate
-    from gpuskin.io.tables import FeatureTable, Labels
+    from gpuskin.cohort.covariates import Covariate
+    from gpuskin.cohort.grouping import Grouping
+    from gpuskin.cohort.labels import Labels
+    from gpuskin.cohort.model import LesionModel
+    from gpuskin.io.pretrained import Source
+    from gpuskin.io.tables import FeatureTable
     from gpuskin.learn.examples import Examples
     from gpuskin.learn.model import Model, Recipe
     from gpuskin.learn.validation import Validation
@@ -33,7 +35,11 @@ if TYPE_CHECKING:
 
 MODEL, PREDICTIONS = "model.json", "cross-validation.csv"
 VALIDATION_KEPT = ("images", "auc", "balanced_accuracy", "sensitivity", "specificity")
-FEATURES_SHOWN, ERRORS_SHOWN = 15, 12
+FEATURES_SHOWN = 15
+HOLDS_DATA = (
+    "holds the training images' features and diagnoses, and any covariates, without their names;"
+    " share it only as you would share those"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,11 +47,20 @@ class Train(Command):
     """Fit a classifier for research, and cross-validate it."""
 
     name = "lesion train"
-    shown = ("method", "images", "auc", "balanced_accuracy", "auc_without_depth", "threshold")
+    shown = (
+        "method",
+        "images",
+        "groups",
+        "grouped_by",
+        "auc",
+        "balanced_accuracy",
+        "auc_without_depth",
+        "threshold",
+    )
 
     features: Annotated[Path, typer.Argument(help="The table that `lesion features` wrote.")]
     labels: Annotated[Path, LABELS]
-    target: Annotated[str, TARGET]
+    target: Annotated[list[str], TARGET]
     group: Group = None
     covariate: Annotated[
         list[str] | None,
@@ -90,47 +105,83 @@ class Train(Command):
 
     def run(self) -> Summary:
         with self.result(MODEL, PREDICTIONS) as run:
-            return self._train(run)
+            summary = self._train(run)
+        log.info("%s %s", self.out / MODEL, HOLDS_DATA)
+        return summary
 
-    def _read(self, run: Run) -> tuple[FeatureTable, Labels]:
-        """Return the labelled rows of the features, and their labels."""
+    def _read(self, run: Run) -> tuple[FeatureTable, Labels, Grouping]:
+        """Return the labelled rows of the features, their labels and their groups."""
+        from gpuskin.cohort.labels import read_labels
+        from gpuskin.commands.lesion.labelled import columns_with_table, grouped
         from gpuskin.io.naming import key
-        from gpuskin.io.tables import read_features, read_labels
+        from gpuskin.io.tables import FeatureTable, read_features
 
-        columns = list({key(name): name for name in self.covariate or ()}.values())
-        if key(self.target) in map(key, columns):
-            raise InputError(
-                f"{self.target} is the target, and gives it away; leave out that --covariate"
-            )
-        table = read_features(self.features, without=(self.target, self.group, *columns))
-        labels = read_labels(self.labels, table.images, self.target, self.group, columns)
-        if labels.unlabelled:
-            run.warn(f"{self.labels}: has no label for {listed(labels.unlabelled)}")
-        return table[labels.rows], labels
+        for target in self.target:
+            if key(target) in map(key, self.covariate or ()):
+                raise InputError(
+                    f"{target} is the target, and gives it away; leave out that --covariate"
+                )
+        with run.reading("csv, openpyxl"):
+            without = *self.target, self.group, *(self.covariate or ())
+            table = read_features(self.features, without=without)
+            labels = read_labels(self.labels, table.images, self.target)
+            more = columns_with_table(self.features, labels, self.group)
+        # A patient's number is no feature.
+        kept = [column for column, name in enumerate(table.names) if name not in more]
+        names = [table.names[column] for column in kept]
+        table = FeatureTable(table.images, names, table.values[:, kept])[labels.rows]
+        return table, labels, grouped(run, labels, self.group, more, table)
 
     def _examples(
-        self, run: Run, table: FeatureTable, labels: Labels
+        self, run: Run, table: FeatureTable, labels: Labels, grouping: Grouping
     ) -> tuple[Examples, list[str], tuple[str, ...], list[Covariate]]:
         """Return the rows to fit on, their columns' names, the classes and the covariates."""
         import numpy as np
 
-        from gpuskin.commands.lesion.covariates import Covariate
+        from gpuskin.cohort.covariates import Covariate
+        from gpuskin.io.naming import key
         from gpuskin.learn.validation import make_examples
         from gpuskin.lesion.columns import predictors
 
         if not (used := predictors(table.values, table.names)):
             raise InputError(f"{self.features}: holds only checks, and no feature")
         names, covariates = [table.names[column] for column in used], []
+        asked = {key(name): name for name in self.covariate or ()}
+        columns = {name: labels.cells(name) for name in asked.values()}
+        with blaming(grouping.subject(self.labels)):
+            examples, classes = make_examples(
+                table.values[:, used], labels.classes, grouping.groups
+            )
+        run.warn(*self._leaking_columns(examples, names, classes))
+        blocks = [examples.values]
         with blaming(self.labels):
-            examples, classes = make_examples(table.values[:, used], labels.classes, labels.groups)
-            run.warn(*self._leaking_columns(examples, names, classes))
-            blocks = [examples.values]
-            for column, cells in labels.columns.items():
+            for column, cells in columns.items():
                 covariates.append(covariate := Covariate.of(column, cells))
                 run.warn(*covariate.check_leak(cells, examples.labels, classes))
                 blocks.append(covariate.values(cells))
                 names += covariate.features
         return replace(examples, values=np.hstack(blocks)), names, classes, covariates
+
+    def _network(self, names: Sequence[str]) -> Source | None:
+        """Return the pretrained network whose features are among `names`, if any are.
+
+        Their names hold its digest. Where it came from is in the summary beside the table.
+        """
+        from gpuskin.commands.lesion.labelled import summary_beside
+        from gpuskin.io.pretrained import DEFAULT, Source
+        from gpuskin.lesion.columns import embedding_digests
+
+        if not (digests := embedding_digests(names)):
+            return None
+        if len(digests) > 1:
+            raise InputError(
+                f"{self.features}: has the features of several networks; measure all with one"
+            )
+        with suppress(KeyError, TypeError):
+            recorded = Source.from_dict(summary_beside(self.features)["embedding"])
+            if recorded.digest in digests:
+                return recorded
+        return DEFAULT if DEFAULT.digest in digests else Source("", None, digests.pop())
 
     def _leaking_columns(
         self, examples: Examples, names: Sequence[str], classes: Sequence[str]
@@ -149,7 +200,7 @@ class Train(Command):
                 )
 
     def _positive(self, model: Model) -> int:
-        from gpuskin.commands.lesion.labels import named_positive, positive_class
+        from gpuskin.cohort.scoring import named_positive, positive_class
 
         positive = positive_class(model.classes, self.positive, model.loss)
         if (
@@ -164,8 +215,9 @@ class Train(Command):
         return positive
 
     def _train(self, run: Run) -> Summary:
-        from gpuskin.commands.lesion.network import source_of_table
-        from gpuskin.commands.lesion.stored import StoredModel
+        from gpuskin.cohort.model import LesionModel
+        from gpuskin.commands.lesion.mistakes import worst_errors
+        from gpuskin.io.models import write_model
         from gpuskin.io.tables import read_loss
         from gpuskin.learn import scoring
         from gpuskin.learn.model import Recipe, fit
@@ -173,14 +225,11 @@ class Train(Command):
         from gpuskin.lesion import columns
         from gpuskin.lesion.screening import TrainingSet
 
+        table, labels, grouping = self._read(run)
+        examples, names, classes, covariates = self._examples(run, table, labels, grouping)
         with run.reading("csv, openpyxl"):
-            table, labels = self._read(run)
-            examples, names, classes, covariates = self._examples(run, table, labels)
             loss = None if self.loss is None else read_loss(self.loss, classes)
-        network, training = (
-            source_of_table(self.features, names),
-            TrainingSet.of(table.values, table.names),
-        )
+        network, training = self._network(names), TrainingSet.of(table.values, table.names)
         recipe = Recipe(
             *(self.method, loss, self.select_by, self.seed),
             covariates=frozenset(name for one in covariates for name in one.features),
@@ -196,7 +245,7 @@ class Train(Command):
             )
         if columns.depends_on_exposure(model.features):
             run.warn(f"{self.features}: lacks the normalised features, so {columns.EXPOSED}")
-        with run.stage("validate", LIBRARIES), blaming(self.labels):
+        with run.stage("validate", LIBRARIES), blaming(grouping.subject(self.labels)):
             found = cross_validate(examples, names, classes, recipe, self.folds)
             if self.sensitivity:
                 found, model = at_sensitivity(found, model, self.sensitivity, positive)
@@ -205,7 +254,7 @@ class Train(Command):
                 "method": self.method,
                 "images": labelled,
                 "images_in_model": fitted,
-                "groups": len(set(examples.groups)),
+                **grouping.figures,
                 "classes": dict(zip(classes, examples.counts, strict=True)),
                 "folds": len(found.models),
                 **scoring.scores(found, model, positive),
@@ -221,57 +270,18 @@ class Train(Command):
                 "unlabelled": labels.unlabelled,
             }
         _write_predictions(run.path(PREDICTIONS), table.images, found, model)
-        validation = {name: figures[name] for name in VALIDATION_KEPT}
-        needed = network if columns.embedding_digests(model.features) else None
-        kept = [one for one in covariates if not set(one.features).isdisjoint(model.features)]
-        StoredModel(model, validation, training, kept, needed, classes[positive]).write(
-            run.path(MODEL)
+        whole = LesionModel(
+            **vars(model),
+            validation={name: figures[name] for name in VALIDATION_KEPT},
+            training=training,
+            covariates=[one for one in covariates if set(one.features) & set(model.features)],
+            embedding=network if columns.embedding_digests(model.features) else None,
+            positive=classes[positive],
+            target=labels.targets[0] if len(labels.targets) == 1 else None,
         )
-        errors = partial(self._worst_errors, table.images, found, classes)
-        return run.finish(figures, lambda summary: page(found, model, recipe, errors(), summary))
-
-    def _photographs(self, images: Sequence[str]) -> dict[str, Path]:
-        """Find photographs in ``--images``, or else where the features were measured."""
-        from gpuskin.io.naming import images_below, match
-        from gpuskin.io.search import without_masks
-
-        roots = [self.images] if self.images else []
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            measured = json.loads(self.features.with_name(SUMMARY).read_bytes())
-            roots = roots or [path for path in map(Path, measured["inputs"]) if path.exists()]
-        files = [
-            file for root in roots for file in ([root] if root.is_file() else images_below(root))
-        ]
-        files = without_masks(files)
-        found = zip(images, match(images, [file.as_posix() for file in files]), strict=True)
-        return {image: files[own.closest[0]] for image, own in found if len(own.closest) == 1}
-
-    def _worst_errors(
-        self, images: Sequence[str], found: Validation, classes: Sequence[str]
-    ) -> list[Tile]:
-        """Return each class's mistakes whose true class got the lowest probability."""
-        import numpy as np
-
-        from gpuskin.io.notes import noting
-        from gpuskin.io.photos import read_photo
-        from gpuskin.report.lesion_figures import THUMBNAIL_SIDE, Tile, outline_picture
-
-        tiles = []
-        with noting():  # What the readers remark on was said when the features were measured.
-            photographs = self._photographs(images)
-            for label, name in enumerate(classes):
-                wrong = np.flatnonzero((found.labels == label) & (found.decisions != label))
-                worst = wrong[np.argsort(found.probabilities[wrong, label])]
-                for row in worst[: max(ERRORS_SHOWN // len(classes), 1)]:
-                    picture = ""
-                    with suppress(KeyError, InputError):  # The scores do not depend on it.
-                        pixels = read_photo(photographs[images[row]], THUMBNAIL_SIDE).pixels
-                        picture = outline_picture(pixels, np.zeros(pixels.shape[:2], bool))
-                    caption = f"is {name} ({found.probabilities[row, label]:.3f}), called"
-                    tiles.append(
-                        Tile(images[row], picture, f"{caption} {classes[found.decisions[row]]}")
-                    )
-        return tiles
+        write_model(run.path(MODEL), "lesion", whole.to_dict())
+        errors = partial(worst_errors, self.features, self.images, table, found, whole)
+        return run.finish(figures, lambda summary: page(found, whole, recipe, errors(), summary))
 
 
 def _write_predictions(path: Path, images: list[str], found: Validation, model: Model) -> None:
@@ -287,16 +297,19 @@ def _write_predictions(path: Path, images: list[str], found: Validation, model: 
 
 
 def page(
-    found: Validation, model: Model, recipe: Recipe, errors: Sequence[Tile], summary: Summary
+    found: Validation, model: LesionModel, recipe: Recipe, errors: Sequence[Tile], summary: Summary
 ) -> str:
     """Return the page for a model and its cross-validation."""
+    from gpuskin.cohort.scoring import class_names
     from gpuskin.learn.reasons import feature_shares
     from gpuskin.report import model_figures as draw
 
     steps = summary["selection"]
     return render(
         "lesion/train.html",
-        title=f"{summary['settings']['target']}, from {summary['images']:,} images",
+        title=f"{model.target or ' or '.join(model.classes)}, from {summary['images']:,} images",
+        names=class_names(model.classes, model.target),
+        holds_data=HOLDS_DATA,
         summary=summary,
         sections=draw.class_sections(found, model.classes, summary["positive"]),
         tiles=errors,

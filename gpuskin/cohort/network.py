@@ -1,17 +1,12 @@
 """The pretrained network of ``--embeddings``: read once in each process, and found for a model."""
 
 import functools
-import json
-from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from gpuskin.errors import InputError, blaming
 from gpuskin.io.pretrained import DEFAULT, Source, read_network, source_of
-from gpuskin.lesion.columns import embedding_digests
 from gpuskin.lesion.embedding import Transformer
-from gpuskin.study.items import SUMMARY
 
 
 def load(source: Source) -> tuple[Transformer, Source]:
@@ -25,24 +20,6 @@ def load(source: Source) -> tuple[Transformer, Source]:
 def cached(source: Source) -> Transformer:
     """Return the network of a `source` that states its digest."""
     return load(source)[0]
-
-
-def source_of_table(table: Path, names: Sequence[str]) -> Source | None:
-    """Return the network whose features are among `names`, if any are.
-
-    Their names hold its digest. Where it came from is in the summary beside the table.
-    """
-    if len(digests := embedding_digests(names)) > 1:
-        raise InputError(f"{table}: has the features of several networks; measure all with one")
-    for digest in digests:
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            recorded = Source.from_dict(
-                json.loads(table.with_name(SUMMARY).read_bytes())["embedding"]
-            )
-            if recorded.digest == digest:
-                return recorded
-        return DEFAULT if digest == DEFAULT.digest else Source("", None, digest)
-    return None
 
 
 def source_for(trained_with: Source, name: str | None) -> Source:

@@ -1,24 +1,25 @@
-"""What the commands that take ``--labels`` share: the positive class, and scoring another set."""
+"""Choosing the positive class, naming classes on pages, and scoring a model on another set."""
 
+import re
 from collections.abc import Sequence
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from gpuskin.commands.lesion.covariates import is_stated
+from gpuskin.cohort.covariates import is_stated
+from gpuskin.cohort.labels import NO, YES, Labels
 from gpuskin.errors import InputError, UsageError, listed
 from gpuskin.io.naming import key
 from gpuskin.io.sheets import number
-from gpuskin.io.tables import Labels
 from gpuskin.learn import scoring
 from gpuskin.learn.model import Model
 from gpuskin.learn.validation import Predictions
-from gpuskin.study import Summary
 
-# The class that is sought, where `--positive` is not given.
+# The positive class, where `--positive` is not given.
 USUAL_POSITIVES = ("malignant", "melanoma", "mel", "1", "true", "yes")
-# A column of more different numbers than the first is cut at its quartiles.
-MAX_NUMBERS, MAX_SUBGROUPS = 8, 30
+# A column with more different numbers than this is cut at its quartiles.
+MAX_NUMBERS = 8
+MAX_SUBGROUPS = 30
 EMPTY = "(empty)"
 
 
@@ -30,7 +31,7 @@ def named_positive(classes: Sequence[str], positive: str | None) -> str | None:
 
 
 def positive_class(classes: Sequence[str], positive: str | None, loss: np.ndarray) -> int:
-    """Return the class that is sought: the named one, or else the one that costs most to miss."""
+    """Return the positive class: the named one, or else the one that costs most to miss."""
     if (name := named_positive(classes, positive)) is not None:
         return list(classes).index(name)
     if positive is not None:
@@ -38,12 +39,22 @@ def positive_class(classes: Sequence[str], positive: str | None, loss: np.ndarra
     return max(reversed(range(len(classes))), key=lambda label: loss[label].sum())
 
 
-def class_numbers(path: Path, labels: Labels, model: Model) -> np.ndarray:
+def class_names(classes: Sequence[str], target: str | None) -> dict[str, str]:
+    """Return what a page calls each class: 1 and 0 become ``melanoma`` and ``not melanoma``."""
+    keys, named = [key(name) for name in classes], re.sub(r"(?i)^is[ _]", "", target or "")
+    if named and len(keys) == 2 and set(keys) & set(YES) and set(keys) & set(NO):
+        return {name: named if key(name) in YES else f"not {named}" for name in classes}
+    return {
+        name: name if number(name) is None else f"{target or 'class'} {name}" for name in classes
+    }
+
+
+def class_numbers(labels: Labels, model: Model) -> np.ndarray:
     """Return the model's number for each label."""
     numbers = {key(name): label for label, name in enumerate(model.classes)}
     if unknown := sorted({name for name in labels.classes if key(name) not in numbers}):
         raise InputError(
-            f"{path}: has the labels {listed(unknown)}, but the model knows only"
+            f"{labels.table.path}: has the labels {listed(unknown)}, but the model knows only"
             f" {', '.join(model.classes)}; rename them, or clear them to leave those images out"
         )
     return np.array([numbers[key(name)] for name in labels.classes])
@@ -70,16 +81,15 @@ def subgroups(column: str, cells: Sequence[str | None]) -> dict[str, np.ndarray]
 
 
 def validate(
-    path: Path,
     labels: Labels,
+    groups: np.ndarray,
     by: Sequence[str],
     probabilities: np.ndarray,
     model: Model,
     positive: int,
-) -> tuple[Summary, Predictions | None]:
+) -> tuple[dict[str, Any], Predictions | None]:
     """Score the labelled images among all the ``(n, classes)``, which are NaN where withheld."""
-    truth, probabilities = class_numbers(path, labels, model), probabilities[labels.rows]
-    groups = np.unique(labels.groups or labels.rows, return_inverse=True)[1]
+    truth, probabilities = class_numbers(labels, model), probabilities[labels.rows]
     answered = np.isfinite(probabilities[:, 0])
     every = Predictions(truth, groups, model.decide(probabilities), probabilities)
 
@@ -99,7 +109,7 @@ def validate(
         column: {
             name: scoring.subgroup_scores(every[rows & answered], model, positive)
             | {"withheld": int((rows & ~answered).sum())}
-            for name, rows in subgroups(column, labels.columns[column]).items()
+            for name, rows in subgroups(column, labels.cells(column)).items()
         }
         for column in by
     }

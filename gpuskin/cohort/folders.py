@@ -1,0 +1,84 @@
+"""Telling whether the folders that hold some images are patients, or classes and clinics."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from statistics import median
+
+from gpuskin.cohort.identifiers import identity, kind_of_name, names_no_patient
+from gpuskin.errors import InputError, listed
+
+# Where names do not tell, sizes may. Patients are many and have few images each. Half as many
+# folders suffice if no folder mixes classes, since a clinic's would.
+MANY_FOLDERS, MANY_PURE_FOLDERS, PATIENTS_IMAGES = 12, 6, 20
+# Clinics are few, and each has several classes and many images.
+FEW_FOLDERS, CLINICS_IMAGES = 5, 15
+
+
+def folders_at(images: Sequence[str], level: int) -> list[str | None]:
+    """Return each image's folder at `level`, where 1 is the outermost; None if it has none."""
+    paths = (re.split(r"[/\\]", image)[:-1] for image in images)
+    return [path[level - 1] if len(path) >= level else None for path in paths]
+
+
+def _most(names: Collection[str], test: Callable[[str], object]) -> bool:
+    return sum(bool(test(name)) for name in names) > len(names) / 2
+
+
+def _are_patients(contents: dict[str, list[str]], others: Collection[str | None]) -> bool | None:
+    """Judge one level's folders by the classes of their images. None means that it is unclear."""
+    classes = {label for labels in contents.values() for label in labels}
+    usual_size = median(map(len, contents.values()))
+    pure = [len(set(labels)) == 1 for labels in contents.values()]
+    if _most(contents, kind_of_name):
+        return True
+    if len(contents) == 1 or (all(pure) and len(contents) == len(classes)):
+        return False
+    if _most(contents, lambda name: names_no_patient(name) or identity(name) in others):
+        return False
+    many = MANY_PURE_FOLDERS if all(pure) else MANY_FOLDERS
+    if usual_size <= PATIENTS_IMAGES and (len(contents) >= many or usual_size == 1):
+        return True
+    if len(contents) <= FEW_FOLDERS and usual_size >= CLINICS_IMAGES and not any(pure):
+        return False
+    return None
+
+
+def patient_level(
+    images: Sequence[str], classes: Sequence[str], others: Collection[str | None]
+) -> int | None:
+    """Return the level of the folders that are patients or lesions, if any are.
+
+    Parameters
+    ----------
+    images : sequence of str
+        Paths below the images' common folder.
+    classes : sequence of str
+        Each image's label.
+    others : collection of str
+        The `identity` of each class and clinic that the table names.
+
+    Raises
+    ------
+    InputError
+        If a level's folders could be patients as well as classes or clinics.
+    """
+    levels: list[dict[str, list[str]]] = []
+    while any(folders := folders_at(images, len(levels) + 1)):
+        levels.append(defaultdict(list))
+        for folder, label in zip(folders, classes, strict=True):
+            if folder:
+                levels[-1][folder].append(label)
+    for level, contents in enumerate(levels, 1):
+        if _most(contents, lambda name: kind_of_name(name) == "patient"):
+            return level
+    for level, contents in enumerate(levels, 1):
+        if (verdict := _are_patients(contents, others)) is None:
+            raise InputError(
+                f"the folders {listed(list(contents), 3)} could be patients, or classes or clinics;"
+                f" give --group folder{level if level > 1 else ''} if each is one patient, or else"
+                " --group COLUMN, or --group image if no patient has several images"
+            )
+        if verdict:
+            return level
+    return None

@@ -1,0 +1,55 @@
+"""What the commands that take ``--labels`` share: grouping the images, and saying how."""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from gpuskin.cohort.grouping import Cells, Grouping, find_groups, identifying_columns
+from gpuskin.cohort.labels import Labels
+from gpuskin.errors import listed
+from gpuskin.io.tables import FeatureTable
+from gpuskin.lesion.columns import copies
+from gpuskin.study import Item, Run, Summary
+from gpuskin.study.items import RESULTS, SUMMARY
+
+
+def summary_beside(features: Path) -> Summary:
+    """Return the summary of the ``lesion features`` that wrote a table, if it lies beside it."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        summary = json.loads(features.with_name(SUMMARY).read_bytes())
+        if summary["command"] == "lesion features":
+            return summary
+    return {}
+
+
+def columns_with_table(features: Path, labels: Labels, group: str | None) -> dict[str, Cells]:
+    """Return the patients' columns of a table of features, and of the ``results.csv`` beside it."""
+    tables, results = [features], features.with_name(RESULTS)
+    if summary_beside(features) and results.is_file():
+        tables.insert(0, results)
+    found = (identifying_columns(table, labels.images, group) for table in tables)
+    return {name: cells for columns in found for name, cells in columns.items()}
+
+
+def sheet_columns(items: Sequence[Item], labels: Labels) -> dict[str, Cells]:
+    """Return the labelled images' cells in a study's sheet. `labels` was read for `items`."""
+    names = {name: None for item in items for name in item.subject}
+    return {name: [items[row].subject.get(name) for row in labels.rows] for name in names}
+
+
+def grouped(
+    run: Run,
+    labels: Labels,
+    group: str | None,
+    more: Mapping[str, Cells],
+    features: FeatureTable | None = None,
+) -> Grouping:
+    """Group the labelled images, whose `features` show the copies, and warn of those left out."""
+    if labels.unlabelled:
+        run.warn(f"{labels.table.path}: has no label for {listed(labels.unlabelled)}")
+    if len(labels.targets) == 1:
+        run.summary["settings"]["target"] = labels.targets[0]
+    links = copies(features.values, features.names) if features else None
+    with run.reading("csv, openpyxl"):
+        return find_groups(labels, group, links, more)
