@@ -20,7 +20,7 @@ from gpuskin.commands.lesion import evaluate as lesion_evaluate
 from gpuskin.commands.lesion import train as lesion_train
 from gpuskin.commands.mosaic import simulate as mosaic_simulate
 from gpuskin.commands.mosaic import stitch, texture
-from gpuskin.commands.rcm import dej, evaluate, live, register, simulate, train
+from gpuskin.commands.rcm import dej, evaluate, live, register, selftest, simulate, train
 from gpuskin.errors import UsageError, one_line, printable
 
 FAILED, WRONG_USAGE = 1, 2
@@ -38,6 +38,7 @@ COMMANDS = (
     live.Live,
     train.Train,
     evaluate.Evaluate,
+    selftest.SelfTest,
     stitch.Stitch,
     texture.Texture,
     mosaic_simulate.Simulate,

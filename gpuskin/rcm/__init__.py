@@ -9,6 +9,7 @@ from gpuskin.rcm.labels.truth import Truth, as_truth
 from gpuskin.rcm.live import LiveDEJ, LiveEstimate
 from gpuskin.rcm.measures.skin import surface_measures
 from gpuskin.rcm.result import DEJResult, Layer
+from gpuskin.rcm.selftest import SelfTest, self_test
 from gpuskin.rcm.settings import DEJSettings
 from gpuskin.rcm.verdict.signs import Sign
 
@@ -21,6 +22,7 @@ __all__ = [
     "LiveEstimate",
     "MarkedTruth",
     "PreparedStack",
+    "SelfTest",
     "Sign",
     "SliceLabels",
     "Training",
@@ -32,6 +34,7 @@ __all__ = [
     "locate_dej",
     "prepare_example",
     "prepare_stack",
+    "self_test",
     "surface_measures",
     "train_model",
 ]

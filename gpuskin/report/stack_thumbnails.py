@@ -34,14 +34,21 @@ def depth_colours(depths: np.ndarray, top: float, bottom: float) -> np.ndarray:
     return pixels.astype(np.uint8)
 
 
-def _depth_map(result: "DEJResult") -> dict[str, Any]:
-    step = math.ceil(max(result.dej.shape) / MAP_SAMPLES)
-    depths = result.dej[step // 2 :: step, step // 2 :: step]
-    top = math.floor(np.nanmin(result.dej))
-    bottom = max(math.ceil(np.nanmax(result.dej)), top + 1)
+def depth_thumbnail(
+    label: str, depths: np.ndarray, pixel_size: float, least: float, most: float
+) -> dict[str, Any]:
+    """Return a `thumbnail` of a ``(y, x)`` map, whose colours span `least` to `most`; all in µm."""
+    step = math.ceil(max(depths.shape) / MAP_SAMPLES)
+    top = math.floor(least)
+    bottom = max(math.ceil(most), top + 1)
+    pixels = depth_colours(depths[step // 2 :: step, step // 2 :: step], top, bottom)
     key = {"colours": DEPTH_COLOURS, "top": f"{top} µm", "bottom": f"{bottom} µm"}
-    size = np.multiply(result.dej.shape, result.pixel_size)
-    return thumbnail("depth map", depth_colours(depths, top, bottom), size, key=key)
+    return thumbnail(label, pixels, np.multiply(depths.shape, pixel_size), key=key)
+
+
+def _depth_map(result: "DEJResult") -> dict[str, Any]:
+    ends = np.nanmin(result.dej), np.nanmax(result.dej)
+    return depth_thumbnail("depth map", result.dej, result.pixel_size, *ends)
 
 
 def _cut(stack: np.ndarray, result: "DEJResult") -> dict[str, Any]:

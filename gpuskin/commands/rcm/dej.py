@@ -174,8 +174,8 @@ def finish_dej(run: Run, title: str, stack: np.ndarray, result: DEJResult) -> Su
     if result.reason:
         run.warn(f"no junction: {result.reason}")
     run.warn(*result.warnings)
-    draw = partial(junction_page.drawing, stack, result) if run.request.report else dict
-    with meanwhile(draw) as drawing:
+    draw = partial(junction_page.drawing, stack, result)
+    with meanwhile(lambda: draw() if run.request.report else {}) as drawing:
         with run.stage("write", "tifffile"):
             figures = write_dej(run.path, result)
         return run.finish(

@@ -39,15 +39,19 @@ class StackView {
     this.frame = requestAnimationFrame(() => this.listeners.forEach(listener => listener()));
   }
 
-  /** Move to the place nearest the middle at which `field` is known. */
+  /** Move to a place near the middle where `field` is known, and whose cuts show much of it. */
   moveOnto(field) {
-    let nearest = {distance: Infinity};
-    field.values.forEach((value, index) => {
-      const [x, y] = field.place(index % field.columns, Math.floor(index / field.columns));
-      const distance = Math.hypot(x - this.width / 2, y - this.height / 2);
-      if (!Number.isNaN(value) && distance < nearest.distance) nearest = {distance, x, y};
-    });
-    this.move(nearest);
+    const {columns, rows} = field, inRow = new Float32Array(rows), inColumn = new Float32Array(columns);
+    const known = range(field.values.length).filter(index => !Number.isNaN(field.values[index]))
+      .map(index => [index % columns, Math.floor(index / columns)]);
+    known.forEach(([column, row]) => { inRow[row] += 1 / columns; inColumn[column] += 1 / rows; });
+    let best = {merit: -Infinity};
+    for (const [column, row] of known) {
+      const [x, y] = field.place(column, row);
+      const merit = inRow[row] + inColumn[column] - Math.hypot(x / this.width - 0.5, y / this.height - 0.5);
+      if (merit > best.merit) best = {merit, x, y};
+    }
+    this.move(best);
   }
 
   /**
