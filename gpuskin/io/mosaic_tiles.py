@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -26,6 +26,11 @@ MIN_FILLED, MIN_GRID_FILLED = 0.75, 0.5
 # Stage coordinates of one row differ by less than this share of the step between rows.
 JITTER = 0.1
 _ROW, _COLUMN = (re.compile(rf"(^|[^a-z])({names})$") for names in ("y|r|row", "x|c|col|column"))
+# Labels of a number that tells scans or channels apart, and of one that counts a scan's tiles.
+_SCAN = re.compile(r"(^|[^a-z])(ch|chan|channel|w|z|time|tp|rep|repeat|run|cycle|round|level)$")
+_POSITION = re.compile(r"(^|[^a-z])(p|pos|position|tile|s|site|m|f|fov|field|xy)$")
+# These may also stand for "tile" or "column", so they tell scans apart only beside a position.
+_PERHAPS_SCAN = re.compile(r"(^|[^a-z])(t|c|scan)$")
 
 
 @dataclass(frozen=True)
@@ -41,12 +46,15 @@ class Numbering:
         Tiles in one line, where the names hold two indices.
     by_columns : bool
         Whether the names call the first of those x or a column.
+    has_axes : bool
+        Whether the names call both of them a row or a column, or y or x.
     """
 
     files: tuple[Path, ...]
     numbers: tuple[int, ...]
     line: int | None = None
     by_columns: bool = False
+    has_axes: bool = False
 
 
 def _in_order(files: Sequence[Path], numbers: np.ndarray) -> Numbering:
@@ -71,7 +79,7 @@ def _as_grid(files: list[Path], slow: Field, fast: Field, count: int | None) -> 
     if len(set(numbers)) < len(files) or not filled or count not in (None, cells):
         return None
     by_columns = bool(_COLUMN.search(slow.label))
-    return replace(_in_order(files, numbers), line=length, by_columns=by_columns)
+    return replace(_in_order(files, numbers), line=length, by_columns=by_columns, has_axes=named)
 
 
 def _as_count(files: list[Path], values: Sequence[float], count: int | None) -> Numbering | None:
@@ -81,6 +89,36 @@ def _as_count(files: list[Path], values: Sequence[float], count: int | None) -> 
     span = int(numbers.max()) + 1
     fits = len(files) >= MIN_FILLED * span and count in (None, span)
     return _in_order(files, numbers) if fits else None
+
+
+def _namesakes(files: list[Path], fields: Sequence[Field]) -> tuple[Path, Path] | None:
+    """Return two files that are equal in all of `fields`, if there are any."""
+    seen: dict[tuple[float, ...], Path] = {}
+    for file, *numbers in zip(files, *(field.values for field in fields), strict=True):
+        if fields and seen.setdefault(tuple(numbers), file) != file:
+            return seen[tuple(numbers)], file
+    return None
+
+
+def _check_one_scan(files: list[Path], indices: Sequence[Field]) -> None:
+    """Refuse names that give two files one position, and differ in a scan's or channel's name."""
+    fields = [field for field in indices if not field.is_fragment]
+    rows, columns = ([one for one in fields if axis.search(one.label)] for axis in (_ROW, _COLUMN))
+    # Each of these sets of numbers should tell all the tiles apart.
+    positions = [rows + columns[-1:]] if rows and columns else []
+    for field in fields:
+        others = [other for other in fields if other is not field]
+        beside_position = any(_POSITION.search(other.label) for other in others)
+        if _SCAN.search(field.label) or (beside_position and _PERHAPS_SCAN.search(field.label)):
+            positions.append(others)
+    # A single letter may name a row, as in A1 and B1. A word names a channel.
+    if len({tuple(re.findall(r"[^\W\d_]{2,}", file.stem.casefold())) for file in files}) > 1:
+        positions.append(fields)
+    for pair in filter(None, (_namesakes(files, position) for position in positions)):
+        raise InputError(
+            f"{pair[0]} and {pair[1].name} are named as one tile of two scans or channels; give"
+            " each a folder of its own, or, if they are one scan, give --grid ROWSxCOLS"
+        )
 
 
 def number_tiles(folder: Path, count: int | None = None) -> Numbering:
@@ -101,6 +139,8 @@ def number_tiles(folder: Path, count: int | None = None) -> Numbering:
             raise InputError(f"{first} and {second.name} are the same tile; keep one of each")
     fields = name_fields(files)
     indices = [field for field in fields if not field.is_time]
+    if count != len(files) and not is_dicom(files[0]):
+        _check_one_scan(files, indices)
     for slow, fast in itertools.combinations(indices, 2):
         if grid := _as_grid(files, slow, fast, count):
             return grid
@@ -120,6 +160,8 @@ def read_tiles(files: Sequence[Path]) -> tuple[np.ndarray, Spacing]:
     first = open_image(files[0])
     reader, folder = Intensities(first, MAX_TILE_PIXELS), files[0].parent
 
+    series: set[Hashable] = set()
+
     def read_all(colour: bool) -> np.ndarray | None:
         shape = (len(files), *first.size, *([3] if colour else []))
         if math.prod(shape) * reader.first.itemsize > MAX_BYTES:
@@ -132,7 +174,9 @@ def read_tiles(files: Sequence[Path]) -> tuple[np.ndarray, Spacing]:
 
         def load(index: int) -> None:
             if not coloured:
-                tile = (reader.read(open_image(files[index])) if index else reader.first)[0]
+                raster = open_image(files[index])
+                series.add(raster.series if raster.format == "DICOM" else None)
+                tile = (reader.read(raster) if index else reader.first)[0]
                 if colour:
                     tiles[index] = tile[..., : 3 if tile.shape[2] > 2 else 1]
                 elif is_colour(tile):
@@ -146,7 +190,9 @@ def read_tiles(files: Sequence[Path]) -> tuple[np.ndarray, Spacing]:
     tiles = read_all(colour=False)
     tiles = read_all(colour=True) if tiles is None else tiles
     assert tiles is not None
-    # Shading and gains multiply the light, and not an offset.
+    if 1 < len(series) < len(files):
+        raise InputError(f"{folder}: holds {len(series)} series or channels; give each a folder")
+    # Shading and gains are factors on the light, so an offset has to go first.
     if black := told_range(folder, tiles.reshape(*tiles.shape[:2], -1)).black:
         shifted = tiles.view(tiles.dtype.str.replace("i", "u"))
         for index, tile in enumerate(tiles):

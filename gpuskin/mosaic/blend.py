@@ -1,16 +1,15 @@
 """Painting the tiles into one image, block by block."""
 
-import itertools
 import math
 
 import numpy as np
 
-from gpuskin.backend import Backend, to_host
+from gpuskin.backend import Array, Backend, to_host
 
 # A CPU's block stays in its cache. A GPU's is large, since each costs a wait.
 BLOCKS = {"cpu": (128, 2048), "gpu": (2048, 16384)}
 # Below any ordinary weight: such pixels show only where no other tile reaches.
-OVERLAY_WEIGHT, DOUBTFUL_WEIGHT, NO_WEIGHT = 1e-19, 1e-24, 1e-32
+OVERLAY_WEIGHT, DOUBTFUL_WEIGHT = 1e-19, 1e-24
 
 
 def _ramp(size: int, overlap: float, steepness: float) -> np.ndarray:
@@ -74,11 +73,11 @@ def blend(
     places = backend.put(_places(size[0], corrections.shape[1]))
     gains = backend.put(_gains_across(corrections, size[1]).repeat(channels, axis=2))
     stored = tiles.dtype if tiles.dtype in (np.uint8, np.uint16) else np.float32
+    rounding = 0.0 if tiles.dtype.kind == "f" else 0.5
 
-    def paint(origin: tuple[int, ...]) -> None:
+    def paint_block(origin: tuple[int, int], sums: Array, painted: Array) -> None:
         block = image[tuple(map(slice, origin, np.add(origin, block_shape)))]
         offsets = corners - origin
-        sums = xp.zeros((len(block), 2, block[0].size), xp.float32)
         for tile in np.flatnonzero(((offsets < block.shape[:2]) & (offsets > -size)).all(axis=1)):
             top, left = offsets[tile].tolist()
             rows = slice(max(-top, 0), len(block) - top)
@@ -91,12 +90,17 @@ def blend(
                 left * channels,
                 sums[max(top, 0) :][: len(pixels)],
             )
-        painted = sums[:, 0] / (sums[:, 1] + NO_WEIGHT)
-        if tiles.dtype.kind != "f":
-            painted += 0.5
-        painted = xp.clip(painted, 0, white, out=painted).astype(tiles.dtype)
-        block[:] = to_host(painted).reshape(block.shape)
+        backend.kernels.finish_rows(sums, rounding, float(white), painted)
+        block[:] = to_host(painted)[:, : block[0].size].reshape(block.shape)
+
+    def paint_band(top: int) -> None:
+        # The blocks share their buffers, since fresh memory costs more than the painting does.
+        height, width = np.minimum(block_shape, (len(image) - top, image.shape[1])).tolist()
+        sums = xp.zeros((height, 2, width * channels), xp.float32)
+        painted = xp.empty((height, width * channels), stored)
+        for left in range(0, image.shape[1], width):
+            paint_block((top, left), sums, painted)
 
     with backend.active():
-        backend.each(paint, itertools.product(*map(range, (0, 0), image.shape, block_shape)))
+        backend.each(paint_band, range(0, len(image), block_shape[0]))
     return image

@@ -9,7 +9,8 @@ import numpy as np
 
 from gpuskin.choices import Corner, Order
 from gpuskin.errors import InputError, UsageError
-from gpuskin.mosaic.matching import Matcher
+from gpuskin.mosaic.matches import Matches
+from gpuskin.mosaic.matching import WIDEST_OVERLAP, Matcher
 
 Basis = Literal["given", "overlaps", "edges", "assumed"]
 ORDERS: tuple[Order, ...] = get_args(Order)
@@ -49,6 +50,9 @@ class Scan:
         Tiles in one line of the scan, be it a row or a column.
     likely_order : str
         The order to assume if the images do not show one.
+    one_scan : bool
+        The tiles are known to be of one scan, as when their names give each a row and a column.
+        Groups that no seam joins are then placed by the grid, and not refused.
     """
 
     grid: tuple[int, int] | None = None
@@ -58,6 +62,7 @@ class Scan:
     numbers: tuple[int, ...] | None = None
     line: int | None = None
     likely_order: Order = "rows"
+    one_scan: bool = False
 
     def __post_init__(self) -> None:
         for name, value, allowed in (("order", self.order, ORDERS), ("start", self.start, CORNERS)):
@@ -119,9 +124,14 @@ def find_layout(matcher: Matcher, scan: Scan, reach: float) -> tuple[Layout, Bas
     layouts = expected + others
     basis: Basis = "assumed"
     if scan.overlap != 0:
-        layouts, basis = _by_overlaps(_Probe(matcher, reach), expected, others)
+        # A stated overlap does not narrow this search, in which it would only weaken the evidence.
+        probe = _Probe(matcher, max(reach, matcher.parameters.max_overlap))
+        layouts, basis = _by_overlaps(probe, expected, others)
     if len(layouts) > 1 and (continuous := _by_edges(matcher, layouts)):
         layouts, basis = [continuous], "edges" if basis == "assumed" else basis
+    if len(layouts) > 1 and scan.overlap != 0:
+        probe.widen()
+        layouts, basis = _by_overlaps(probe, expected, others)
     chosen = layouts[0]
     if basis == "assumed" and not expected:
         raise InputError(
@@ -174,6 +184,17 @@ class _Probe:
         self._span = parameters.noise_evidence, parameters.certain_evidence - 1
         shown = np.flatnonzero(~matcher.blank)
         self._tiles = np.random.default_rng(0).permutation(shown)
+        self._tried: list[tuple[int, np.ndarray, Matches]] = []
+
+    def _count(self, axis: int, pairs: np.ndarray, found: Matches) -> None:
+        counts = np.interp(found.evidence, self._span, (0, 1))
+        self._evidence[axis].update(zip(map(tuple, pairs.tolist()), counts, strict=True))
+
+    def widen(self) -> None:
+        """Search again, as widely as possible, the seams that were tried and are not certain."""
+        for axis, pairs, found in self._tried:
+            self._matcher.widen(found, pairs, axis, WIDEST_OVERLAP)
+            self._count(axis, pairs, found)
 
     def support(self, layouts: list[Layout], tiles: int) -> tuple[np.ndarray, np.ndarray]:
         """Count each layout's seams that match, and that were tried, by axis: ``(layouts, 2)``."""
@@ -187,7 +208,8 @@ class _Probe:
                 claimed.append([(first, second) for first, second in pairs[probed].tolist()])
             if new := sorted(set(itertools.chain(*claimed)) - set(known)):
                 found = self._matcher.match(np.array(new), axis, self._reach)
-                known.update(zip(new, np.interp(found.evidence, self._span, (0, 1)), strict=True))
+                self._tried.append((axis, np.array(new), found))
+                self._count(*self._tried[-1])
             matched[:, axis] = [sum(known[pair] for pair in own) for own in claimed]
             tried[:, axis] = [len(own) for own in claimed]
         return matched, tried

@@ -1,4 +1,4 @@
-"""What the microscope's software burns into every tile: footers and scale bars."""
+"""What the microscope adds to every tile: footers, scale bars and a detector's stripes."""
 
 import numpy as np
 from scipy import ndimage
@@ -16,6 +16,8 @@ EMPTY_DETAIL = 0.1
 PLAIN_ROW, BACKGROUND_ROW, TEXT_ROW = 0.9, 0.6, 0.4
 # An overlay is sought from this many tiles on, and its thin strokes from this many.
 MIN_TILES, MIN_TILES_FOR_STROKES = 3, 6
+# Stripes count from this many times the variance that the scene would give the tiles' mean.
+STRIPE_VARIANCE = 3
 
 
 def spread_between(tiles: np.ndarray) -> np.ndarray:
@@ -69,3 +71,18 @@ def overlay_mask(spread: np.ndarray, count: int) -> np.ndarray | None:
     strokes = ndimage.minimum_filter(fixed, (2, 1)) | ndimage.minimum_filter(fixed, (1, 2))
     mask = ndimage.maximum_filter(solid | (strokes & near & many), JPEG_BLOCK + 1)
     return mask if mask.mean() <= MAX_OVERLAY_SHARE else None
+
+
+def fixed_stripes(tiles: np.ndarray) -> np.ndarray | None:
+    """Return the ``(y, x)`` rows and columns that a detector adds to every tile, or None."""
+    if len(tiles) < 2:
+        return None
+    profiles = []
+    for axis in (2, 1):
+        means = tiles.mean(axis=axis, dtype=np.float32)
+        # Stripes are in the steps from line to line that all tiles share. The scene's differ.
+        steps = np.diff(means, axis=1)
+        chance = steps.var(axis=0, ddof=1).mean() / len(tiles)
+        striped = steps.mean(axis=0).var() > STRIPE_VARIANCE * chance
+        profiles.append((means.mean(axis=0) - means.mean()) * striped)
+    return np.add.outer(*profiles) if any(map(np.any, profiles)) else None

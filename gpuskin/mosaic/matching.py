@@ -4,12 +4,11 @@
 strips are not tapered, and each offset is judged against what noise gives for its own area.
 """
 
-from functools import partial
-
 import numpy as np
 import scipy.fft
 
 from gpuskin.backend import Array, Backend, backend_of, to_host
+from gpuskin.mosaic.markings import fixed_stripes
 from gpuskin.mosaic.matches import Matches
 from gpuskin.mosaic.parameters import StitchParameters
 from gpuskin.ops.resample import resample
@@ -29,9 +28,12 @@ CLIP = 2.0
 SLOWEST_WAVE = 4
 # With fewer tiles, their mean is more scene than fixed pattern.
 MIN_TILES_FOR_PATTERN, PATTERN_TILES = 5, 32
+STRIPE_TILES = 8
 # A tile is blank under this share of the contrast at this percentile of the tiles.
 BLANK_CONTRAST, USUAL_PERCENTILE = 0.1, 75
 BYTES_PER_PIXEL = 80
+# The widest search: the overlap and the sideways offset, as shares of a tile.
+WIDEST_OVERLAP, WIDEST_SIDEWAYS = 0.9, 0.4
 
 
 def facing(images: Array, axis: int) -> Array:
@@ -57,27 +59,34 @@ class Matcher:
         On the device.
     blank : ndarray of bool, (n,)
         Tiles with next to no contrast.
+    stripes : ndarray, (y, x), or None
+        A detector's fixed rows and columns. The searches here remove all lines, so need none.
     """
 
     def __init__(self, backend: Backend, tiles: np.ndarray, parameters: StitchParameters) -> None:
         self.backend, self.tiles, self.parameters = backend, tiles, parameters
         side = min(tiles.shape[1:])
         self.binning = max(round(side / THUMBNAIL_SIDE), 2 if side >= HALVE_FROM else 1)
-        xp, held = backend.xp, 5 * tiles[0].size
-        self.thumbnails = xp.concatenate(
-            [
-                backend.map_batches(partial(reduced, binning=self.binning), batch, item_bytes=held)
-                for batch in backend.stream(tiles, held)
-            ]
-        )
-        self._bands = backend.map_batches(
-            _band_pass, self.thumbnails, item_bytes=16 * self.thumbnails[0].size
-        )
-        contrast = to_host(xp.abs(self._bands[:, ::2, ::2]).mean(axis=(1, 2)))
+        shape = (len(tiles), *(size // self.binning for size in tiles.shape[1:]))
+        xp, done, held = backend.xp, 0, 5 * tiles[0].size
+        self.thumbnails, self._bands = xp.empty(shape, np.float32), xp.empty(shape, np.float32)
+        contrast = xp.empty(len(tiles), np.float32)
+
+        def fill(images: Array, thumbnails: Array, bands: Array, contrast: Array) -> None:
+            thumbnails[:] = reduced(images, self.binning)
+            bands[:] = _band_pass(thumbnails)
+            contrast[:] = xp.abs(bands[:, ::2, ::2]).mean(axis=(1, 2))
+
+        for batch in backend.stream(tiles, held):
+            part = slice(done, done := done + len(batch))
+            outputs = self.thumbnails[part], self._bands[part], contrast[part]
+            backend.run_batches(fill, batch, *outputs, item_bytes=held)
+        contrast = to_host(contrast)
         self.blank = contrast <= BLANK_CONTRAST * np.percentile(contrast, USUAL_PERCENTILE)
         shown = np.flatnonzero(~self.blank)
         self._sample = shown[:: -(-len(shown) // PATTERN_TILES) or 1]
         self._bands -= self._pattern(self._bands[self._sample])
+        self.stripes = fixed_stripes(tiles[self._sample[:STRIPE_TILES]])
         self._edge_patterns: dict[int, list[Array]] = {}
 
     @staticmethod
@@ -89,13 +98,14 @@ class Matcher:
         """Find where the second of each of ``(m, 2)`` pairs lies, below or right of the first.
 
         `reach` is the largest overlap to try, as a share of a tile. A pair with a blank tile gets
-        no overlap and no evidence.
+        no overlap and no evidence. A peak at the edge of the search gets no evidence either, since
+        the true one may lie beyond.
         """
         found, certain = Matches.none(len(pairs)), self.parameters.certain_evidence
         found.offsets[:] = 0
-        shown = ~self.blank[pairs].any(axis=1)
+        shown, sideways = ~self.blank[pairs].any(axis=1), self.parameters.max_sideways
         if shown.any():
-            found[shown] = self._match_thumbnails(pairs[shown], axis, reach)
+            found[shown] = self._match_thumbnails(pairs[shown], axis, reach, sideways)
         in_doubt = (found.evidence < certain) | (found.overlaps < NARROW_PIXELS)
         doubtful = np.flatnonzero(shown & in_doubt)
         if self.binning > 1 and len(doubtful):
@@ -103,19 +113,43 @@ class Matcher:
             found.adopt(doubtful, narrow, np.minimum(found.evidence[doubtful], certain))
         return found
 
+    def widen(self, found: Matches, pairs: np.ndarray, axis: int, reach: float) -> np.ndarray:
+        """Search the `pairs` of `found` again if they are not certain, as far as `reach`.
+
+        Better matches replace those in `found`. Returns ``bool (m,)``: the pairs that have become
+        plausible by it.
+        """
+        parameters, before = self.parameters, found.evidence.copy()
+        rows = np.flatnonzero(self.uncertain(found, pairs))
+        if len(rows):
+            sideways = max(parameters.max_sideways, WIDEST_SIDEWAYS * (reach >= WIDEST_OVERLAP))
+            wide = self._match_thumbnails(pairs[rows], axis, reach, sideways)
+            # Among more offsets noise reaches higher, so it takes more to move a peak.
+            moved = np.abs(wide.offsets - found.offsets[rows]).max(axis=1) > 2 * self.binning
+            least = np.where(moved & (before[rows] > 0), parameters.possible_evidence, 0)
+            found.adopt(rows, wide, np.maximum(before[rows], least))
+        return found.evidence > np.maximum(before, parameters.possible_evidence)
+
+    def uncertain(self, found: Matches, pairs: np.ndarray) -> np.ndarray:
+        """Return ``bool (m,)``: the pairs that have no blank tile and no certain match."""
+        return (found.evidence < self.parameters.certain_evidence) & ~self.blank[pairs].any(axis=1)
+
     def _as_matches(self, table: Array, binning: int) -> Matches:
         """Name the columns of `_best_overlap`. A search is good to half a thumbnail's pixel."""
         overlaps, sideways, scores, evidence = to_host(table).T
         offsets = binning * np.column_stack([overlaps, sideways])
         return Matches(offsets, scores, evidence, np.full(len(scores), self.binning / 2))
 
-    def _match_thumbnails(self, pairs: np.ndarray, axis: int, reach: float) -> Matches:
+    def _match_thumbnails(
+        self, pairs: np.ndarray, axis: int, reach: float, sideways: float
+    ) -> Matches:
         bands = facing(self._bands, axis)
         depth = min(int(reach * bands.shape[1]) + MIN_THUMBNAIL_ROWS, bands.shape[1])
         least = MIN_THUMBNAIL_ROWS if self.binning > 1 else 1
+        noise = self.parameters.noise_evidence
         table = self.backend.map_batches(
             lambda part: _best_overlap(
-                bands[part[:, 0], -depth:], bands[part[:, 1], :depth], least, self.parameters
+                bands[part[:, 0], -depth:], bands[part[:, 1], :depth], least, sideways, noise
             ),
             self.backend.put(pairs),
             item_bytes=BYTES_PER_PIXEL * depth * bands.shape[2],
@@ -132,9 +166,10 @@ class Matcher:
             bands = (_band_pass(put(edge[self._sample])) for edge in edges)
             self._edge_patterns[axis] = [self._pattern(band) for band in bands]
         lower, upper = self._edge_patterns[axis]
+        sideways, noise = self.parameters.max_sideways, self.parameters.noise_evidence
         table = self.backend.map_batches(
             lambda first, second: _best_overlap(
-                _band_pass(put(first)) - lower, _band_pass(put(second)) - upper, 1, self.parameters
+                _band_pass(put(first)) - lower, _band_pass(put(second)) - upper, 1, sideways, noise
             ),
             edges[0][pairs[:, 0]],
             edges[1][pairs[:, 1]],
@@ -179,15 +214,16 @@ def _band_pass(images: Array) -> Array:
     return smooth - box_mean(smooth, COARSE_BOX)
 
 
-def _best_overlap(first: Array, second: Array, least: int, parameters: StitchParameters) -> Array:
+def _best_overlap(first: Array, second: Array, least: int, sideways: float, noise: float) -> Array:
     """Slide the top of each `second` strip over the bottom of `first`, from `least` rows on.
 
+    It also moves `sideways` by up to that share of its length. `noise` is `noise_evidence`.
     Returns ``(m, 4)``: the overlap, the sideways offset, the correlation and the evidence.
     """
     backend = backend_of(first)
     xp, fft, kernels = backend.xp, backend.fft, backend.kernels
     count, depth, length = first.shape
-    side = max(int(parameters.max_sideways * length), 2)
+    side = max(int(sideways * length), 2)
     size = [scipy.fft.next_fast_len(n, real=True) for n in (2 * depth, length + side)]
 
     def spectra(strips: Array) -> Array:
@@ -201,5 +237,5 @@ def _best_overlap(first: Array, second: Array, least: int, parameters: StitchPar
     sums = xp.ascontiguousarray(fft.irfft2(cross, s=size, overwrite_x=True))
     room = xp.empty((count, depth, 2 * side + 1), xp.float32)
     table = xp.empty((count, 4), xp.float32)
-    kernels.best_overlaps(sums, length, least, float(parameters.noise_evidence), room, table)
+    kernels.best_overlaps(sums, length, least, float(noise), room, table)
     return table

@@ -10,9 +10,10 @@ class StitchParameters:
     Attributes
     ----------
     max_overlap : float
-        The largest overlap that is searched, as a share of a tile, unless one is stated.
+        The largest overlap that is searched at first, as a share of a tile, unless one is stated.
+        A seam with no certain match is then searched up to 0.9.
     max_sideways : float
-        The largest offset along a seam, likewise.
+        The largest offset along a seam, likewise. The wider search reaches 0.4.
     noise_evidence : float
         In SDs of the correlation of unrelated tiles. Their best of all offsets reaches about this.
     possible_evidence : float

@@ -57,6 +57,7 @@ def refine(
     An overlap that is too narrow keeps its guess, with no evidence and an infinite error.
     """
     tiles = facing(matcher.tiles, axis)
+    stripes = None if matcher.stripes is None else facing(matcher.stripes, axis)
     overlap, sideways = np.rint(guesses).astype(int).T
     result = Matches.none(len(pairs))
     result.offsets[:], result.errors[:] = guesses, np.inf
@@ -66,12 +67,14 @@ def refine(
     for depth in np.unique(depths[depths >= MIN_DEPTH]).tolist():
         group = np.flatnonzero(depths == depth)
         length = tiles.shape[2] - int(np.abs(sideways[group]).max())
-        patches = np.empty((2, len(group), depth, length), tiles.dtype)
+        patches = np.empty((2, len(group), depth, length), tiles.dtype if stripes is None else "f4")
         for index, seam in enumerate(group):
             top, left = (overlap[seam] - depth) // 2, max(-sideways[seam], 0)
             corners = (tiles.shape[1] - overlap[seam] + top, left + sideways[seam]), (top, left)
             for patch, tile, (y, x) in zip(patches[:, index], pairs[seam], corners, strict=True):
                 patch[:] = tiles[tile, y : y + depth, x : x + length]
+                if stripes is not None:
+                    patch -= stripes[y : y + depth, x : x + length]
         scale = min(binning, depth // MIN_DEPTH)
         reach = min(
             int(max(radius, SEARCH_RADIUS * matcher.binning) / scale) + 1, depth // scale // 2

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuskin.mosaic.layout import Layout
 from gpuskin.mosaic.matches import Matches
-from gpuskin.mosaic.matching import Matcher
+from gpuskin.mosaic.matching import WIDEST_OVERLAP, Matcher
 from gpuskin.mosaic.parameters import StitchParameters
 from gpuskin.mosaic.refinement import choose_binning, refine
 
@@ -120,11 +120,23 @@ def _plausible(
 
 
 def _search(matcher: Matcher, pairs: np.ndarray, axis: int, reach: float) -> Matches:
-    """Match all pairs, over no more of the tiles than a sample of the pairs overlap by."""
-    if len(pairs) <= 3 * SAMPLED_SEAMS:
-        return matcher.match(pairs, axis, reach)
-    sample = matcher.match(pairs[:: len(pairs) // SAMPLED_SEAMS], axis, reach)
-    overlaps = sample.overlaps[sample.evidence > matcher.parameters.certain_evidence]
-    if len(overlaps) >= SAMPLED_SEAMS / 2:
-        reach = min(overlaps.max() / matcher.tiles.shape[1 + axis] + SEARCH_MARGIN, reach)
-    return matcher.match(pairs, axis, reach)
+    """Match all pairs. The search starts as narrow as it can, and widens for the uncertain ones."""
+    parameters = matcher.parameters
+    if len(pairs) > 3 * SAMPLED_SEAMS:
+        sample = matcher.match(pairs[:: len(pairs) // SAMPLED_SEAMS], axis, reach)
+        overlaps = sample.overlaps[sample.evidence > parameters.certain_evidence]
+        if len(overlaps) >= SAMPLED_SEAMS / 2:
+            reach = min(overlaps.max() / matcher.tiles.shape[1 + axis] + SEARCH_MARGIN, reach)
+    found = matcher.match(pairs, axis, reach)
+    for wider in (one for one in (parameters.max_overlap, WIDEST_OVERLAP) if one > reach):
+        # Abutted or empty tiles match at no width, so the rest are tried only if a sample gains.
+        rows = np.flatnonzero(matcher.uncertain(found, pairs))
+        in_sample = np.arange(len(rows)) % max(len(rows) // SAMPLED_SEAMS, 1) == 0
+        in_sample |= found.evidence[rows] == 0
+        for part in rows[in_sample], rows[~in_sample]:
+            matches = found[part]
+            gained = matcher.widen(matches, pairs[part], axis, wider)
+            found[part] = matches
+            if not gained.any():
+                break
+    return found

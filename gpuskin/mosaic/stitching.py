@@ -75,9 +75,7 @@ class Mosaic:
     @property
     def islands(self) -> int:
         """How many groups of tiles hold together by their seams. A whole mosaic is one."""
-        first, second = self.seams.pairs[self.used].T
-        links = coo_array((np.ones(len(first)), (first, second)), shape=(len(self.positions),) * 2)
-        return int((np.bincount(connected_components(links)[1]) > 1).sum())
+        return int((np.bincount(_groups(self.seams, self.used, len(self.positions))) > 1).sum())
 
     @property
     def misfits(self) -> np.ndarray:
@@ -151,6 +149,8 @@ def stitch(
         scores = _tile_scores(seams, used, len(tiles))
         if used.any() and not (scan.grid or scan.line or layout.grid[0] == layout.grid[1]):
             _check_found_grid(layout, seams, used, matcher.blank, scores == 0, parameters.min_held)
+        if not (scan.grid or scan.one_scan):
+            _check_one_scan(layout, seams, used, matcher.blank, parameters.min_held)
         corners, blank = np.rint(positions).astype(int), matcher.blank
         levels = Levels.unchanged(len(tiles))
         if level:
@@ -178,6 +178,30 @@ def _tile_scores(seams: Seams, used: np.ndarray, count: int) -> np.ndarray:
     ends = seams.pairs[used].ravel()
     totals = np.bincount(ends, np.repeat(seams.scores[used], 2), count)
     return totals / np.maximum(np.bincount(ends, minlength=count), 1)
+
+
+def _groups(seams: Seams, used: np.ndarray, count: int) -> np.ndarray:
+    """Return a label for each of `count` tiles, which is the same for those that seams join."""
+    first, second = seams.pairs[used].T
+    links = coo_array((np.ones(len(first)), (first, second)), shape=(count, count))
+    return connected_components(links)[1]
+
+
+def _check_one_scan(
+    layout: Layout, seams: Seams, used: np.ndarray, blank: np.ndarray, min_held: float
+) -> None:
+    """Refuse groups of tiles that each match well, and that meet along seams which do not."""
+    groups = _groups(seams, used, len(blank))
+    joined = np.bincount(groups)[groups] > 1
+    first, second = groups[seams.pairs.T]
+    between = (first != second) & joined[seams.pairs].all(axis=1)
+    # One failed seam parts a strip, and faint tiles fall into groups by chance.
+    if between.sum() > 1 and min(used[first == second].mean(), joined[~blank].mean()) >= min_held:
+        raise InputError(
+            f"its tiles form {len(set(groups[joined]))} groups that do not match each other, as two"
+            " scans or channels would; give each a folder of its own, or, if they are one scan,"
+            " give --grid {}x{}".format(*layout.grid)
+        )
 
 
 def _check_found_grid(

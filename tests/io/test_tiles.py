@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from gpuskin.errors import InputError
 from gpuskin.io.mosaic_tiles import number_tiles, read_tiles
 from gpuskin.io.notes import noting
 
@@ -53,3 +54,31 @@ def test_an_offset_is_taken_off_the_tiles(tmp_path):
     with noting() as notes:
         np.testing.assert_array_equal(read_tiles(number_tiles(tmp_path).files)[0], tiles)
     assert "32768 is taken as black" in notes.warnings[0]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "scan_t{scan}_p{tile}",
+        "tile{tile}_ch{scan}",
+        "s{tile}_c{scan}",
+        "{scan}_r{row}_c{column}",
+        "x{column}_y{row}_z{scan}",
+        "{stain}_{tile}",
+        "{row}-{column}-{stain}",
+    ],
+)
+def test_two_scans_or_channels_in_a_folder_are_refused(tmp_path, name):
+    for scan, row, column in np.ndindex(2, 3, 3):
+        place = {"row": row, "column": column, "tile": 3 * row + column}
+        (tmp_path / f"{name.format(scan=scan, stain=['dapi', 'gfp'][scan], **place)}.png").touch()
+    with pytest.raises(InputError, match="two scans or channels"):
+        number_tiles(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["scan_{0}_{1}", "t{0}_{1}", "{2}{1}", "y{0}_x{1}_z{3}"])
+def test_names_of_one_scan_are_not_taken_for_two(tmp_path, name):
+    names = [name.format(i, j, "ABC"[i], (i + j) % 2) for i, j in np.ndindex(3, 3)]
+    for stem in names:
+        (tmp_path / f"{stem}.png").touch()
+    assert [file.stem for file in number_tiles(tmp_path).files] == names

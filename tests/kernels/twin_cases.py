@@ -210,6 +210,10 @@ def best_overlaps_cases():
         evidence /= np.sqrt(np.mean(evidence**2))
         expected.append([4.2, -1.3, peak.max(), evidence[3, 7] * 3 / max(evidence[7, 15], 3)])
     yield (sums, 40, 2, 3.0, np.empty((2, 9, 17), "f4")), expected
+    # With room for no overlap past 4 rows, that peak lies at the edge.
+    _, sideways, score, _ = expected[0]
+    at_edge = np.ascontiguousarray(sums[:1, :, 5:])
+    yield (at_edge, 40, 2, 3.0, np.empty((1, 4, 17), "f4")), [[4.5, sideways, score, 0]]
 
 
 def paint_rows_cases():
@@ -219,6 +223,13 @@ def paint_rows_cases():
     for left in (-9, 4):
         expected = 1 + np.pad(added, ((0, 0), (0, 0), (20, 20)))[..., 20 - left : 32 - left]
         yield (pixels, weights, np.float32([0, 1.25, 2]), gains, left), expected
+
+
+def finish_rows_cases():
+    sums = np.abs(noise(3, 2, 14)) * np.float32([[90], [1]])
+    sums[1, :, 4] = 0
+    means = sums[:, 0, :12] / np.maximum(sums[:, 1, :12], 1e-9)
+    yield (sums, 0.5, 200.0), np.minimum(means + 0.5, 200)
 
 
 def clip_and_window_cases():

@@ -136,10 +136,49 @@ def test_a_long_strip_is_not_folded_into_a_grid(overlap):
 
 
 def test_parameters_reach_the_search():
-    tiles, corners = cut_tiles(scan_cells((1, 2)), (300, 300), overlap=0.65)
-    found = stitch(tiles, Scan((1, 2)), parameters=StitchParameters(max_overlap=0.7))
-    np.testing.assert_allclose(found.positions, corners, atol=0.4)
-    assert not stitch(tiles, Scan((1, 2))).used.any()
+    tiles, _ = cut_tiles(scan_cells((1, 2)), (300, 300))
+    never = StitchParameters(noise_evidence=97, possible_evidence=98, certain_evidence=99)
+    assert not stitch(tiles, Scan((1, 2)), parameters=never).used.any()
+
+
+@pytest.mark.parametrize("grid", [(1, 4), (3, 3)])
+@pytest.mark.parametrize(
+    ("overlap", "drift", "stated"),
+    [(0.58, 0, None), (0.62, 0, None), (0.8, 0, None), (0.2, 0.3, None), (0.35, 0, 0.1)],
+)
+def test_a_match_beyond_the_first_search_is_found(grid, overlap, drift, stated):
+    tiles, corners = cut_tiles(scan_cells(grid, start="bottom-right"), overlap=overlap, drift=drift)
+    np.testing.assert_allclose(stitch(tiles, Scan(overlap=stated)).positions, corners, atol=0.4)
+
+
+def test_each_seam_of_a_long_strip_may_have_its_own_overlap():
+    lefts = np.cumsum([0, *[144] * 20, 60, *[144] * 10, 100, *[144] * 8])
+    tiles = as_bytes(np.stack([scene(200, 7000)[:140, left : left + 180] for left in lefts]))
+    np.testing.assert_allclose(stitch(tiles).positions[:, 1], lefts, atol=0.4)
+
+
+def test_stating_the_right_overlap_loses_no_seam():
+    scan = simulate_mosaic("fair", Stage((2, 2), (300, 300), depth=100), seed=1)
+    found = stitch(scan.tiles, Scan(overlap=0.1))
+    assert found.used.all()
+    assert worst_error(found.positions, scan.positions) < 1
+
+
+@pytest.mark.parametrize("grid", [(1, 3), (2, 2), (3, 3)])
+@pytest.mark.parametrize(("rows", "columns"), [(0, 30), (30, 0), (20, 20)])
+def test_a_detectors_fixed_rows_and_columns_move_no_tile(grid, rows, columns):
+    tiles, corners = cut_tiles(scan_cells(grid), (200, 240), noise=10)
+    random = np.random.default_rng(0)
+    stripes = random.normal(0, rows, (200, 1)) + random.normal(0, columns, 240)
+    found = stitch(np.uint16(np.rint(tiles + stripes + 100).clip(0)))
+    np.testing.assert_allclose(found.positions, corners, atol=0.5)
+
+
+@pytest.mark.parametrize(("grid", "line"), [((3, 3), 9), ((2, 4), None), ((5, 5), None)])
+def test_two_scans_are_not_stitched_as_one(grid, line):
+    tiles = np.tile(cut_tiles(scan_cells(grid))[0], (2, 1, 1))
+    with pytest.raises(InputError, match="--grid"):
+        stitch(tiles, Scan(line=line))
 
 
 def test_a_grid_that_is_the_wrong_way_round_is_refused():

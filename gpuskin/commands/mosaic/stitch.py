@@ -89,7 +89,13 @@ class Stitch(StudyCommand):
         from gpuskin.mosaic.cube import like
 
         likely: Order = "columns" if named.by_columns else "rows"
-        scan = replace(stated, numbers=named.numbers, line=named.line, likely_order=likely)
+        scan = replace(
+            stated,
+            numbers=named.numbers,
+            line=named.line,
+            likely_order=likely,
+            one_scan=named.has_axes,
+        )
         pixel_size = pixel_size_for(item, self.pixel_size)
         with run.reading():  # Not ahead, so that the tiles can be freed before the writing.
             tiles, spacing = read_tiles(named.files)

@@ -25,6 +25,8 @@ SMALL = np.float32(1e-6)
 PEAK_RADIUS = 5
 # Each pixel of an overlap adds at least this variance, so that empty strips give no evidence.
 VARIANCE_FLOOR = np.float32(0.01)
+# Far below the weight of any painted pixel.
+NO_WEIGHT = np.float32(1e-32)
 
 
 def _mirror(pixel: int, size: int) -> int:
@@ -117,7 +119,8 @@ def best_overlaps(sums: Any, length: int, least: int, noise: float, room: Any, o
     `sums` is ``(n, 2, y, x)``, and a strip is `length` long. `room` is scratch, ``(n, depth,
     2 * side + 1)``, whose shape gives the overlaps and sideways offsets to try. ``out (n, 4)``
     gets the overlap, which is sought from `least` rows on; the sideways offset; the correlation;
-    and the evidence, which is cut in proportion if a rival peak passes `noise`.
+    and the evidence, which is cut in proportion if a rival peak passes `noise`. It is 0 at the
+    largest overlap or offset, where the surface may still be rising.
     """
     _, depth, offsets = room.shape
     side = offsets // 2
@@ -152,7 +155,8 @@ def best_overlaps(sums: Any, length: int, least: int, noise: float, room: Any, o
         out[n, 0] = np.float32(top + 1) + _vertex(above, peak, below)
         out[n, 1] = np.float32(left - side) + _vertex(before, peak, after)
         out[n, 2] = min(max(peak, ZERO), ONE)
-        out[n, 3] = evidence[top, left] / sd * noise / rival
+        inside = top < depth - 1 and 0 < left < offsets - 1
+        out[n, 3] = evidence[top, left] / sd * noise / rival if inside else ZERO
 
 
 @twin(block_axes=1)
@@ -175,3 +179,16 @@ def paint_rows(pixels: Any, weights: Any, places: Any, gains: Any, left: int, ou
             gain = upper[x] + share * (lower[x] - upper[x])
             total[x] += np.float32(source[x]) * (gain * weight[x])
             cover[x] += weight[x]
+
+
+@twin(block_axes=1)
+def finish_rows(sums: Any, rounding: float, white: float, out: Any) -> None:
+    """Fill ``out (y, x)`` with the weighted means that `paint_rows` has summed, and clear `sums`.
+
+    Each mean gets `rounding` added, and is kept within 0 to `white`. Unpainted pixels are 0.
+    """
+    for y in blocks(len(out)):
+        total, cover, line = sums[y, 0], sums[y, 1], out[y]
+        for x in lanes(len(line)):
+            line[x] = min(max(total[x] / (cover[x] + NO_WEIGHT) + rounding, ZERO), white)
+            total[x] = cover[x] = ZERO
