@@ -1,12 +1,13 @@
 """How ``--help`` lists arguments and options: by what a user types, and not by Python's types."""
 
-from typing import Any, Literal, get_args, get_origin, get_type_hints
+import inspect
+from typing import Any, Literal, get_args, get_origin
 
 from typer.core import TyperCommand, TyperGroup
 
 
 def _choices(hint: Any) -> tuple[str, ...]:
-    """Return the values of a `Literal`, or of an optional one."""
+    """Return the values of a `Literal`, or of an optional or annotated one."""
     if get_origin(hint) is Literal:
         return get_args(hint)
     return tuple(choice for part in get_args(hint) for choice in _choices(part))
@@ -16,7 +17,9 @@ def _placeholder(command: Any, parameter: Any) -> str:
     """Return what stands for a parameter's value, such as ``UM`` or ``auto|cpu|gpu``."""
     if parameter.metavar:
         return parameter.metavar
-    if choices := _choices(get_type_hints(command.callback)[parameter.name]):
+    # Typer's wrapper keeps the signature, but on Python 3.14 loses annotations that were assigned.
+    hint = inspect.signature(command.callback).parameters[parameter.name].annotation
+    if choices := _choices(hint):
         return "|".join(choices)
     if parameter.param_type_name == "argument":
         return parameter.name.upper() + ("..." if parameter.nargs == -1 else "")
