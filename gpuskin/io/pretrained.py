@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ from gpuskin.io.files import reading
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 DIGEST_LENGTH = 8
+REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+PUBLISHED = "facebook/dinov2"
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,30 @@ def source_of(name: str | Path | None) -> Source:
     return DEFAULT if name in (None, DEFAULT.name) else Source(str(name))
 
 
+def _folder_in_cache(source: Source) -> Path:
+    """Return a repository's folder. A name that may be a mistyped folder's is sent nowhere."""
+    if REPOSITORY.fullmatch(source.name):
+        if folder := _cached(source):
+            return folder
+        if source.revision or source.name.startswith(PUBLISHED):
+            return _download(source)
+    raise InputError(
+        f"{source.name}: is no folder, and is not in Hugging Face's cache; give a DINOv2 model's"
+        " folder, or fetch a repository first with `hf download`"
+    )
+
+
+def _cached(source: Source) -> Path | None:
+    """Return the cache's folder for `source` if it is complete. This makes no request."""
+    from huggingface_hub import try_to_load_from_cache
+
+    files = [
+        try_to_load_from_cache(source.name, name, revision=source.revision)
+        for name in (CONFIG, WEIGHTS)
+    ]
+    return Path(str(files[0])).parent if all(isinstance(file, str) for file in files) else None
+
+
 def _download(source: Source) -> Path:
     """Return the cache's folder for `source`, after fetching what it lacks."""
     from huggingface_hub import hf_hub_download
@@ -86,7 +113,7 @@ def read_network(source: Source) -> tuple[dict[str, Any], dict[str, np.ndarray],
     if (folder := Path(source.name)).is_dir():
         name, revision = str(folder.resolve()), None
     else:
-        folder = _download(source)
+        folder = _folder_in_cache(source)
         name, revision = source.name, folder.name
     if missing := [file for file in (CONFIG, WEIGHTS) if not (folder / file).is_file()]:
         raise InputError(f"{folder}: lacks {' and '.join(missing)}; give a DINOv2 model's folder")

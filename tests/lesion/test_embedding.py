@@ -8,7 +8,7 @@ from huggingface_hub import try_to_load_from_cache
 
 import gpuskin
 from gpuskin.errors import InputError
-from gpuskin.io.pretrained import DEFAULT, WEIGHTS
+from gpuskin.io.pretrained import DEFAULT, WEIGHTS, Source, read_network
 from gpuskin.lesion import embedding_features
 from gpuskin.lesion.embedding.transformer import forward
 from gpuskin.simulate.lesion import simulate_lesion
@@ -37,6 +37,22 @@ def test_so_are_those_of_dinov2_small():
     expected = [[1.27, 1.0575, 0.8579, 2.5043], [0.9394, 2.826, 1.7559, -0.5895]]
     found = forward(gpuskin.load_network(), waves(56, 84))
     np.testing.assert_allclose(found[[0, -1], :4], expected, atol=0.02)
+
+
+def test_neither_a_cached_network_nor_a_mistyped_folder_calls_the_hub(tmp_path, monkeypatch):
+    calls = []
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *given, **_: calls.append(given))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    repository = tmp_path / "models--lab--dino"
+    (repository / "snapshots").mkdir(parents=True)
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text("a" * 40)
+    save_network(repository / "snapshots" / ("a" * 40))
+    assert read_network(Source("lab/dino"))[2].revision == "a" * 40
+    for mistyped in ("smith-study/dino", "dinov2", "./lab/dino", tmp_path / "gone"):
+        with pytest.raises(InputError, match="is no folder"):
+            gpuskin.load_network(mistyped)
+    assert not calls
 
 
 def test_pose_and_exposure_change_nothing_but_another_lesion_does(network):
