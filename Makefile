@@ -33,14 +33,16 @@ lint: $(READY)
 docs: $(READY)
 	$(BIN)/python docs/build_api.py
 
-# m2stitch would downgrade pandas, though it runs with the newer one. Release 0.1.0 needs Plotly.
-PEERS = $(BIN)/pip install --quiet --no-deps m2stitch tqdm plotly narwhals
+# m2stitch would downgrade pandas, though it runs with the newer one.
+PEERS = $(BIN)/pip install --quiet --no-deps m2stitch tqdm
 benchmark: $(READY)
 	$(PEERS)
 	$(BIN)/python -m benchmarks -o docs
 
-# Without EXTRAS, this takes the CUDA wheels that match the driver.
-CUDA_EXTRA = $(if $(shell nvidia-smi 2>/dev/null | grep -E "CUDA.*Version: 12"),cuda12,cuda13)
+# Without EXTRAS, this takes CUDA 13's wheels, unless the driver or a GPU is too old for them.
+OLD_DRIVER = nvidia-smi | grep -E "CUDA.*Version: 12"
+OLD_GPU = nvidia-smi --query-gpu=compute_cap --format=csv,noheader | awk '$$1 < 7.5'
+CUDA_EXTRA = $(if $(shell { $(OLD_DRIVER); $(OLD_GPU); } 2>/dev/null),cuda12,cuda13)
 ifeq ($(EXTRAS),dev)
 gpu-check:
 	@$(MAKE) gpu-check EXTRAS=dev,$(CUDA_EXTRA)
@@ -53,7 +55,7 @@ gpu-mock: $(READY)
 
 gpu-check: $(READY)
 	$(BIN)/gpuskin demo --device gpu --no-report --overwrite -o out/gpu-check/demo
-	$(BIN)/gpuskin doctor
+	$(BIN)/gpuskin doctor --speed
 	$(BIN)/pytest -m gpu
 	$(PEERS)
 	$(BIN)/python -m benchmarks $(SPEED_SUITES) -o out/gpu-check

@@ -16,6 +16,7 @@ from pathlib import Path
 from benchmarks import page, suites
 from benchmarks.harness import ROOT
 from gpuskin.backend import probe_gpu, thread_count
+from gpuskin.backend.timings import cpu_name
 from gpuskin.io.output import plain, write_json, write_text
 from gpuskin.selfcheck import library_versions
 
@@ -23,14 +24,10 @@ PEERS = ("opencv-python-headless", "pywavelets", "fast-hdbscan")
 
 
 def machine():
-    processors = Path("/proc/cpuinfo")
-    name = platform.processor()
-    if processors.exists() and "model name" in (text := processors.read_text()):
-        name = text.split("model name")[1].splitlines()[0].strip("\t: ")
     versions = {name: version for name, version in library_versions().items() if version}
     return {
         "date": datetime.date.today().isoformat(),
-        "cpu": name,
+        "cpu": cpu_name(),
         "threads": thread_count(),
         "gpu": probe_gpu().detail if probe_gpu().state == "ready" else None,
         "python": platform.python_version(),

@@ -2,8 +2,6 @@
 
 import functools
 import os
-import statistics
-import time
 import tracemalloc
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,6 +16,8 @@ from threadpoolctl import threadpool_limits
 from gpuskin.backend import probe_gpu
 from gpuskin.io.output import whole_file
 from gpuskin.simulate import Microscope, simulate_stack
+from gpuskin.trials import timed as timed
+from gpuskin.trials import warm_seconds as warm_seconds
 
 ROOT = Path(__file__).parent.parent
 SIMULATED = ROOT / "out/simulated"
@@ -98,18 +98,6 @@ def write_export(tree, stack, count):
             else:
                 (folder / name).hardlink_to(folders[0] / name)
     return folders
-
-
-def timed(work):
-    """Return the result of one call, and its seconds."""
-    started = time.perf_counter()
-    return work(), time.perf_counter() - started
-
-
-def warm_seconds(work, repeats=5):
-    """Return the median time of `work`, after one call that is not counted."""
-    work()
-    return statistics.median(timed(work)[1] for _ in range(repeats))
 
 
 def working_megabytes(work, device):

@@ -17,7 +17,10 @@ from gpuskin.backend import (
     thread_count,
     to_host,
 )
+from gpuskin.backend.cards import visible_cards
 from gpuskin.backend.libraries import import_rapids
+from gpuskin.backend.limits import free_memory
+from gpuskin.backend.timings import cpu_name
 from gpuskin.simulate import Microscope, simulate_stack
 
 LIBRARIES = (
@@ -101,12 +104,21 @@ def diagnose() -> dict[str, Any]:
     device = "gpu" if gpu.state == "ready" else "cpu"
     modules = RAPIDS_MODULES if device == "gpu" else {}
     causes = {name: import_rapids(module)[1] for name, module in modules.items()}
+    visible = [
+        {"name": card.name, "gb": round(card.memory / 2**30), "exclusive": card.exclusive}
+        for card in visible_cards()
+    ]
     return {
         "version": __version__,
         "python": platform.python_version(),
         "device": device,
-        "cpu": {"machine": platform.machine(), "threads": thread_count()},
-        "gpu": {"state": gpu.state, "detail": gpu.detail},
+        "cpu": {
+            "name": cpu_name(),
+            "machine": platform.machine(),
+            "threads": thread_count(),
+            "free_gb": round(free_memory() / 2**30, 1),
+        },
+        "gpu": {"state": gpu.state, "detail": gpu.detail, "visible": visible},
         "libraries": library_versions(),
         "unusable": {name: cause for name, cause in causes.items() if cause},
         "stages": _run_choosers(device)[1],

@@ -13,6 +13,8 @@ from tests.support.scans import small_scan
 
 # Tests that want a GPU ask for one.
 os.environ["GPUSKIN_DEVICE"] = "cpu"
+# Nor do they read the timings that `doctor --speed` has stored for this machine.
+os.environ["GPUSKIN_CACHE"] = str(Path(__file__).parent / "no-cache")
 # What a command says must not depend on whether an earlier test has compiled its kernels.
 logging.getLogger("gpuskin.kernels").disabled = True
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)

@@ -13,6 +13,8 @@ from gpuskin.backend.base import Array, Backend, batch_slices
 from gpuskin.backend.threads import serial_blas, thread_count, thread_map
 
 CACHE_BYTES = 8 << 20
+# Work that fits the cache is still split for the threads, unless a part would not repay its call.
+MIN_BATCHES, SMALLEST_BATCH_BYTES = 8, 2 << 20
 STREAM_BYTES_PER_THREAD = 64 << 20
 
 
@@ -40,5 +42,7 @@ class CpuBackend(Backend):
     def _run_batches(
         self, work: Callable[[slice], Array], count: int, item_bytes: int
     ) -> list[Array]:
-        size = min(CACHE_BYTES // item_bytes, -(-count // thread_count()))
+        # Rounding in a matrix product depends on its size, so batches must not follow the threads.
+        shared = max(-(-count // MIN_BATCHES), SMALLEST_BATCH_BYTES // item_bytes)
+        size = min(CACHE_BYTES // item_bytes, shared)
         return thread_map(work, batch_slices(count, size))

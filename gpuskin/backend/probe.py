@@ -1,16 +1,20 @@
 """Whether a GPU works, found out by running kernels on it."""
 
-import ctypes
 import functools
 import importlib.util
 import os
 import sys
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
+
+from gpuskin.backend.cards import DRIVER, library, visible_cards
 
 # CUDA's codes for a missing or stub driver, and for no device.
 _NO_GPU_CODES = {34, 35, 100}
 NO_DRIVER = "no CUDA driver or device was found"
+# CUDA 13 dropped older GPUs, such as the V100, though their driver still reports version 13.
+CUDA_13, OLDEST_FOR_CUDA_13 = 13000, (7, 5)
+USE_CUDA_12 = "uninstall cupy-cuda13x, and install the cuda12 extra"
 
 
 @dataclass(frozen=True)
@@ -27,11 +31,7 @@ def missing_for_gpu() -> str | None:
         return None
     if importlib.util.find_spec("cupy") is None:
         return "CuPy is not installed; install the cuda12 or cuda13 extra"
-    try:
-        ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
-    except OSError:
-        return NO_DRIVER
-    return None
+    return NO_DRIVER if library(DRIVER) is None else None
 
 
 def cuda_started() -> bool:
@@ -60,11 +60,27 @@ def one_line(error: Exception) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
 
 
+def _too_old_for_cuda_13(runtime: Any) -> str | None:
+    cards = visible_cards()
+    if not cards or runtime.runtimeGetVersion() < CUDA_13:
+        return None
+    if 0 < runtime.driverGetVersion() < CUDA_13:
+        return "the driver is too old for CUDA 13"
+    card = cards[runtime.getDevice()]
+    if card.capability < OLDEST_FOR_CUDA_13:
+        return "CUDA 13 does not support the {}, of compute capability {}.{}".format(
+            card.name, *card.capability
+        )
+    return None
+
+
 def _run_kernels() -> GpuStatus:
     if missing := missing_for_gpu():
         return GpuStatus("absent", missing)
     import cupy
 
+    if mismatch := _too_old_for_cuda_13(cupy.cuda.runtime):
+        return GpuStatus("broken", f"{mismatch}; {USE_CUDA_12}")
     try:
         count = cupy.cuda.runtime.getDeviceCount()
     except cupy.cuda.runtime.CUDARuntimeError as error:

@@ -13,23 +13,35 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from gpuskin.backend.limits import usable_cores
 from gpuskin.errors import UsageError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _PREFIX = "gpuskin-pool"
+_limit = contextvars.ContextVar("thread_limit", default=0)
 
 
 def thread_count() -> int:
     """Return ``GPUSKIN_THREADS``, or the number of cores that this process may use."""
+    if _limit.get():
+        return _limit.get()
     setting = os.environ.get("GPUSKIN_THREADS")
     if not setting:
-        if hasattr(os, "sched_getaffinity"):
-            return len(os.sched_getaffinity(0))
-        return os.cpu_count() or 1
+        return usable_cores()
     if not setting.isdecimal() or int(setting) < 1:
         raise UsageError(f"GPUSKIN_THREADS must be a positive whole number, not {setting!r}")
     return int(setting)
+
+
+@contextmanager
+def thread_limit(threads: int) -> Iterator[None]:
+    """Run the block on so many `threads`, whatever ``GPUSKIN_THREADS`` says."""
+    token = _limit.set(threads)
+    try:
+        yield
+    finally:
+        _limit.reset(token)
 
 
 # A forked child has another process id, and so never meets its parent's threads or locks.

@@ -24,8 +24,6 @@ BLOCK_PIXELS, MAX_BLOCK_PIXELS, MIN_BLOCK_CELLS = 1000, 2000, 10
 # So no more than this many are in memory, however many cores there are.
 BLOCKS_AT_ONCE = 32
 BYTES_PER_PIXEL = 64
-# Roughly what one CPU core takes, by which `auto` chooses a device.
-SECONDS_PER_PIXEL = 40e-9
 # A cell is empty if it is flat, or has under this share of the brighter cells' light.
 DARK, BRIGHT_PERCENTILE, FLAT_VARIANCE = 0.1, 90, 0.5
 # Only the log-Gabor filters see past a cell, so only they are run over the halo.
@@ -88,7 +86,7 @@ def measure_cells(
     """
     require_positive(pixel_size=pixel_size, cell_size=cell_size)
     image = as_images(image, 2)
-    backend, image = backend_for(device, image, SECONDS_PER_PIXEL * image.size), to_host(image)
+    backend, image = backend_for(device, image, like="texture"), to_host(image)
     cell = _cell_pixels(image.shape, cell_size / pixel_size)
     image = eight_bits(image)
     with backend.active():

@@ -176,10 +176,11 @@ def fit_texture(
         For `label_cells`, or as the `model` of `map_texture`.
     """
     check_clustering(method, clusters)
-    backend, parameters = backend_for(device), parameters or TextureParameters()
+    parameters = parameters or TextureParameters()
     sample, pixel_sizes, sides = _sample(mosaics)
     if (count := len(sample.rim)) < max(clusters or 2, 2):
         raise InputError(f"has {count} cells that are not empty, too few to cluster")
+    backend = backend_for(device, like=method, size=count)
     by_means = method == "kmeans"
     components = parameters.kmeans_components if by_means else parameters.hdbscan_components
     with backend.active():

@@ -122,7 +122,7 @@ def stitch(
     >>> found.layout.start, found.positions.round().tolist()
     ('top-right', [[0.0, 160.0], [0.0, 80.0], [0.0, 0.0]])
     """
-    scan, backend = scan or Scan(), backend_for(device, tiles)
+    scan, backend = scan or Scan(), backend_for(device, tiles, like="stitch")
     parameters = parameters or StitchParameters()
     tiles = _checked(to_host(tiles))
     black, white = grey_range(as_images(tiles).reshape(*tiles.shape[:2], -1))

@@ -14,7 +14,7 @@ from gpuskin.rcm.junction.model import DEJModel, features_for
 from gpuskin.rcm.measures.upper import check_surface_at, upper_layers
 from gpuskin.rcm.result import DEJResult
 from gpuskin.rcm.settings import DEJSettings
-from gpuskin.rcm.tissue.profiles import SECONDS_PER_PIXEL, Profiles, profile_stack
+from gpuskin.rcm.tissue.profiles import Profiles, profile_stack
 
 
 class PreparedStack:
@@ -102,7 +102,7 @@ def prepare_stack(
     if pixel_size is None or z_step is None:
         raise UsageError("an array states no spacing; give pixel_size and z_step in µm")
     pixels = as_images(stack, 3)
-    backend = backend_for(device, pixels, SECONDS_PER_PIXEL * pixels.size)
+    backend = backend_for(device, pixels, like="stack")
     with backend.active():
         profiles, registration = profile_stack(
             pixels, pixel_size, z_step, backend, features_for(model)

@@ -133,7 +133,7 @@ class LiveDEJ:
         require_positive(pixel_size=pixel_size, z_step=z_step)
         self._pixel_size, self._z_step = pixel_size, z_step
         self._skin, self._model, self._settings = skin, model, settings or DEJSettings()
-        self._backend = backend_for(device)
+        self._backend = backend_for(device, like="frame")
         self.reset()
         # Unrelated noise also takes registration down its rarer paths.
         side = min(max(math.ceil(2 * FIELD_RANGE_UM[0] / pixel_size), 32), 1024)

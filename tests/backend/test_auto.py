@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from gpuskin import mosaic, ops, rcm
-from gpuskin.backend import backend_for, devices_chosen, libraries_used, repeated
+from gpuskin.backend import backend_for, devices_chosen, libraries_used, repeated, timings
 from gpuskin.errors import DeviceError
 from gpuskin.io.output import write_map, write_volume
 from tests.support import strict_cuml
@@ -99,7 +99,7 @@ def test_a_studys_summary_says_which_device_ran_and_why(stand_in, dark, tmp_path
     (study := tmp_path / "study").mkdir()
     for name in "ab":
         write_volume(study / f"{name}.tif", dark.stack, 1, 2)
-    monkeypatch.setattr("gpuskin.rcm.dej.SECONDS_PER_PIXEL", 3 / dark.stack.size)
+    monkeypatch.setitem(timings.ESTIMATES, "stack", 3 / dark.stack.size)
     assert device(study / "a.tif", "one") == ("cpu", "the work would not repay starting CUDA")
     assert device(study, "both") == ("gpu", "the work is large enough to repay it")
     stand_in.largest_array = 100_000
@@ -109,7 +109,7 @@ def test_a_studys_summary_says_which_device_ran_and_why(stand_in, dark, tmp_path
 def test_a_texture_study_names_the_device_that_measured_it(stand_in, dark, tmp_path, monkeypatch):
     for name, image in zip("ab", dark.stack[10:], strict=False):
         write_map(tmp_path / f"in/{name}.tif", image, 1)
-    monkeypatch.setattr("gpuskin.mosaic.features.SECONDS_PER_PIXEL", MOSAIC / image.size)
+    monkeypatch.setitem(timings.ESTIMATES, "texture", MOSAIC / image.size)
     gpuskin("mosaic", "texture", tmp_path / "in", "-o", tmp_path / "out", "--no-report")
     assert summary_of(tmp_path / "out")["device"] == "gpu"
 

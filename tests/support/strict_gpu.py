@@ -18,7 +18,7 @@ import pytest
 
 import gpuskin_kernels
 import gpuskin_kernels.cpu
-from gpuskin.backend import arrays, devices, libraries, probe
+from gpuskin.backend import arrays, cards, devices, libraries, probe, timings
 from tests.support import strict_array
 from tests.support.strict_array import DeviceArray, OutOfMemoryError, call, traffic, upload
 from tests.support.strict_cuml import HDBSCAN, KMeans
@@ -37,6 +37,7 @@ MIRRORS = {
 }
 # Unlike NumPy's, these take no list in place of an array.
 SEQUENCE_TAKERS = {"stack", "concatenate", "hstack", "vstack", "column_stack"}
+CARD = cards.Card("0", "Stand-in", (9, 0), 8 << 30)
 
 
 def package(name, **attributes):
@@ -117,6 +118,8 @@ def build_modules():
     cupy, plans = modules["cupy"], plan_cache()
     runtime = SimpleNamespace(
         getDeviceCount=lambda: 1,
+        getDevice=lambda: 0,
+        runtimeGetVersion=lambda: 13000,
         driverGetVersion=lambda: 13000,
         getDeviceProperties=lambda index: {"name": b"Stand-in"},
         memGetInfo=lambda: (traffic.free_memory, 8 << 30),
@@ -160,6 +163,7 @@ def _forget_devices():
     arrays.backend_at.cache_clear()
     devices._report_once.cache_clear()
     probe._probe.cache_clear()
+    timings.stored_timings.cache_clear()
     libraries.import_rapids.cache_clear()
 
 
@@ -177,6 +181,7 @@ def installed():
         for name, module in modules.items():
             patch.setitem(sys.modules, name, module)
         patch.setattr(gpuskin_kernels, "cuda", modules["gpuskin_kernels.cuda"], raising=False)
+        patch.setattr(cards, "_ask_driver", lambda: (CARD,))
         _forget_devices()
         traffic.__init__()
         try:

@@ -14,8 +14,6 @@ from gpuskin.lesion.views import stretch
 
 # About this many patches cover the photograph: 224×168 px, for the usual proportions.
 PATCHES = 192
-# Roughly what one CPU core takes over a photograph, by which `auto` chooses a device.
-CORE_SECONDS = 0.4
 POOLINGS = ("class", "mean", "sd")
 
 
@@ -46,7 +44,7 @@ def embedding_features(
     ----------
     Oquab and others (2023), doi:10.48550/arXiv.2304.07193.
     """
-    backend = backend_for(device, image, CORE_SECONDS)
+    backend = backend_for(device, image, like="embedding", size=1)
     with backend.active():
         xp, image = backend.xp, as_rgb(image)
         mask = same_view(mask, image, "mask").astype(bool, copy=False)

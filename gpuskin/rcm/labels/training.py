@@ -19,7 +19,7 @@ from gpuskin.rcm.labels.sparse_truth import MarkedTruth
 from gpuskin.rcm.labels.truth import Truth
 from gpuskin.rcm.result import DEJResult
 from gpuskin.rcm.tissue.cues import measure_cues
-from gpuskin.rcm.tissue.profiles import SECONDS_PER_PIXEL, TILE_UM, Profiles, profile_stack
+from gpuskin.rcm.tissue.profiles import TILE_UM, Profiles, profile_stack
 
 SELECTED = 12
 MIN_VOXELS = 50
@@ -97,7 +97,7 @@ def prepare_example(
     device : {"auto", "cpu", "gpu"}
     """
     stack = as_images(stack, 3)
-    backend = backend_for(device, stack, SECONDS_PER_PIXEL * stack.size)
+    backend = backend_for(device, stack, like="stack")
     with backend.active():
         profiles, registration = profile_stack(stack, pixel_size, z_step, backend, FEATURE_NAMES)
         features = replace(profiles.features, values=to_host(profiles.features.values))

@@ -17,8 +17,6 @@ WORKING_PIXEL_UM = 1.25
 TILE_UM = 10.0
 FIELD_RANGE_UM = (50.0, 2000.0)
 Z_STEP_RANGE_UM = (0.1, 15.0)
-# Roughly what one CPU core takes over a stack, by which `auto` chooses a device.
-SECONDS_PER_PIXEL = 12e-9
 # Reflectance and speckle multiply, so texture is measured on log(grey + DARK_GREY).
 DARK_GREY = 8.0
 CODES_PER_LOG = 255 / math.log1p(255 / DARK_GREY)

@@ -1,7 +1,5 @@
 """The one module that imports Numba's CUDA target."""
 
-import functools
-import importlib.metadata
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -14,16 +12,6 @@ __all__ = ["THREADS", "block_sums", "cuda", "kernel", "launch", "own_pixel"]
 
 # The simulator runs a Python thread for each of a block's threads.
 THREADS = 8 if config.ENABLE_CUDASIM else 128
-
-
-@functools.cache
-def _takes_cupy_arrays() -> bool:
-    """Tell whether to pass them as they are, which is quicker. Old versions wait for them."""
-    try:
-        major, minor, *_ = importlib.metadata.version("numba-cuda").split(".")
-    except importlib.metadata.PackageNotFoundError:  # This is Numba's built-in target.
-        return False
-    return (int(major), int(minor)) >= (0, 30)
 
 
 def kernel(function: Callable[..., None]) -> Any:
@@ -44,11 +32,6 @@ def launch(function: Any, blocks: int, *arguments: Any) -> None:
     # A new thread has no context yet, and Numba would take the first GPU's.
     with cuda.gpus[cupy.cuda.Device().id], warnings.catch_warnings():
         warnings.filterwarnings("ignore", message=".*Grid size")  # Small inputs are no fault.
-        if not _takes_cupy_arrays():
-            arguments = tuple(
-                cuda.as_cuda_array(value, sync=False) if isinstance(value, cupy.ndarray) else value
-                for value in arguments
-            )
         function[blocks, THREADS, cuda.external_stream(pointer) if pointer else 0](*arguments)
 
 

@@ -59,8 +59,8 @@ def plan_bank(sources: np.ndarray, gains: np.ndarray) -> Bank:
     _, height, width = sources.shape
     down, across = plan(height), plan(width)
     groups, counts = [], [0]
-    for orientation, passed in enumerate(sources.any(axis=1)):
-        columns = np.flatnonzero(passed)
+    for orientation in range(len(sources)):
+        columns = np.flatnonzero(sources[orientation].any(axis=0))
         groups += [(orientation, columns[i : i + LANES]) for i in range(0, len(columns), LANES)]
         counts.append(len(groups))
     places = np.full((len(groups), LANES), width)

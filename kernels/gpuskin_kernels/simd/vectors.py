@@ -79,7 +79,9 @@ def load_pixels(typing: Any, array: Any, offset: Any) -> Any:
     """Return 16 ``uint8`` pixels as a vector. Here alone, `offset` counts single values."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        source = _pointer(context, builder, array, *values, ir.VectorType(ir.IntType(8), LANES))
+        source = _pointer(
+            context, builder, array, values[0], values[1], ir.VectorType(ir.IntType(8), LANES)
+        )
         return builder.uitofp(builder.load(source, align=1), _REAL.llvm)
 
     return _REAL(array, types.intp), build
@@ -141,7 +143,7 @@ def transpose(typing: Any, source: Any, start: Any, step: Any, target: Any, firs
             offset = builder.mul(index, index.type(LANES))
             return _pointer(context, builder, kind, array, offset, _REAL.llvm)
 
-        rows = [builder.load(row(source, *values[:2], n), align=4) for n in range(LANES)]
+        rows = [builder.load(row(source, values[0], values[1], n), align=4) for n in range(LANES)]
         half = LANES // 2
         interleaved = [lane + side for lane in range(LANES) for side in (0, LANES)]
         # Interleaving the first half of the rows with the second, four times over, transposes them.
@@ -152,7 +154,7 @@ def transpose(typing: Any, source: Any, start: Any, step: Any, target: Any, firs
                 for order in (interleaved[:LANES], interleaved[LANES:])
             ]
         for n, vector in enumerate(rows):
-            builder.store(vector, row(target, *values[3:], n), align=4)
+            builder.store(vector, row(target, values[3], values[4], n), align=4)
 
     return types.none(source, types.intp, types.intp, target, types.intp), build
 
