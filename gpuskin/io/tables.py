@@ -9,7 +9,6 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from gpuskin.errors import InputError, listed
-from gpuskin.io.files import IMAGE_SUFFIXES
 from gpuskin.io.naming import Match, foreign_folders, key, loose_key, match, outer_folders
 from gpuskin.io.notes import warn
 from gpuskin.io.sheets import (
@@ -29,6 +28,7 @@ MIN_COUNTED_ROWS = 8
 # Row numbers fill at least this share of their range.
 MIN_COUNTED_SHARE = 3 / 4
 IMAGE_HEADER = re.compile(r"(image|img|photo|picture|file|isic)s?[ _.-]?(id|name|path|file)?|input")
+ID_HEADERS = ("id", "name")
 _FOLDER_HEADER = re.compile(r"(patient|subject|folder)[ _.-]?(id|name)?")
 _SLASH = re.compile(r"[/\\]")
 # What pandas, R and people call a column of row numbers.
@@ -77,11 +77,12 @@ def _image_column(table: Table) -> int:
     leading = [column for column, text in enumerate(table.rows[0].texts) if text][:2]
     if words := [column for column in leading if number(table.rows[0][column]) is None]:
         return words[0]
+    # Numbers may as well be a feature, or the rows' own numbers.
     numbered = [column for column in leading if _identifiers(table, column)]
-    header = key(table.header[leading[0]])
-    # Row numbers in front of names that are numbers too would pass for the names.
-    doubtful = len(numbered) > 1 and (not header or _ROW_HEADER.fullmatch(header))
-    return leading[0] if leading[0] in numbered and not doubtful else table.column("image")
+    named_id = [column for column in numbered if key(table.header[column]) in ID_HEADERS]
+    if named_id or (numbered == leading[:1] and not table.header[leading[0]]):
+        return (named_id or numbered)[0]
+    return table.column("image")
 
 
 def _feature_columns(
@@ -164,43 +165,48 @@ def _stated_folders(table: Table, images: Sequence[str]) -> list[str]:
     return [""] * len(table.rows)
 
 
+def _image_candidates(table: Table, skipped: Sequence[int]) -> list[list[int]]:
+    """Return the columns that may name the images, in groups from the surest to the least sure."""
+    headers = {i: key(name) for i, name in enumerate(table.header) if i not in skipped}
+    cells = {i: [key(row[i]) for row in table.rows if row[i]] for i in headers}
+    named = [i for i, name in headers.items() if IMAGE_HEADER.fullmatch(name)]
+    others = [i for i in headers if i not in named and cells[i]]
+    numeric = [i for i in others if 2 * sum(map(str.isdecimal, cells[i])) > len(cells[i])]
+    # Ages and row numbers fit numbered images by chance, so numbers count only as a last resort.
+    unnumbered = [i for i in others if not _ROW_HEADER.fullmatch(headers[i])]
+    only = [i for i in unnumbered if headers[i]] or unnumbered
+    identifiers = [i for i in numeric if headers[i] in ID_HEADERS or [i] == only]
+    return [
+        [i for i in named if headers[i] == "image"],
+        named,
+        [i for i in others if i not in numeric],
+        [] if named else identifiers,
+    ]
+
+
 def _match_images(table: Table, images: Sequence[str], skipped: Sequence[int]) -> list[Match]:
-    """Match `images` in the column that names them: by its header, or else by what it holds."""
+    """Match `images` in the column that names them. Two columns that disagree are refused."""
     folders = _stated_folders(table, images)
 
     def matches(column: int) -> list[Match]:
         cells = zip(folders, (row[column] for row in table.rows), strict=True)
         return match(images, [cell if _SLASH.search(cell) else to + cell for to, cell in cells])
 
-    def count(found: list[Match]) -> int:
-        return sum(bool(one.found or one.contested) for one in found)
-
-    columns = [column for column in range(len(table.header)) if column not in skipped]
-    named = [column for column in columns if IMAGE_HEADER.fullmatch(key(table.header[column]))]
-    found = {column: matches(column) for column in named}
-    if not any(map(count, found.values())):
-        # Numbers fit by chance, and cannot stand in for a column that is called `image`.
-        others = [
-            c for c in columns if not (named and table.rows and key(table.rows[0][c]).isdecimal())
-        ]
-        found = {column: matches(column) for column in others}
-    most = max(map(count, found.values()), default=0)
-    if not most:
-        return [Match() for _ in images]
-
-    def likelihood(column: int) -> tuple[bool, bool, int]:
-        files = any(row[column].lower().endswith(IMAGE_SUFFIXES) for row in table.rows)
-        header = key(table.header[column])
-        return files, bool(header) and not _ROW_HEADER.fullmatch(header), count(found[column])
-
-    best, *others = sorted((c for c in found if count(found[c]) > most / 2), key=likelihood)[::-1]
-    for other in others:
-        if likelihood(other) == likelihood(best) and found[other] != found[best]:
-            raise InputError(
-                f"{table.path}: both {table.header[other]} and"
-                f" {table.header[best]} could name the images; call the one that does `image`"
-            )
-    return found[best]
+    for columns in _image_candidates(table, skipped):
+        found = {column: matches(column) for column in columns}
+        counts = {i: sum(bool(one.found or one.contested) for one in found[i]) for i in columns}
+        if not any(counts.values()):
+            continue
+        best = max(columns, key=counts.__getitem__)
+        for other in columns:
+            pairs = zip(found[best], found[other], strict=True)
+            if any(a.found and b.found and set(a.found).isdisjoint(b.found) for a, b in pairs):
+                raise InputError(
+                    f"{table.path}: both {table.header[best]} and {table.header[other]} could name"
+                    " the images; call the one that does `image`"
+                )
+        return found[best]
+    return [Match() for _ in images]
 
 
 def _rows_of(table: Table, names: Sequence[str], matches: list[Match]) -> list[list[Row]]:

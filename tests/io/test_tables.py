@@ -169,7 +169,8 @@ def test_a_doubtful_loss_is_refused(saved, text, complaint):
         (FEATURES + "c,1,inf\n", "line 4 has 'inf' for hue"),
         (FEATURES + ",1,1\n", "line 4 names no image"),
         ("size,hue\n1.5,2\n", "no column image"),
-        (",name,size\n0,7,1.5\n1,4,2.5\n", "no column image"),
+        ("age,size\n51,1.5\n34,2.5\n", "no column image"),
+        (",case,size\n0,7,1.5\n1,4,2.5\n", "no column image"),
         ("image,size\na,3 mm\n", "line 2 has '3 mm' for size"),
         ("image,size\n", "holds no features"),
     ],
@@ -203,6 +204,7 @@ def test_any_name_comes_back_as_it_was_written(tmp_path_factory, name):
         "No.,image,dx\n1,2,b\n2,1,a\n",
         "dx,lesion_id,image_id\nb,1,2\na,2,1\n",
         "Patient,Bild,dx\n1,2.jpg,b\n2,1.jpg,a\n",
+        "age,ID,dx\n1,2,b\n2,1,a\n",
         ",case,dx\n1,2,b\n2,1,a\n",
     ],
 )
@@ -213,7 +215,11 @@ def test_the_images_column_may_stand_anywhere(saved, text):
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
-        ("case,shot,dx\n1,2,b\n2,1,a\n", "could name the images"),
+        ("case,shot,dx\n1,2,b\n2,1,a\n", "column `image`"),
+        ("age,Bild,dx\n1,x,b\n2,y,a\n", "column `image`"),
+        ("No.,dx\n1,b\n2,a\n", "column `image`"),
+        ("image_id,filename,dx\n1,2.jpg,b\n2,1.jpg,a\n", "could name the images"),
+        ("before,after,dx\n1.jpg,2.jpg,b\n2.jpg,x.jpg,a\n", "could name the images"),
         ("No.,image,dx\n1,x,b\n2,y,a\n", "no dx"),
     ],
 )
