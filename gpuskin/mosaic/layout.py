@@ -184,11 +184,19 @@ class _Probe:
         self._span = parameters.noise_evidence, parameters.certain_evidence - 1
         shown = np.flatnonzero(~matcher.blank)
         self._tiles = np.random.default_rng(0).permutation(shown)
+        self._narrow = False
         self._tried: list[tuple[int, np.ndarray, Matches]] = []
 
     def _count(self, axis: int, pairs: np.ndarray, found: Matches) -> None:
         counts = np.interp(found.evidence, self._span, (0, 1))
         self._evidence[axis].update(zip(map(tuple, pairs.tolist()), counts, strict=True))
+
+    def include_narrow(self) -> None:
+        """Also search for narrow overlaps, in the seams that were tried and in later ones."""
+        for axis, pairs, found in () if self._narrow else self._tried:
+            self._matcher.try_narrow(found, pairs, axis)
+            self._count(axis, pairs, found)
+        self._narrow = True
 
     def widen(self) -> None:
         """Search again, as widely as possible, the seams that were tried and are not certain."""
@@ -207,7 +215,7 @@ class _Probe:
                 probed &= ~self._matcher.blank[pairs[:, 1]]
                 claimed.append([(first, second) for first, second in pairs[probed].tolist()])
             if new := sorted(set(itertools.chain(*claimed)) - set(known)):
-                found = self._matcher.match(np.array(new), axis, self._reach)
+                found = self._matcher.match(np.array(new), axis, self._reach, self._narrow)
                 self._tried.append((axis, np.array(new), found))
                 self._count(*self._tried[-1])
             matched[:, axis] = [sum(known[pair] for pair in own) for own in claimed]
@@ -215,18 +223,25 @@ class _Probe:
         return matched, tried
 
 
+def _clear_leader(matched: np.ndarray, tried: np.ndarray) -> int | None:
+    """Return the layout whose `_Probe.support` leaves no doubt, if there is one."""
+    total = matched.sum(axis=1)
+    best = int(total.argmax())
+    alone = (total > total[best] - CLEAR_LEAD).sum() == 1
+    held = tried[best].min() >= 2 and (matched[best] > CLEAR_SHARE * tried[best]).all()
+    return best if alone and held else None
+
+
 def _by_overlaps(
     probe: _Probe, expected: list[Layout], others: list[Layout]
 ) -> tuple[list[Layout], Basis]:
     """Return the layouts that the overlaps leave in the running, likeliest first."""
     few, many = PROBED_TILES
-    if expected:
-        matched, tried = probe.support(expected, few)
-        total = matched.sum(axis=1)
-        best = int(total.argmax())
-        clear = (total > total[best] - CLEAR_LEAD).sum() == 1
-        if clear and tried[best].min() >= 2 and (matched[best] > CLEAR_SHARE * tried[best]).all():
-            return [expected[best]], "overlaps"
+    # The thumbnails usually settle it, and the search for narrow overlaps costs as much again.
+    for _ in range(2):
+        if expected and (leader := _clear_leader(*probe.support(expected, few))) is not None:
+            return [expected[leader]], "overlaps"
+        probe.include_narrow()
     layouts = expected + others
     matched, tried = probe.support(layouts, many)
     unexpected = np.arange(len(layouts)) >= len(expected)

@@ -158,7 +158,7 @@ def _shared_patches(
         patch = shared // counts
         if patch.min() == 0:
             return np.empty(0, int), np.empty((0, 2)), np.empty((0, 2, 2))
-        centres = _lattice(*(np.arange(n) + 0.5 for n in counts)).reshape(-1, 2) * patch
+        centres = (np.indices(counts).reshape(2, -1).T + 0.5) * patch
         bands = np.repeat(np.eye(counts[0], dtype=np.float32), patch[0], axis=1) / int(patch[0])
         means, places = [], []
         for tile, corner in ((first, np.maximum(offset, 0)), (second, np.maximum(-offset, 0))):
@@ -182,12 +182,22 @@ def _even_out(
 ) -> None:
     """Give each tile half of what still differs across a seam, fading out into the tile."""
     nodes = np.linspace(0, 1, NODES)
-    for seam in np.intersect1d(np.flatnonzero(used), patches.seams):
-        own, axis = patches.seams == seam, seams.axes[seam]
-        for side, sign in enumerate((-1, 1)):
-            across, along = patches.places[own, side].T[:: -1 if axis else 1]
-            near = np.exp(-(((nodes[:, None] - along) * PATCHES_ALONG) ** 2) / 2)
-            profile = near @ residuals[own] / (near.sum(axis=1) + EVENING_PRIOR)
-            fade = np.clip(1 - sign * (nodes - across.mean()) / FADE, 0, 1)
-            change = np.outer(ndimage.uniform_filter1d(fade, 3), sign * profile / 2)
-            facing(recorded[seams.pairs[seam, side]], axis)[:] += change
+    # A seam's patches follow each other.
+    numbers, starts, owners = np.unique(patches.seams, return_index=True, return_inverse=True)
+    if not len(numbers):
+        return
+    axes, kept = seams.axes[numbers], used[numbers]
+    for side, sign in enumerate((-1, 1)):
+        places = patches.places[:, side]
+        across, along = np.where(axes[owners, None], places[:, ::-1], places).T
+        near = np.exp(-(((nodes - along[:, None]) * PATCHES_ALONG) ** 2) / 2)
+        profiles = np.add.reduceat(near * residuals[:, None], starts)
+        profiles /= np.add.reduceat(near, starts) + EVENING_PRIOR
+        middles = np.add.reduceat(across, starts) / np.bincount(owners)
+        fades = ndimage.uniform_filter1d(
+            np.clip(1 - sign * (nodes - middles[:, None]) / FADE, 0, 1), 3
+        )
+        changes = fades[:, :, None] * (sign * profiles[:, None] / 2)
+        for axis in (0, 1):
+            own = kept & (axes == axis)
+            recorded[seams.pairs[numbers[own], side]] += facing(changes[own], axis)

@@ -94,24 +94,30 @@ class Matcher:
         """Return what stays with the optics: dust, scan lines, a dark border."""
         return bands.mean(axis=0) if len(bands) >= MIN_TILES_FOR_PATTERN else 0
 
-    def match(self, pairs: np.ndarray, axis: int, reach: float) -> Matches:
+    def match(self, pairs: np.ndarray, axis: int, reach: float, narrow: bool = True) -> Matches:
         """Find where the second of each of ``(m, 2)`` pairs lies, below or right of the first.
 
-        `reach` is the largest overlap to try, as a share of a tile. A pair with a blank tile gets
-        no overlap and no evidence. A peak at the edge of the search gets no evidence either, since
-        the true one may lie beyond.
+        `reach` is the largest overlap to try, as a share of a tile. Without `narrow`, only the
+        thumbnails are searched. A pair with a blank tile gets no overlap and no evidence. A peak at
+        the edge of the search gets no evidence either, since the true one may lie beyond.
         """
-        found, certain = Matches.none(len(pairs)), self.parameters.certain_evidence
+        found = Matches.none(len(pairs))
         found.offsets[:] = 0
         shown, sideways = ~self.blank[pairs].any(axis=1), self.parameters.max_sideways
         if shown.any():
             found[shown] = self._match_thumbnails(pairs[shown], axis, reach, sideways)
-        in_doubt = (found.evidence < certain) | (found.overlaps < NARROW_PIXELS)
-        doubtful = np.flatnonzero(shown & in_doubt)
-        if self.binning > 1 and len(doubtful):
-            narrow = self._match_edges(pairs[doubtful], axis)
-            found.adopt(doubtful, narrow, np.minimum(found.evidence[doubtful], certain))
+        if narrow:
+            self.try_narrow(found, pairs, axis)
         return found
+
+    def try_narrow(self, found: Matches, pairs: np.ndarray, axis: int) -> None:
+        """Search the edges at full size, where a match in `found` is narrow or uncertain."""
+        certain = self.parameters.certain_evidence
+        in_doubt = (found.evidence < certain) | (found.overlaps < NARROW_PIXELS)
+        rows = np.flatnonzero(in_doubt & ~self.blank[pairs].any(axis=1))
+        if self.binning > 1 and len(rows):
+            narrow = self._match_edges(pairs[rows], axis)
+            found.adopt(rows, narrow, np.minimum(found.evidence[rows], certain))
 
     def widen(self, found: Matches, pairs: np.ndarray, axis: int, reach: float) -> np.ndarray:
         """Search the `pairs` of `found` again if they are not certain, as far as `reach`.
@@ -228,13 +234,16 @@ def _best_overlap(first: Array, second: Array, least: int, sideways: float, nois
 
     def spectra(strips: Array) -> Array:
         """Remove lines along and across the edge, and transform the strips and their squares."""
-        padded = xp.zeros((count, 2, *size), xp.float32)
+        padded = xp.zeros((count, 2, depth, size[1]), xp.float32)
         kernels.standardise_strips(xp.ascontiguousarray(strips), CLIP, padded)
-        return fft.rfft2(padded)
+        return fft.fft(fft.rfft(padded), size[0], axis=2)
 
-    cross = spectra(second).conj()
+    cross = spectra(second)
+    xp.conjugate(cross, out=cross)
     cross *= spectra(first)
-    sums = xp.ascontiguousarray(fft.irfft2(cross, s=size, overwrite_x=True))
+    # Half of the rows are padding, so the transforms along the strips leave them out.
+    rows = fft.ifft(cross, axis=2, overwrite_x=True)[:, :, :depth]
+    sums = xp.ascontiguousarray(fft.irfft(rows, size[1]))
     room = xp.empty((count, depth, 2 * side + 1), xp.float32)
     table = xp.empty((count, 4), xp.float32)
     kernels.best_overlaps(sums, length, least, float(noise), room, table)

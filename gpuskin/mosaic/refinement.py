@@ -12,7 +12,7 @@ few Newton steps from the best whole pixel reach the same peak.
 import numpy as np
 import scipy.fft
 
-from gpuskin.backend import Array, Backend, backend_of, device_constant, to_host
+from gpuskin.backend import Array, backend_of, device_constant, to_host
 from gpuskin.mosaic.matches import Matches
 from gpuskin.mosaic.matching import Matcher, box_mean, facing, reduced
 
@@ -57,7 +57,6 @@ def refine(
     An overlap that is too narrow keeps its guess, with no evidence and an infinite error.
     """
     tiles = facing(matcher.tiles, axis)
-    stripes = None if matcher.stripes is None else facing(matcher.stripes, axis)
     overlap, sideways = np.rint(guesses).astype(int).T
     result = Matches.none(len(pairs))
     result.offsets[:], result.errors[:] = guesses, np.inf
@@ -67,30 +66,47 @@ def refine(
     for depth in np.unique(depths[depths >= MIN_DEPTH]).tolist():
         group = np.flatnonzero(depths == depth)
         length = tiles.shape[2] - int(np.abs(sideways[group]).max())
-        patches = np.empty((2, len(group), depth, length), tiles.dtype if stripes is None else "f4")
-        for index, seam in enumerate(group):
-            top, left = (overlap[seam] - depth) // 2, max(-sideways[seam], 0)
-            corners = (tiles.shape[1] - overlap[seam] + top, left + sideways[seam]), (top, left)
-            for patch, tile, (y, x) in zip(patches[:, index], pairs[seam], corners, strict=True):
-                patch[:] = tiles[tile, y : y + depth, x : x + length]
-                if stripes is not None:
-                    patch -= stripes[y : y + depth, x : x + length]
+        top, left = (overlap[group] - depth) // 2, np.maximum(-sideways[group], 0)
+        in_first = tiles.shape[1] - overlap[group] + top, left + sideways[group]
+        places = np.array([(pairs[group, 0], *in_first), (pairs[group, 1], top, left)])
         scale = min(binning, depth // MIN_DEPTH)
         reach = min(
             int(max(radius, SEARCH_RADIUS * matcher.binning) / scale) + 1, depth // scale // 2
         )
-        dy, dx, score, evidence, error = _fit_all(matcher.backend, patches, scale, reach).T
+        fits = _fit_all(matcher, places.transpose(2, 0, 1), axis, (depth, length), scale, reach)
+        dy, dx, score, evidence, error = fits.T
         found = overlap[group] + scale * dy, sideways[group] - scale * dx
         result[group] = Matches(np.column_stack(found), score, evidence, scale * error)
     return result
 
 
-def _fit_all(backend: Backend, patches: np.ndarray, binning: int, reach: int) -> np.ndarray:
-    def fit(first: np.ndarray, second: np.ndarray) -> Array:
-        return _fit(reduced(backend.put(np.concatenate([first, second])), binning), reach)
+def _fit_all(
+    matcher: Matcher,
+    places: np.ndarray,
+    axis: int,
+    shape: tuple[int, int],
+    binning: int,
+    reach: int,
+) -> np.ndarray:
+    """`_fit` pairs of patches of `shape`, whose tile, top and left are in ``places (m, 2, 3)``."""
+    backend, tiles, stripes = matcher.backend, matcher.tiles, matcher.stripes
+    # Patches are cut as the tiles lie in memory, and turned only once they are small.
+    turn = -1 if axis else 1
+    height, width = shape[::turn]
 
-    held = BYTES_PER_PIXEL * patches[0, 0].size // binning**2
-    return to_host(backend.map_batches(fit, *patches, item_bytes=held))
+    def fit(batch: np.ndarray) -> Array:
+        cuts = batch.swapaxes(0, 1).reshape(-1, 3).tolist()
+        patches = np.empty((len(cuts), height, width), tiles.dtype if stripes is None else "f4")
+        for patch, (tile, *corner) in zip(patches, cuts, strict=True):
+            y, x = corner[::turn]
+            patch[:] = tiles[tile, y : y + height, x : x + width]
+            if stripes is not None:
+                patch -= stripes[y : y + height, x : x + width]
+        small = facing(reduced(backend.put(patches), binning), axis)
+        return _fit(backend.xp.ascontiguousarray(small), reach)
+
+    held = BYTES_PER_PIXEL * height * width // binning**2
+    return to_host(backend.map_batches(fit, places, item_bytes=held))
 
 
 def _window(size: int) -> np.ndarray:

@@ -19,7 +19,7 @@ SEVERAL, SEVERAL_SHARE = 3, 0.2
 # Among hundreds of abutted seams, up to this share match by accident.
 ACCIDENTAL_SHARE = 0.1
 # The search is narrowed to the overlaps of this many seams, plus this share of a tile.
-SAMPLED_SEAMS, SEARCH_MARGIN = 12, 0.06
+SAMPLED_SEAMS, SEARCH_MARGIN = 12, 0.03
 # A refinement tries few offsets, so this many SDs less evidence make it certain.
 REFINED_DISCOUNT = 1
 

@@ -30,7 +30,10 @@ NO_WEIGHT = np.float32(1e-32)
 
 
 def _mirror(pixel: int, size: int) -> int:
-    pixel %= 2 * size
+    if 0 <= pixel < size:  # A division would cost more than all the rest of a box's mean.
+        return pixel
+    pixel = -1 - pixel if pixel < 0 else pixel
+    pixel = pixel % (2 * size) if pixel >= 2 * size else pixel
     return min(pixel, 2 * size - 1 - pixel)
 
 
@@ -57,10 +60,9 @@ def box_means(images: Any, down: int, across: int, out: Any) -> None:
         for edge in lanes(width - inner):
             x, total = edge if edge < across else edge + inner, ZERO
             for row in range(y - down, y + down + 1):
+                source = images[n, _mirror(row, height)]
                 for column in range(x - across, x + across + 1):
-                    total += (
-                        images[n, _mirror(row, height), _mirror(column, width)] - images[n, y, x]
-                    )
+                    total += source[_mirror(column, width)] - images[n, y, x]
             out[n, y, x] = images[n, y, x] + total / area
 
 
@@ -190,5 +192,10 @@ def finish_rows(sums: Any, rounding: float, white: float, out: Any) -> None:
     for y in blocks(len(out)):
         total, cover, line = sums[y, 0], sums[y, 1], out[y]
         for x in lanes(len(line)):
-            line[x] = min(max(total[x] / (cover[x] + NO_WEIGHT) + rounding, ZERO), white)
-            total[x] = cover[x] = ZERO
+            mean = total[x] / (cover[x] + NO_WEIGHT) + rounding
+            mean = mean if mean > ZERO else ZERO
+            line[x] = mean if mean < white else white
+        for x in lanes(len(line)):
+            total[x] = ZERO
+        for x in lanes(len(line)):
+            cover[x] = ZERO
