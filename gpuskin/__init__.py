@@ -1,17 +1,13 @@
 """Fast skin imaging on CPU and GPU. Research software, not a medical device.
 
 The names here are imported when they are first used, so that ``import gpuskin`` is instant.
+``__init__.pyi`` lists them for editors and type checkers.
 """
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:  # For editors and type checkers.
-    from gpuskin import lesion, mosaic, ops, rcm, simulate  # noqa: F401
-    from gpuskin.api import load_model, load_network, load_result, plot, save_result  # noqa: F401
-    from gpuskin.io.stacks import read_stack  # noqa: F401
-
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _PACKAGES = ("lesion", "mosaic", "ops", "rcm", "simulate")
 _FUNCTIONS = {

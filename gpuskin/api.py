@@ -1,13 +1,14 @@
-"""What joins files to methods for a script or a notebook. ``gpuskin`` exports these names."""
+"""Reading, saving and plotting for a script or a notebook. ``gpuskin`` exports these names."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpuskin.errors import InputError, OutputError, UsageError, blaming
+from gpuskin.errors import InputError, InTheWayError, UsageError, blaming
 from gpuskin.io import results
 from gpuskin.io.models import read_model
 
@@ -68,14 +69,17 @@ def save_result(
 
     Raises
     ------
-    OutputError
+    errors.InTheWayError
         If a file that must be kept is in the way. Nothing has then been written.
     """
+    from gpuskin.io.marks import write_marks
     from gpuskin.io.output import write_json
+    from gpuskin.io.photos import write_mask
     from gpuskin.rcm import DEJResult
+    from gpuskin.study.content import Content, content_of, digest
+    from gpuskin.study.folder import ResultFolder
     from gpuskin.study.items import SUMMARY, Request
-    from gpuskin.study.outputs import Outputs, holding
-    from gpuskin.study.records import Record, digest
+    from gpuskin.study.lock import holding
 
     if not isinstance(result, DEJResult):
         raise UsageError(f"save_result takes a DEJResult, not a {type(result).__name__}")
@@ -86,21 +90,25 @@ def save_result(
     if stack:
         _pixels_of(stack, result)
         summary |= results.stack_facts(stack)
-    # A result does not know its stack's file, but no two stacks are registered alike.
-    contents = [digest([result.dej.shape, result.shifts + 0.0, result.scores + 0.0])]
-    with holding(request):
-        outputs = Outputs(request, out, inputs)
-        outputs.same_input = outputs.record.contents == contents
+    # The stack is optional, so its registration identifies it too: no two are registered alike.
+    contents = [content_of(path) for path in inputs if path.exists()]
+    contents.append(Content(digest([result.dej.shape, result.shifts + 0.0, result.scores + 0.0])))
+    with (
+        holding(request),
+        ResultFolder(request, out, [], contents=contents, by_content=True) as saved,
+    ):
         try:
-            outputs.check([*results.DEJ_FILES, SUMMARY])
-        except OutputError as error:  # The guard's advice names the command line's options.
-            cause = str(error).rpartition("; ")[0]
-            raise OutputError(f"{cause}; choose another folder, or pass overwrite=True") from None
-        try:
-            write_json(outputs.path(SUMMARY), summary | results.write_dej(outputs.path, result))
-            outputs.commit(Record(contents=contents))
-        finally:
-            outputs.discard()
+            saved.check([*results.DEJ_FILES, SUMMARY])
+        except InTheWayError as error:
+            remedy = "choose another folder, or pass overwrite=True"
+            raise InTheWayError(error.path, error.cause, remedy) from None
+        if stack and len(result.marks):
+            spaced = replace(stack, spacing=stack.spacing.given(result.pixel_size, result.z_step))
+            write_marks(saved.stage(results.MARKS), result.marks, spaced.layout)
+        if not result.region.all():
+            write_mask(saved.stage(results.REGION), result.region)
+        write_json(saved.stage(SUMMARY), summary | results.write_dej(saved.stage, result))
+        saved.commit()
 
 
 def load_result(folder: str | Path) -> DEJResult:

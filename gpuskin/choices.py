@@ -8,6 +8,7 @@ from typing import Literal
 Device = Literal["auto", "cpu", "gpu"]
 Skin = Literal["auto", "dark", "fair"]
 SimulatedSkin = Literal["dark", "fair", "realistic"]
+HandWork = Literal["sheet", "levels", "marks", "region", "corrections"]
 MarksUnit = Literal["px", "um"]
 Order = Literal["rows", "snake-rows", "columns", "snake-columns"]
 Corner = Literal["top-left", "top-right", "bottom-left", "bottom-right"]

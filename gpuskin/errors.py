@@ -29,6 +29,31 @@ class OutputError(GpuskinError, OSError):
     """A result cannot be written."""
 
 
+class InTheWayError(OutputError):
+    """A file that must be kept lies where a result would go. Overwriting lifts this refusal.
+
+    Attributes
+    ----------
+    path : Path
+    cause : str
+        Why it is kept, such as ``was changed after gpuskin wrote it``.
+    """
+
+    def __init__(
+        self, path: Path, cause: str, remedy: str = "choose another -o, or give --overwrite"
+    ) -> None:
+        self.path, self.cause, self._remedy = path, cause, remedy
+        super().__init__(f"{self.reason}; {remedy}")
+
+    @property
+    def reason(self) -> str:
+        """The message without its remedy, which names the command line's options."""
+        return f"{self.path}: {self.cause}"
+
+    def __reduce__(self) -> tuple:
+        return type(self), (self.path, self.cause, self._remedy)
+
+
 def require_positive(**lengths: float) -> None:
     """Raise `UsageError` unless each named value is finite and above zero."""
     for name, value in lengths.items():

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, get_args
 
 import typer
 
-from gpuskin.choices import Device
+from gpuskin.choices import Device, HandWork
+from gpuskin.errors import printable
 from gpuskin.study import Job, Request, Run, Summary
 from gpuskin.study.items import REPORT
 from gpuskin.study.run import one_result
@@ -24,6 +25,19 @@ def _positive(value: float | None) -> float | None:
     if value is not None and not 0 < value < math.inf:
         raise typer.BadParameter("must be a positive length in µm")
     return value
+
+
+def _levels(text: str | None) -> str | None:
+    names = [name.strip().casefold() for name in (text or "").split("/") if name.strip() != "-"]
+    if text is not None and not (names and all(names) and len(set(names)) == len(names)):
+        raise typer.BadParameter("must be different names with / between, such as subject/visit")
+    return text
+
+
+def _hand_work(kinds: list[str] | None) -> list[str] | None:
+    if not set(kinds or ()) <= set(get_args(HandWork)):
+        raise typer.BadParameter(f"must be one of {', '.join(get_args(HandWork))}")
+    return kinds
 
 
 def length_option(text: str) -> Any:
@@ -81,13 +95,14 @@ class Command:
         raise NotImplementedError
 
     def request(self) -> Request:
-        """Return the options, for the runner and the guard."""
+        """Return the options as the runner takes them."""
         options = {field.name: getattr(self, field.name) for field in fields(self)}
         shared = {field.name for field in fields(StudyCommand)}
         settings = {name: value for name, value in options.items() if name not in shared}
         files = [
             value for name, value in options.items() if isinstance(value, Path) and name != "out"
         ]
+        levels = options.get("levels")
         return Request(
             command=self.name,
             inputs=self.inputs,
@@ -98,6 +113,10 @@ class Command:
             report=self.report,
             overwrite=self.overwrite,
             sheet=options.get("sheet"),
+            levels=[name.strip() for name in levels.split("/")] if levels else (),
+            corrections=options.get("corrections"),
+            marks_unit=options.get("marks_unit"),
+            forget=options.get("forget") or (),
             workers=options.get("workers"),
             scheduler=options.get("scheduler"),
         )
@@ -119,16 +138,16 @@ class Command:
     def main(self) -> None:
         """Run, print the main figures, and say where the rest is. Exit with 1 on a failure."""
         summary = self.run()
-        counts = {
-            key: summary.get(key) for key in ("succeeded", "no_junction", "failed", "excluded")
-        }
+        states = "succeeded", "no_junction", "failed", "stale", "excluded"
+        counts = {key: summary.get(key) for key in states}
         counts["skipped"] = summary.get("skipped") or None
         counts["passed_over"] = len(summary.get("passed_over", ())) or None
         for key, value in (counts | self.printed(summary)).items():
             if value is not None:
-                typer.echo(f"{key}: {value:.4g}" if isinstance(value, float) else f"{key}: {value}")
+                text = f"{value:.4g}" if isinstance(value, float) else value
+                typer.echo(printable(f"{key}: {text}"))
         written = self.out / REPORT if self.report else self.out
-        typer.echo(f"Wrote {written} ({summary['seconds']:.1f} s)", err=True)
+        typer.echo(printable(f"Wrote {written} ({summary['seconds']:.1f} s)"), err=True)
         if summary.get("failed", 0) > summary.get("failed_earlier", 0):
             raise typer.Exit(1)
 
@@ -144,7 +163,25 @@ class StudyCommand(Command):
         Path | None,
         typer.Option(
             metavar="FILE",
-            help="A table of each input's pixel_size, z_step, exclude, and columns to carry along.",
+            help="A table of each input's pixel_size, z_step, exclude, and columns to carry along."
+            " Later runs remember it.",
+        ),
+    ] = None
+    levels: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAMES",
+            callback=_levels,
+            help="Turn the levels of the study's folders into columns, such as subject/visit/site.",
+        ),
+    ] = None
+    forget: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="WHAT",
+            callback=_hand_work,
+            help="Drop the remembered sheet or levels, or these inputs' marks, region or"
+            " corrections.",
         ),
     ] = None
     workers: Annotated[

@@ -1,7 +1,7 @@
 """Writing files, so that each appears whole or not at all.
 
-These functions replace whatever lies at their path. Commands get their paths from the guard,
-`gpuskin.study.outputs`, which decides what may be replaced.
+These functions replace whatever lies at their path. Commands get their paths from
+`gpuskin.study.folder.ResultFolder`, which decides what may be replaced.
 """
 
 from __future__ import annotations

@@ -32,8 +32,8 @@ LABELS, SHIFTS, PAPILLAE = "labels.ome.tif", "shifts.csv", "papillae.csv"
 HIDDEN, WRINKLE, SHADOW = "hidden.tif", 1, 2
 # Where the measures were taken: the sum of these values.
 MEASURED, IN_REGION, TRUSTED = "measured.tif", 1, 2
-# A user's own file in a result folder. No command writes it.
-MARKS = "marks.csv"
+# The user's hand work in a result folder.
+MARKS, REGION = "marks.csv", "region.png"
 DEJ_FILES = (*DEJ_MAPS.values(), HIDDEN, MEASURED, LABELS, SHIFTS, PAPILLAE)
 
 

@@ -1,22 +1,20 @@
-"""Tables of features, costs and inputs, as spreadsheets save them."""
+"""Tables of features and costs, as spreadsheets save them."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 
-from gpuskin.errors import InputError, listed
-from gpuskin.io.naming import Match, foreign_folders, key, loose_key, match, outer_folders
+from gpuskin.errors import InputError
+from gpuskin.io.naming import Match, key, loose_key, match
 from gpuskin.io.notes import warn
 from gpuskin.io.sheets import (
     Row,
     Table,
-    is_error,
     number,
-    read_table,
     rows_by_sheet,
     split_header,
 )
@@ -226,12 +224,9 @@ def image_rows(table: Table, images: Sequence[str], skipped: Sequence[int] = ())
     return _rows_of(table, images, _match_images(table, images, skipped))
 
 
-def agreed_value(
-    table: Table, name: str, rows: list[Row], column: int, as_typed: bool = False
-) -> str | None:
+def agreed_value(table: Table, name: str, rows: list[Row], column: int) -> str | None:
     """Return what the rows of `name` say in `column`, if they say anything and agree."""
-    read = table.typed if as_typed else table.text
-    said = {key(text): row for row in rows if (text := read(row, column))}
+    said = {key(text): row for row in rows if (text := table.text(row, column))}
     if len(said) > 1:
         one, other, *_ = said.values()
         raise InputError(
@@ -239,86 +234,6 @@ def agreed_value(
             f" line {other.line}; keep one"
         )
     return next((row[column] for row in said.values()), None)
-
-
-def _sheet_value(
-    table: Table, name: str, rows: list[Row], column: int, is_setting: bool
-) -> str | None:
-    """Return what the rows of `name` say in a column of a sheet, if anything."""
-    if not is_setting:
-        return agreed_value(table, name, rows, column, as_typed=True)
-    for row in (row for row in rows if is_error(row[column])):
-        raise InputError(
-            f"{table.path}: line {row.line} has {row[column]!r} for {table.header[column]}; write"
-            " its value, or leave the cell empty"
-        )
-    return agreed_value(table, name, rows, column)
-
-
-def _check_same_patient(table: Table, column: int, inputs: dict[int, Path]) -> None:
-    """Refuse a sheet that fits only through one of its folders, in which the inputs do not lie.
-
-    `inputs` has the absolute path that each matched row was given to, by the row's line.
-    """
-    used = [row for row in table.rows if row.line in inputs]
-    folders = {foreign_folders(row[column], inputs[row.line]) for row in used}
-    if len(folders) != 1 or not (folder := folders.pop()):
-        return
-    others = (foreign_folders(row[column], inputs[used[0].line]) for row in table.rows)
-    if any(other[: len(folder)] != folder[: len(other)] for other in others):
-        raise InputError(
-            f"{table.path}: line {used[0].line} names {used[0][column]}, which may be another"
-            f" patient's; write the folders of {inputs[used[0].line]} as they are"
-        )
-
-
-def read_sheet(
-    path: Path,
-    names: Sequence[str],
-    root: Path | None = None,
-    is_setting: Callable[[str], object] = lambda column: False,
-) -> list[dict[str, str]]:
-    """Return, for each of the inputs `names`, what a sheet says of it, by column.
-
-    The column ``input`` names an input or a folder above some. The innermost row with a value in a
-    column gives it, or else it is empty. A row that names nothing is warned of. With the inputs'
-    common folder as `root`, a row may also name that, or a folder above it.
-
-    Cells come as they were typed. But in a column that `is_setting`, such as a spacing, ``NA`` and
-    ``-`` count as empty, and an error such as ``#N/A`` is refused.
-    """
-    table = read_table(path)
-    first = table.find("input", "image")
-    first = table.column("input") if first is None else first
-    cells = [row[first] for row in table.rows]
-    if root:
-        outer = outer_folders(root, (part for cell in cells for part in _SLASH.split(cell)))
-        names = [outer + name for name in names]
-    lineages = [[*map(str, PurePosixPath(name).parents[-2::-1]), name] for name in names]
-    known = list(dict.fromkeys(name for lineage in lineages for name in lineage))
-    found = _rows_of(table, known, match(known, cells))
-    if root:
-        above = root.parents[outer.count("/") - 1] if outer else root
-        given = zip(known, found, strict=True)
-        paths = {row.line: above / name for name, rows in given for row in rows}
-        _check_same_patient(table, first, paths)
-    columns = {table.column(name): name for name in table.header if name}
-    said = {
-        name: {
-            columns[i]: text
-            for i in columns
-            if i != first
-            and (text := _sheet_value(table, name, rows, i, bool(is_setting(columns[i]))))
-        }
-        for name, rows in zip(known, found, strict=True)
-    }
-    used = {row.line for rows in found for row in rows}
-    if unused := [
-        f"{row[first]!r} on line {row.line}" for row in table.rows if row.line not in used
-    ]:
-        warn(f"{path}: no input matches {listed(unused, most=20)}")
-    empty = {name: "" for column, name in columns.items() if column != first}
-    return [empty | {k: v for name in line for k, v in said[name].items()} for line in lineages]
 
 
 def read_loss(path: Path, classes: Sequence[str]) -> np.ndarray:

@@ -1,10 +1,13 @@
 """Following a folder that a microscope is writing slices into, or a visit's folder of those.
 
-Folders are polled, because change notices do not cross network shares.
+Folders are polled, because change notices do not cross network shares. A slice is known by its
+bytes, so a file that is only renamed, touched or moved away does not start the stack again.
 """
 
+import hashlib
 import math
 import os
+import re
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,11 +16,11 @@ from pathlib import Path
 import numpy as np
 
 from gpuskin.errors import InputError
-from gpuskin.io.files import is_hidden
+from gpuskin.io.files import is_dicom, is_hidden, series_files
 from gpuskin.io.formats import Raster
 from gpuskin.io.naming import natural_order
 from gpuskin.io.notes import Notes, noting, warn
-from gpuskin.io.numbering import number_slices, stated_order
+from gpuskin.io.numbering import number_slices, stated_order, without_strays
 from gpuskin.io.raster import open_image
 from gpuskin.io.search import is_export_name, is_stack_name
 from gpuskin.io.spacing import Spacing
@@ -26,12 +29,13 @@ from gpuskin.io.stacks import (
     STEP_TOLERANCE,
     SliceReader,
     gap_error,
-    slice_files,
     stack_spacing,
 )
 
 # A file is read once it has stayed the same for this long.
 SETTLE_SECONDS = 0.06
+# A file named unlike the slices so far may be about to get its real name, so it waits this long.
+RENAME_SECONDS = 2.0
 # With --fill-gaps, a slice is given up once the next has waited this long.
 GAP_SECONDS = 1.0
 # Exports lie at most this deep in a visit's folder, as in patient/site/VivaStack #1.
@@ -62,21 +66,32 @@ def stack_folders(visit: Path, out: Path) -> list[Path]:
     return [folder for folder in exports_in(visit, out) if is_stack_name(folder.name)]
 
 
-@dataclass(frozen=True)
-class _Version:
-    """One state of a file."""
+def _state_of(path: Path) -> tuple[int, float] | None:
+    """Return a file's size and modification time, or None if it has gone."""
+    with suppress(FileNotFoundError):
+        status = path.stat()
+        return status.st_size, status.st_mtime
+    return None
+
+
+def _form(path: Path) -> str:
+    """Return ``v0.bmp`` for ``v0000012.bmp``."""
+    return re.sub(r"[-+.,\d]*\d", "0", path.name)
+
+
+@dataclass
+class _File:
+    """A file in one `state`, and when that was first seen, by `time.monotonic`."""
 
     path: Path
-    size: int
-    modified: float
+    state: tuple[int, float]
+    seen: float
+    sha256: str | None = None
+    header: Raster | None = None
 
-    @classmethod
-    def of(cls, path: Path) -> "_Version | None":
-        """Return the state that `path` is in now, or None if it has been renamed."""
-        with suppress(FileNotFoundError):
-            status = path.stat()
-            return cls(path, status.st_size, status.st_mtime)
-        return None
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self.seen
 
 
 @dataclass(frozen=True)
@@ -88,6 +103,7 @@ class Arrival:
 
     index: int
     path: Path | None
+    sha256: str
     pixels: np.ndarray
     whole_at: float
     spacing: Spacing
@@ -109,19 +125,26 @@ class SliceWatcher:
         As `Stack.start`.
     """
 
-    def __init__(self, folder: Path, fill_gaps: bool = False, z_step: float | None = None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        fill_gaps: bool = False,
+        z_step: float | None = None,
+        as_numbered: bool = False,
+    ) -> None:
         self._folder, self._fill_gaps, self._z_step = folder, fill_gaps, z_step
-        self._headers: dict[_Version, Raster] = {}
+        self._as_numbered = as_numbered
         self._unread: InputError | None = None
         self._spacing = self._spacing_taken = Spacing()
         self.notes = Notes()
         self.start: float | None = None
-        self._first_seen: dict[_Version, float] = {}
-        self._slices: dict[int, _Version] = {}
-        self._taken: list[_Version | None] = []
+        self._files: dict[Path, _File] = {}
+        self._waiting: list[_File] = []
+        self._slices: dict[int, _File] = {}
+        self._taken: list[_File | None] = []
         # The slices as they were when the deepest one so far was handed out.
-        self._furthest: list[_Version | None] = []
-        self._abandoned: set[_Version | None] = set()
+        self._furthest: list[_File | None] = []
+        self._abandoned: list[_File] = []
         self._reader: SliceReader
         self._started = time.time()
         self.last_change = time.monotonic()
@@ -130,16 +153,23 @@ class SliceWatcher:
     @property
     def pending(self) -> bool:
         """Whether a slice is waiting that may yet be read."""
-        return self.problem is None and len(self._taken) <= max(self._slices, default=-1)
+        unread = self.problem is None and len(self._taken) <= max(self._slices, default=-1)
+        return unread or bool(self._waiting)
 
     @property
     def spacing(self) -> Spacing | None:
         """What the files at the last `scan` state, or None if none has a header yet."""
-        return self._spacing if self._headers and self._slices else None
+        return self._spacing if any(file.header for file in self._slices.values()) else None
+
+    @property
+    def sha256s(self) -> dict[str, str]:
+        """The digests of the slices at the last `scan`, by file name, in the order of the names."""
+        return dict(sorted((file.path.name, file.sha256 or "") for file in self._slices.values()))
 
     def rewind(self) -> None:
         """Hand out the slices again, from the first."""
         self._taken.clear()
+        self._slices = {}
 
     def poll(self) -> Arrival | None:
         """Return the next slice if it is ready.
@@ -149,8 +179,10 @@ class SliceWatcher:
         """
         if not self.scan():
             return None
-        if any(self._slices.get(index) != taken for index, taken in enumerate(self._taken)):
-            self._taken.clear()
+        now = (self._slices.get(index) for index in range(len(self._taken)))
+        if any((a and a.sha256) != (b and b.sha256) for a, b in zip(now, self._taken, strict=True)):
+            self.rewind()
+            return self.poll()
         self.restart_if_step_changed(STEP_TOLERANCE)
         index = len(self._taken)
         if index > max(self._slices, default=-1):
@@ -164,97 +196,149 @@ class SliceWatcher:
     def restart_if_step_changed(self, tolerance: float = 0) -> bool:
         """Start again if the slices' depths now give another step than the first ones did."""
         steps = self._spacing.z or 0, self._spacing_taken.z or 0
-        if changed := bool(self._taken) and not math.isclose(*steps, rel_tol=tolerance):
+        whole = all(file.path in self._files for file in self._taken if file)
+        if changed := bool(self._taken) and not math.isclose(*steps, rel_tol=tolerance) and whole:
             self._taken.clear()
         return changed
 
     def scan(self) -> bool:
-        """Look at the folder without reading any pixels, and tell whether it holds slices."""
+        """Look at the folder without decoding any pixels, and tell whether it holds slices."""
         try:
-            with noting() as notes:
-                files = slice_files(self._folder) if self._folder.is_dir() else []
-                versions = [version for version in map(_Version.of, files) if version]
-                if changed := set(versions) != self._first_seen.keys():
-                    now = self.last_change = time.monotonic()
-                    self._first_seen = {one: self._first_seen.get(one, now) for one in versions}
-                if changed or self._unread or not self._slices:
-                    self.notes, self.problem = notes, None
-                    self._slices = self._arrange(self._without_abandoned(versions))
+            changed = self._list_files()
+            if changed or self._unread or self._waiting or not self._slices:
+                with noting() as notes:
+                    self.problem = None
+                    self._slices = self._arrange(self._current_files())
+                self.notes = notes
         except InputError as error:
             self.problem, self._slices = error, {}
         return bool(self._slices)
 
-    def _without_abandoned(self, versions: list[_Version]) -> list[_Version]:
-        """Notice a stack that was begun again, and leave out what remains of the earlier try."""
-        present, paths = set(versions), {version.path for version in versions}
-        rewritten = [
-            old for old in self._furthest[:2] if old and old.path in paths and old not in present
+    def _list_files(self) -> bool:
+        """Note each file's state and digest, and tell whether any file has changed."""
+        known, files, now = self._files, {}, time.monotonic()
+        for path in series_files(self._folder) if self._folder.is_dir() else []:
+            if state := _state_of(path):
+                old = known.get(path)
+                file = files[path] = old if old and old.state == state else _File(path, state, now)
+                if file.sha256 is None:
+                    with suppress(OSError), path.open("rb") as opened:  # It may be locked or gone.
+                        file.sha256 = hashlib.file_digest(opened, "sha256").hexdigest()
+        self._files = files
+        if changed := files.keys() != known.keys() or any(
+            one.seen == now for one in files.values()
+        ):
+            self.last_change = now
+        return changed
+
+    def _current_files(self) -> list[_File]:
+        """Return the files of the scan that is being taken."""
+        files = self._without_abandoned()
+        self._follow_renames(files)
+        taken = [file for file in self._taken if file]
+        forms, sha256s = {_form(file.path) for file in taken}, {file.sha256 for file in taken}
+        self._waiting = [
+            file
+            for file in (files if forms else ())
+            if _form(file.path) not in forms
+            and file.sha256 not in sha256s
+            and file.age < RENAME_SECONDS
+            and not (file.sha256 and is_dicom(file.path))
         ]
-        if len(rewritten) == 2 or (present and present.isdisjoint(self._furthest)):
-            self._abandoned.update(self._furthest)
-            self._furthest = []
-        if left := len(present & self._abandoned):
+        present = {
+            file.path: file for file in files if not any(file is one for one in self._waiting)
+        }
+        # Slices that were taken and then moved away keep their places, while any of them is left.
+        if any(file.path in present for file in taken):
+            present = {file.path: file for file in taken} | present
+        paths = sorted(present)
+        dicom = any(file.header and file.header.format == "DICOM" for file in present.values())
+        named = paths if dicom or not paths or is_dicom(paths[0]) else without_strays(paths)
+        return [present[path] for path in named]
+
+    def _follow_renames(self, files: list[_File]) -> None:
+        """Let each slice that was taken stand for the file that has its bytes now."""
+        held = {file.path for file in self._taken if file}
+        new = {file.sha256: file for file in files if file.path not in held}
+        for index, file in enumerate(self._taken):
+            if file and file.path not in self._files and file.sha256 in new:
+                self._taken[index] = self._furthest[index] = new.pop(file.sha256)
+
+    def _without_abandoned(self) -> list[_File]:
+        """Notice a stack that was begun again, and leave out what remains of the earlier try."""
+        files, earlier = list(self._files.values()), [file for file in self._furthest if file]
+        rewritten = [self._files.get(old.path, old).sha256 != old.sha256 for old in earlier]
+        remaining = len({one.sha256 for one in files} & {one.sha256 for one in earlier})
+        # Two scans can share a slice that is all black.
+        replaced = files and (not remaining or (any(rewritten) and remaining < len(earlier) / 2))
+        from_the_top = all(self._files.get(old.path, old).state != old.state for old in earlier[:2])
+        if earlier and (replaced or (from_the_top and sum(rewritten) > 1)):
+            self._abandoned += earlier[2:]
+            self._furthest, self._taken = [], []
+        abandoned = {(file.path, file.state) for file in self._abandoned}
+        kept = [file for file in files if (file.path, file.state) not in abandoned]
+        if left := len(files) - len(kept):
             warn(
                 f"{self._folder}: the stack was restarted, so {left} slices of the earlier try are"
-                " left out; delete them before you run `rcm dej`"
+                f" left out; for the same result, give `rcm dej` --slices :{len(kept)}"
             )
-        return [version for version in versions if version not in self._abandoned]
+        return kept
 
-    def _arrange(self, versions: list[_Version]) -> dict[int, _Version]:
+    def _arrange(self, files: list[_File]) -> dict[int, _File]:
         """Order the files as `read_stack` would. One with no header yet may have no place."""
-        known, self._headers, self._unread = self._headers, {}, None
-        for version in versions:
+        self._unread = None
+        for file in files:
             try:
-                self._headers[version] = known.get(version) or open_image(version.path)
-            except InputError as error:  # Half written or locked, for all that is known yet.
+                file.header = file.header or open_image(file.path)
+            except InputError as error:  # It may only be half written or locked.
                 self._unread = error
-        rasters = list(self._headers.values())
-        order = stated_order(self._folder, rasters) if rasters else None
-        stated = stack_spacing(rasters[0], order) if rasters else Spacing()
-        self._spacing, self.start = stated.given(None, self._z_step), order.start if order else None
+        readable = [file for file in files if file.header]
+        rasters = [file.header for file in files if file.header]
+        order = stated_order(self._folder, rasters, self._as_numbered) if rasters else None
+        if rasters:
+            self._spacing = stack_spacing(rasters[0], order).given(None, self._z_step)
+            self.start = order.start if order else None
         if order is None and [raster.format for raster in rasters] != ["DICOM"]:
-            named = {one.path: one for one in versions if any(map(str.isdecimal, one.path.stem))}
-            return {index: named[path] for index, path in number_slices([*named]).items()}
+            named = {file.path: file for file in files if any(map(str.isdecimal, file.path.stem))}
+            numbered = number_slices([*named], self._as_numbered)
+            return {index: named[path] for index, path in numbered.items()}
         if order is None and self._spacing.z is None:  # The second slice's depth may give it.
             raise InputError(f"{self._folder}: states no step between slices; give --z-step in µm")
-        return dict(zip(order.indices if order else [0], self._headers, strict=True))
-
-    def _age(self, version: _Version) -> float:
-        return time.monotonic() - self._first_seen[version]
+        return dict(zip(order.indices if order else [0], readable, strict=True))
 
     def _read(self, index: int) -> Arrival | None:
-        version = self._slices[index]
-        if self._age(version) < SETTLE_SECONDS:
+        file = self._slices[index]
+        if file.age < SETTLE_SECONDS:
             return None
         try:
-            raster = open_image(version.path)
+            raster = open_image(file.path)
             if index == 0:
                 self._spacing_taken, self._reader = self._spacing, SliceReader(raster)
-            pixels = (self._reader.read(raster) if index else self._reader.first)[0]
-        except InputError as error:  # Half written or locked, for all that is known yet.
+            pixels = (self._reader.read(raster) if index else self._reader.first)[0].copy()
+        except InputError as error:  # It may only be half written or locked.
             self.problem = error
             return None
         self.problem = None
-        if _Version.of(version.path) != version:  # Its writing went on after the scan.
+        if _state_of(file.path) != file.state or file.sha256 is None:  # It is still being written.
             return None
-        seen_at = time.time() - self._age(version)
+        seen_at, (_, modified) = time.time() - file.age, file.state
         # A copied file keeps its old time, and a share's clock may be ahead.
-        whole_at = version.modified if self._started <= version.modified <= seen_at else seen_at
-        return self._hand_out(version, pixels, whole_at)
+        whole_at = modified if self._started <= modified <= seen_at else seen_at
+        return self._hand_out(file, pixels, whole_at)
 
     def _skip(self, index: int) -> Arrival | None:
         before = self._slices[max(other for other in self._slices if other < index)]
         after = self._slices[min(other for other in self._slices if other > index)]
         if not self._fill_gaps:
             self.problem = gap_error(before.path, after.path, index)
-        elif self._age(after) > GAP_SECONDS:
+        elif after.age > GAP_SECONDS:
             return self._hand_out(None, np.zeros_like(self._reader.first[0]), time.time())
         return None
 
-    def _hand_out(self, version: _Version | None, pixels: np.ndarray, whole_at: float) -> Arrival:
+    def _hand_out(self, file: _File | None, pixels: np.ndarray, whole_at: float) -> Arrival:
         index = len(self._taken)
-        self._taken.append(version)
+        self._taken.append(file)
         if not (repeated := index < len(self._furthest)):
             self._furthest = list(self._taken)
-        path = version.path if version else None
-        return Arrival(index, path, pixels, whole_at, self._spacing_taken, repeated)
+        path, sha256 = (file.path, file.sha256 or "") if file else (None, "")
+        return Arrival(index, path, sha256, pixels, whole_at, self._spacing_taken, repeated)

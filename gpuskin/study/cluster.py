@@ -23,7 +23,7 @@ from gpuskin.backend.devices import may_use_gpu
 from gpuskin.errors import GpuskinError, UsageError
 from gpuskin.io.output import aside
 from gpuskin.study.items import Item, Request, Result
-from gpuskin.study.outputs import LOCK
+from gpuskin.study.lock import LOCK
 from gpuskin.study.processing import Task
 from gpuskin.study.records import RECORDS
 from gpuskin.study.run import log
@@ -259,7 +259,7 @@ class _Dispatcher:
         lost = Result(
             item, error=f"{item.path}: its result cannot be seen in {out}; run this again"
         )
-        return self._task.recorded(item, self._task.outputs(item).record) or lost
+        return self._task.recorded(item) or lost
 
 
 def process_on_cluster(task: Task, items: Sequence[Item]) -> Generator[Result, None, None]:

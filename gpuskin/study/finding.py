@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Sequence
 from pathlib import Path, PurePath, PurePosixPath
 
 from gpuskin.errors import InputError
-from gpuskin.io.files import KNOWN_SUFFIXES, files_in, image_files, is_dicom, is_hidden, reading
+from gpuskin.io.files import KNOWN_SUFFIXES, files_in, folders_in, image_files, is_dicom
 from gpuskin.io.naming import key
 from gpuskin.io.notes import pass_over
 from gpuskin.io.search import (
@@ -20,7 +20,8 @@ from gpuskin.io.search import (
     without_masks,
 )
 from gpuskin.io.tables import TOTALS
-from gpuskin.study.items import INDEX, REPORT, RESULTS, SUMMARY, Inputs
+from gpuskin.study.items import REPORT, RESULTS, SUMMARY
+from gpuskin.study.job import Inputs
 
 _EXTENSION = re.compile(r"(?<=[^/])(\.ome)?\.[^./]+$", re.IGNORECASE)
 
@@ -70,10 +71,13 @@ STACKS = Inputs(
     in_folder=stacks_in,
     sift=_without_results,
     own_folder=True,
+    scans=True,
     read_ahead=1,
     batch=6,
 )
-TILE_FOLDERS = Inputs(noun="mosaics", in_folder=mosaics_in, sift=_outermost, own_folder=True)
+TILE_FOLDERS = Inputs(
+    noun="mosaics", in_folder=mosaics_in, sift=_outermost, own_folder=True, scans=True
+)
 MOSAIC_IMAGES = Inputs(
     noun="mosaics",
     forms="assembled images, such as `mosaic stitch` makes of tiles",
@@ -92,18 +96,33 @@ def _walk(
         for file in files_in(folder):
             if file.suffix.lower() not in KNOWN_SUFFIXES and not is_dicom(file):
                 pass_over(file, "its extension is not that of an image")
-        with reading(folder), os.scandir(folder) as entries:
-            names = sorted(entry.name for entry in entries if entry.is_dir())
+        subfolders = folders_in(folder)
     except InputError as error:
         problems[folder] = str(error)
         return
-    for name in names:
-        if not is_hidden(name) and (folder / name).resolve() not in closed:
-            yield from _walk(inputs, folder / name, closed, problems)
+    for subfolder in subfolders:
+        if subfolder.resolve() not in closed:
+            yield from _walk(inputs, subfolder, closed, problems)
+
+
+def _without_aliases(paths: Sequence[Path]) -> list[Path]:
+    """Keep one path to each input that links lead to: the one that passes the fewest links."""
+
+    def links(path: Path) -> int:
+        return sum(one.is_symlink() for one in (path, *path.parents))
+
+    aliases: dict[str, list[Path]] = defaultdict(list)
+    for path in dict.fromkeys(paths):
+        aliases[os.path.realpath(path)].append(path)
+    for same in (same for same in aliases.values() if len(same) > 1):
+        same.sort(key=links)
+        for alias in same[1:]:
+            pass_over(alias, f"it is {same[0]} by another name")
+    return [same[0] for same in aliases.values()]
 
 
 def find_inputs(inputs: Inputs, paths: Sequence[Path], out: Path) -> dict[Path, str | None]:
-    """Return each input in `paths`, with None; and each path that has a problem, with that.
+    """Map each input in `paths` to None, and each path that has a problem to its message.
 
     Raises
     ------
@@ -124,11 +143,11 @@ def find_inputs(inputs: Inputs, paths: Sequence[Path], out: Path) -> dict[Path, 
             problems[path] = f"{path}: no such file or folder"
     if not found:
         raise InputError(next(iter(problems.values()), f"no {inputs.noun} were given"))
-    return {**dict.fromkeys(found), **problems}
+    return {**dict.fromkeys(_without_aliases(found)), **problems}
 
 
 def absolute(path: Path) -> Path:
-    """Return `path` with no ``..``, and with links under the names that the user knows."""
+    """Return `path` as an absolute path with no ``..``, without resolving links."""
     return Path(os.path.abspath(path))  # noqa: PTH100
 
 
@@ -142,7 +161,7 @@ def common_folder(paths: Sequence[Path]) -> Path | None:
 
 
 def name_below(path: PurePath, root: PurePath | None) -> str:
-    """Return the name of the input at the absolute `path`. With no `root`, it has its drive's."""
+    """Return the absolute `path` as a name below `root`. With no root, it starts at the drive."""
     if root is None:
         drive = re.sub(r"\W+", " ", path.anchor).strip()
         return PurePosixPath(drive, *path.parts[1:]).as_posix()
@@ -160,9 +179,9 @@ def _shortened(names: Sequence[str], short: Sequence[str]) -> list[str]:
 
 
 def places_for(names: Sequence[str], folders: Container[str]) -> list[str]:
-    """Return each name's place in the output. Only the names of `folders` have no extension."""
+    """Return each name's place in the output: the name, less the extension if it is a file's."""
     short = [name if name in folders else _EXTENSION.sub("", name) for name in names]
-    taken, places = {INDEX, REPORT, RESULTS, SUMMARY}, []
+    taken, places = {REPORT, RESULTS, SUMMARY}, []
     for place in _shortened(names, short):
         while place.casefold() in taken:
             place += "_"
@@ -179,3 +198,9 @@ def image_names(names: Sequence[str]) -> list[str]:
         name if key(image) in TOTALS else image
         for name, image in zip(names, _shortened(names, short), strict=True)
     ]
+
+
+def meanings_of(typed: Path, folder: Path) -> list[Path]:
+    """List what a path in the summary in `folder` may mean. The working folder is not recorded."""
+    places = (absolute(base / typed) for base in (*absolute(folder).parents, Path.cwd()))
+    return [path for path in dict.fromkeys(places) if path.exists()]

@@ -1,20 +1,16 @@
 """What passes between a command, the runner and its workers."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from gpuskin.choices import Device
+from gpuskin.choices import Device, MarksUnit
 from gpuskin.errors import UsageError
-
-if TYPE_CHECKING:
-    from gpuskin.study.run import Run
+from gpuskin.study.content import Content
 
 Summary = dict[str, Any]
-SUMMARY, REPORT, RESULTS, INDEX = "summary.json", "report.html", "results.csv", "inputs.html"
+SUMMARY, REPORT, RESULTS = "summary.json", "report.html", "results.csv"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +22,7 @@ class Request:
     command : str
         Such as ``lesion segment``.
     inputs : sequence of Path
-        What the results are results of.
+        The paths that were given.
     out : Path
     settings : mapping
         The command's own options, by name.
@@ -34,6 +30,17 @@ class Request:
         Every path on the command line but `out`, resolved. None is ever replaced.
     sheet : Path or None
         The table of a study's spacings, exclusions and subjects.
+    levels : sequence of str
+        The columns that the levels of a study's folders become.
+    corrections : Path or None
+        A folder of masks that were drawn by hand.
+    marks_unit : str or None
+        The unit of marks whose table does not decide it.
+    forget : sequence of str
+        The kinds of hand work to drop, from `choices.HandWork`.
+    live : bool
+        Whether the inputs are being acquired. A result then outlives its input, and a page that
+        a browser has locked is left as it is.
     workers, scheduler : optional
         Where a study runs: on local workers, on a Dask scheduler's, or else in this process.
     """
@@ -47,6 +54,11 @@ class Request:
     report: bool = True
     overwrite: bool = False
     sheet: Path | None = None
+    levels: Sequence[str] = ()
+    corrections: Path | None = None
+    marks_unit: MarksUnit | None = None
+    forget: Sequence[str] = ()
+    live: bool = False
     workers: int | None = None
     scheduler: str | None = None
 
@@ -68,32 +80,47 @@ class Item:
     place : str
         Such as ``a/x``, below ``OUT``: a stack's folder, or how the names of a photograph's outputs
         begin. It is empty for a single input whose results go straight into ``OUT``.
+    prefix : str
+        The common folder, if it was typed as a relative path. See `label`.
     companions : mapping of str to Path
         Its other input files, by role.
     problem : str or None
         Why it cannot be run, if that is known beforehand.
+    stale : str or None
+        Why its result is out of date and cannot be redone.
     spacing : mapping of str to float
         The ``pixel_size`` and ``z_step`` in µm that the sheet gives it, which override the options.
     subject : mapping of str to str
-        Its cells in the sheet's other columns. They reach ``results.csv``, but not its record, so
-        a job must not use them.
+        Its cells in the columns of ``--levels`` and the sheet's own. Changing one redoes nothing,
+        so a job must not use them.
     excluded : bool
         Whether the sheet leaves it out.
+    marks_unit : str or None
+        The unit that was chosen for its marks.
+    scan : Content or None
+        The slices as live mode has read them. The files may since have gone.
+    known : dict of str to Content
+        What has been digested of its files, by stamp, so that no file is digested twice.
     """
 
     path: Path
     name: str
     place: str
+    prefix: str = ""
     companions: Mapping[str, Path] = field(default_factory=dict)
     problem: str | None = None
+    stale: str | None = None
     spacing: Mapping[str, float] = field(default_factory=dict)
     subject: Mapping[str, str] = field(default_factory=dict)
     excluded: bool = False
+    marks_unit: MarksUnit | None = None
+    scan: Content | None = None
+    known: dict[str, Content] = field(default_factory=dict, compare=False, repr=False)
 
     @property
-    def files(self) -> list[Path]:
-        """The input, and then its companions."""
-        return [self.path, *(self.companions[role] for role in sorted(self.companions))]
+    def label(self) -> str:
+        """What tables and pages call it. An absolute path's upper folders may name a patient."""
+        return str(Path(self.prefix, self.name))
 
 
 @dataclass(frozen=True)
@@ -145,73 +172,7 @@ class Result:
 
     @property
     def status(self) -> str:
-        """``ok``, ``failed`` or ``excluded``."""
+        """``ok``, ``failed``, ``stale`` or ``excluded``."""
         if self.item.excluded:
             return "excluded"
-        return "ok" if self.error is None else "failed"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Inputs:
-    """A kind of input.
-
-    Attributes
-    ----------
-    noun : str
-        In the plural, for messages.
-    forms : str or None
-        What counts as one, for the message when a path holds none. With None, such a path goes to
-        the reader as it stands.
-    in_folder : callable
-        Lists the inputs directly in a folder.
-    sift : callable
-        Given all that were found in a tree, leaves out those that are results or masks.
-    own_folder : bool
-        Whether each input's results fill a folder, with a summary and a report of their own.
-    read_ahead : int
-        How many may wait in memory while one is computed.
-    batch : int
-        The most that a worker is given at once: a few seconds' work.
-    """
-
-    noun: str
-    forms: str | None = None
-    in_folder: Callable[[Path], list[Path]]
-    sift: Callable[[list[Path]], list[Path]] = list
-    own_folder: bool = False
-    read_ahead: int = 0
-    batch: int = 1
-
-
-@dataclass(frozen=True, kw_only=True)
-class Job:
-    """A command's work on one input. It is sent to workers, so it opens only its item's files.
-
-    Attributes
-    ----------
-    inputs : Inputs
-    read : callable
-        ``read(item)`` decodes the files. It runs ahead on a thread, and must not use a GPU.
-    compute : callable
-        ``compute(run, item, what_was_read)`` writes any outputs to ``run.path(...)``.
-    outputs : sequence of str
-        What `compute` will pass to ``run.path``, so that a file in the way is refused early.
-    tables : sequence of str
-        The files that the command will write for the whole study, besides ``results.csv``.
-    model : mapping, optional
-        The stored form of a model that `compute` holds. Another model redoes every input.
-    ignores : sequence of str
-        The settings that do not affect an input's outcome.
-    step : str
-        The name of a job that only prepares for the next. Its files in an input's own folder have
-        a record to themselves, and no summary or report.
-    """
-
-    inputs: Inputs
-    read: Callable[[Item], Any]
-    compute: Callable[[Run, Item, Any], Outcome]
-    outputs: Sequence[str] = ()
-    tables: Sequence[str] = ()
-    model: Mapping[str, Any] | None = None
-    ignores: Sequence[str] = ()
-    step: str = ""
+        return "failed" if self.error else "stale" if self.item.stale else "ok"

@@ -1,24 +1,36 @@
-"""Taking over a study that release 0.1.0 wrote, whose records are of format 1.
+"""Taking over the studies and the hand work of earlier releases.
 
-Those records know each input's files by size and time, but neither where the input lay nor the
-study's own tables. The old summary and ``results.csv`` give the rest.
+Release 0.1.0's records, of format 1, know each input's files by size and time, but neither where
+the input lay nor the study's own tables. The old summary and ``results.csv`` give the rest.
+Release 0.2.0's records are converted as they are loaded. It kept no copy of a sheet, corrections or
+``--marks``, but its summaries say where the first two lay, and list the marks.
 """
 
 import csv
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePath
-from typing import Any
 
-from gpuskin.study.finding import absolute, common_folder
-from gpuskin.study.items import INDEX, REPORT, RESULTS, SUMMARY, Item, Outcome, Request
+import numpy as np
+
+from gpuskin.errors import InputError, UsageError
+from gpuskin.io.marks import read_marks, write_marks
+from gpuskin.io.notes import noting
+from gpuskin.io.results import MARKS, is_dej_result, read_dej
+from gpuskin.io.sheets import read_table
+from gpuskin.study.content import places_of
+from gpuskin.study.finding import common_folder, meanings_of
+from gpuskin.study.folder import ResultFolder, set_aside
+from gpuskin.study.items import REPORT, RESULTS, SUMMARY, Item, Request
 from gpuskin.study.processing import Task
 from gpuskin.study.records import (
+    LIVE,
     STUDY,
     Member,
     Record,
     Written,
-    places_of,
+    load_record,
     read_stored,
     record_path,
     save_record,
@@ -39,33 +51,22 @@ def _rows(table: Path) -> Iterator[list[str]]:
             yield from filter(None, csv.reader(file))
 
 
-def _outcome(old: dict[str, Any], out: Path) -> Outcome | None:
-    """Return an old record's outcome. Its features lack names, so it needs their table whole."""
-    outcome = replace(stored_outcome(old), warnings=["its figures are from gpuskin 0.1.0"])
-    if not (values := outcome.extras.get("features")):
-        return outcome
-    names = next(_rows(out / "features.csv"), [])[1:]
-    if len(names) != len(values):
-        return None
-    return replace(outcome, extras={"features": dict(zip(names, values, strict=True))})
-
-
 def migrate_item(task: Task, item: Item) -> Member | None:
     """Convert the record under an item's name, if it is of format 1, into one of that item."""
     old_path = _old_record(task, item.name)
     if not (old := read_stored(old_path, 1)):
         return None
-    out, outputs = task.request.out, task.outputs(replace(item, place=old["place"]))
+    out, folder = task.request.out, task.folder(replace(item, place=old["place"]))
     files = {}
     for name, (size, modified_ns) in old["outputs"].items():
         written = Written(size, modified_ns, sha256="")
         if written.describes(out / name, trust_time=True):
             written = Written.of(out / name)
-        files[(out / name).relative_to(outputs.folder).as_posix()] = written
-    places, outcome = sorted(outputs.places), _outcome(old, out)
-    record = Record(places=places, contents=outputs.contents(), outputs=files, outcome=outcome)
-    save_record(outputs.record_path, record)
-    if outputs.record_path != old_path:
+        files[(out / name).relative_to(folder.path).as_posix()] = written
+    places, outcome = sorted(places_of([item.path], folder.path)), stored_outcome(old)
+    record = Record(version="0.1.0", places=places, inputs=folder.contents, outputs=files)
+    save_record(folder.record_path, replace(record, outcome=outcome))
+    if folder.record_path != old_path:
         old_path.unlink()
     return Member(old["place"])
 
@@ -85,20 +86,13 @@ def _old_inputs(task: Task) -> tuple[Path, list[str]]:
 
 def _found_again(request: Request, typed: Path, names: Sequence[str]) -> Path:
     """Return where the folder that was `typed` lies now, by the `names` of the inputs in it."""
-
-    def count(folder: Path) -> int:
-        return sum((folder / name).exists() for name in names)
-
-    # The working folder was not recorded.
-    for start in (Path(), *absolute(request.out).parents):
-        if count(start / typed):
-            return start / typed
-    # It was moved or renamed, so it may be the one that holds the inputs which are given now.
+    # If it was moved or renamed, it may be one that holds the inputs which are given now.
     common = common_folder(request.inputs)
-    return max([typed, *([common, *common.parents] if common else [])], key=count)
+    places = *meanings_of(typed, request.out), *([common, *common.parents] if common else [])
+    return max([typed, *places], key=lambda one: sum((one / name).exists() for name in names))
 
 
-def migrate_study(task: Task, tables: Sequence[str]) -> None:
+def migrate_study(task: Task) -> None:
     """Give the study in the output folder a record, if release 0.1.0 wrote it with this command."""
     request, out = task.request, task.request.out
     summary = read_stored(out / SUMMARY, 1)
@@ -116,8 +110,67 @@ def migrate_study(task: Task, tables: Sequence[str]) -> None:
     ended = (out / SUMMARY).stat().st_mtime_ns + TIME_TOLERANCE_NS
     files = {
         name: Written.of(out / name)
-        for name in (*tables, RESULTS, INDEX, REPORT, SUMMARY)
+        for name in (*task.job.tables, RESULTS, "inputs.html", REPORT, SUMMARY)
         if (out / name).is_file() and (out / name).stat().st_mtime_ns <= ended
     }
     places = sorted(places_of([root], out))
     save_record(path, Record(places=places, outputs=files, members=members, whole_folder=True))
+
+
+def earlier_hand_work(task: Task) -> tuple[Path | None, Path | None]:
+    """Return the sheet and the folder of corrections: those given now, or else the summary's."""
+    request, summary = task.request, read_stored(task.request.out / SUMMARY, 1)
+    settings = summary["settings"] if summary.get("command") == request.command else {}
+
+    def found(option: str, given: Path | None) -> Path | None:
+        if given or not settings.get(option) or option in request.forget:
+            return given
+        places = {path.resolve() for path in meanings_of(Path(settings[option]), request.out)}
+        if len(places) != 1:
+            raise UsageError(
+                f"{request.out}: was made with --{option} {settings[option]}, which cannot be"
+                f" located; give it again, or give --forget {option}"
+            )
+        return places.pop()
+
+    corrections = found("corrections", request.corrections) if task.job.corrected else None
+    return found("sheet", request.sheet), corrections
+
+
+def migrate_marks(request: Request, path: Path) -> None:
+    """Make ``marks.csv`` hold the marks that are in force for a result of release 0.2.0."""
+    if not (read_stored(record_path(path, request.command), 2) and is_dej_result(path)):
+        return
+    folder, file = ResultFolder(request, path, []), path / MARKS
+    if folder.is_disowned(file):
+        set_aside(file)
+    summary = read_stored(path / SUMMARY, 1)
+    if points := summary.get("mark_points"):
+        marks, layout = np.array(points, float), read_dej(path).layout
+        # The viewer gave the folder's own file as --marks. Without that file, the user deleted it.
+        flag = summary["settings"].get("marks")
+        restore = bool(flag) and PurePath(flag).parts[-2:] != (path.resolve().name, MARKS)
+        if file.is_file() and folder.made_with(file):
+            restore = True  # Unless it still reads alike: that release guessed a table's unit.
+            with suppress(InputError), noting():
+                restore = not np.allclose(read_marks(read_table(file), layout), marks)
+        elif file.is_file():
+            restore &= file.stat().st_mtime < (path / SUMMARY).stat().st_mtime
+        if restore:
+            if file.is_file():
+                set_aside(file)
+            write_marks(file, marks, layout)
+    save_record(folder.record_path, folder.record)
+
+
+def migrate_live_page(request: Request, name: str) -> None:
+    """Give live mode's page a record of its own. Release 0.2.0 listed it with a stack's files."""
+    old = load_record(path := record_path(request.out, request.command))
+    if name in old.outputs:
+        page = {name: old.outputs[name]}
+        replaced = {name: old.replaced[name]} if name in old.replaced else {}
+        save_record(
+            record_path(request.out, request.command, LIVE), Record(outputs=page, replaced=replaced)
+        )
+        rest = {one: file for one, file in old.outputs.items() if one != name}
+        save_record(path, replace(old, outputs=rest, replaced={}))

@@ -3,47 +3,67 @@
 import time
 import traceback
 from collections import deque
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import gpuskin
 from gpuskin.backend import repeated, thread_count
 from gpuskin.backend.devices import may_use_gpu
 from gpuskin.backend.threads import serial_blas
-from gpuskin.errors import GpuskinError, one_line
+from gpuskin.errors import GpuskinError, InputError, one_line
+from gpuskin.io.files import digesting, reading
 from gpuskin.io.notes import Notes, noting
 from gpuskin.io.output import plain
-from gpuskin.study.items import Item, Job, Request, Result
-from gpuskin.study.outputs import Outputs
-from gpuskin.study.records import Record, content_of, digest, save_record, stamp_of
+from gpuskin.study.content import Content, content_of, digest, stamp_of
+from gpuskin.study.folder import ResultFolder
+from gpuskin.study.items import REPORT, Item, Outcome, Request, Result
+from gpuskin.study.job import Job
+from gpuskin.study.records import Record
 from gpuskin.study.run import FILE_LIBRARIES, Run, closing_files, log
 
 
 class _Read(NamedTuple):
     loaded: Any
     notes: Notes
-    stamp: str
+    contents: Sequence[Content]  # The input's, and then its companions'.
     seconds: float
 
 
 @dataclass(frozen=True)
 class Task:
-    """All that a process needs to work on items: names, settings and any model, but no pixels."""
+    """All that a process needs to work on items: names, settings and any model, but no pixels.
+
+    Attributes
+    ----------
+    single : bool
+        Whether one result was asked for, so that its error is raised, and not put in a table.
+    study_report : bool
+        Whether the results belong to a study with a report, which theirs link to.
+    """
 
     request: Request
     job: Job
     inputs_per_process: float = 1
+    single: bool = False
+    study_report: bool = False
 
-    def outputs(self, item: Item) -> Outputs:
-        """Return the guard of an item's files."""
-        out, companions = self.request.out, item.files[1:]
-        if self.job.inputs.own_folder:
-            return Outputs(self.request, out / item.place, [item.path], self.job.step, companions)
-        return Outputs(self.request, out, [item.path], item.name, companions)
+    def folder(self, item: Item, content: Content | None = None) -> ResultFolder:
+        """Return the folder of an item's result. `content` is the input's, if it is known."""
+        inputs, out = self.job.inputs, self.request.out
+        path, key = (out / item.place, self.job.step) if inputs.own_folder else (out, item.name)
+        content = content or item.scan
+        return ResultFolder(
+            self.request,
+            path,
+            item,
+            key,
+            contents=[content] if content else None,
+            continues=True if item.scan else None,  # Live mode has chosen the place by content.
+            keeps_earlier=inputs.scans,
+        )
 
     def _prefix(self, item: Item) -> str:
         return "" if self.job.inputs.own_folder else item.place
@@ -53,7 +73,7 @@ class Task:
         closes = self.job.inputs.own_folder and not self.job.step
         closing = closing_files(self.request) if closes else []
         names = (self._prefix(item) + name for name in (*self.job.outputs, *closing))
-        self.outputs(item).check(names)
+        self.folder(item).check(names, trust_time=True)
 
     def _request_for(self, item: Item) -> Request:
         """Return the request, with the item's own spacing where the command takes one."""
@@ -61,95 +81,104 @@ class Task:
         own = {name: item.spacing.get(name, value) for name, value in settings.items()}
         return replace(self.request, settings=own)
 
-    def _settings(self, item: Item) -> str:
-        """Return a digest of all that affects an item's outcome, besides the bytes of its files."""
-        # A file or folder counts by what is in it, as a companion or a model, and not by its path.
+    def settings(self, item: Item) -> dict[str, Any]:
+        """Return all that affects an item's outcome, besides the bytes of its files."""
+        # A file or folder counts by its content, as a companion or a model, and not by its path.
         settings = {
             name: isinstance(value, Path) or value
             for name, value in self._request_for(item).settings.items()
             if name not in self.job.ignores
         }
-        roles = sorted(item.companions)
-        return digest([gpuskin.__version__, settings, self.job.model, roles, self._prefix(item)])
+        model = self.job.model and digest(self.job.model)
+        return plain(settings | {"model": model, "place": self._prefix(item)})
 
-    def recorded(self, item: Item, record: Record) -> Result | None:
-        """Return the result that `record` holds, whether or not it is current."""
+    def recorded(self, item: Item, record: Record | None = None) -> Result | None:
+        """Return the result that is on record for an item, whether or not it is current."""
+        record = record or self.folder(item).record
         if record.outcome is None:
             return None
         folder = f"{item.place}/" if self.job.inputs.own_folder and item.place else ""
         return Result(item, record.outcome, written=[folder + name for name in record.outputs])
 
     def recall(self, item: Item) -> Result | None:
-        """Return an item's earlier result, if it is current or somebody has edited it."""
-        outputs = self.outputs(item)
-        result = self.recorded(item, outputs.record)
-        if result is None or not outputs.same_input:
+        """Return an item's earlier result if it is current, or was edited and so must stay."""
+        folder = self.folder(item)
+        record = folder.record
+        if (result := self.recorded(item, record)) is None or not folder.continues:
             return None
-        if not self.request.overwrite and (edited := outputs.edited()):
-            warning = (
-                f"{', '.join(edited)} was edited, so this result is kept, with its figures from"
-                " before the edit; --overwrite redoes it"
-            )
-            if outputs.record.contents and outputs.contents() != outputs.record.contents[:1]:
-                warning = f"the input has changed since its result was made, but {warning}"
+        outdated = folder.why_outdated({*item.companions, *record.companions}, self.settings(item))
+        if not self.request.overwrite and (edited := ", ".join(folder.edited())):
+            if outdated:
+                reason = f"{outdated}, but {edited} was edited; move that away, or give --overwrite"
+                return Result(replace(item, stale=reason), written=result.written)
+            warning = f"{edited} was edited and is kept, but the figures are from before the edit"
             log.warning("%s: %s", item.path, warning)
             outcome = replace(result.outcome, warnings=[*result.outcome.warnings, warning])
             return replace(result, outcome=outcome, skipped=True)
-        return replace(result, skipped=True) if self._is_current(item, outputs) else None
-
-    def _is_current(self, item: Item, outputs: Outputs) -> bool:
-        record = outputs.record
         lacks_report = self.request.report and not (record.report or self.job.step)
-        if record.settings != self._settings(item) or lacks_report or not outputs.whole():
-            return False
-        try:
-            stamp = stamp_of(item.files)
-            if stamp == record.stamp:
-                return True
-            if list(map(content_of, item.files)) != record.contents:
-                return False
-        except (OSError, GpuskinError):  # Running it will say what is wrong.
-            return False
-        # The files were moved or copied. Noting that spares the next run from reading them.
-        moved = replace(record, stamp=stamp, places=sorted(outputs.places))
-        save_record(outputs.record_path, moved)
-        return True
+        if outdated or lacks_report or not (folder.contents and folder.is_whole()):
+            return None
+        folder.restamp()
+        return replace(result, skipped=True)
 
     def process(self, items: Iterable[Item]) -> Generator[Result, None, None]:
-        """Yield each item's result in order, reading the next items while one is computed."""
+        """Yield each item's result in order.
+
+        While one item is computed, the next are read and digested, and the last is written.
+        """
         # Choosing a device imports CuPy, which a reader must not find half imported.
         if self.inputs_per_process > 1 and may_use_gpu(self.request.device):
-            with suppress(Exception):  # The probe says what is wrong with it.
+            with suppress(Exception):  # The probe reports what is wrong with it.
                 import cupy  # noqa: F401
-        ahead = self.job.inputs.read_ahead
-        waiting: deque[tuple[Item, Future]] = deque()
-        # One thread more than those that read ahead takes the digests of the item in hand.
-        readers = ThreadPoolExecutor(min(ahead, thread_count()) + 1, "gpuskin-reader")
-        try:
-            # BLAS's limit is the whole process's, so a reader must not lift it under a method.
-            with serial_blas():
-                for item in items:
-                    waiting.append((item, readers.submit(self._read, item)))
-                    if len(waiting) > ahead:
-                        yield self._attempt(*waiting.popleft(), readers)
-                while waiting:
-                    yield self._attempt(*waiting.popleft(), readers)
-        finally:
-            readers.shutdown(cancel_futures=True)
+        # BLAS's limit is the whole process's, so no thread may lift it while a method runs.
+        with serial_blas(), ThreadPoolExecutor(1, "gpuskin-writer") as writer, ExitStack() as stack:
+            threads = max(min(self.job.inputs.read_ahead, thread_count()), 1)
+            readers = ThreadPoolExecutor(threads, "gpuskin-reader")
+            stack.callback(readers.shutdown, cancel_futures=True)
+            writing: Future[Result] | None = None
+            for item, read in self._read_ahead(items, readers):
+                rest = self._attempt(item, self._compute, item, read)
+                # Waiting for the last item here keeps the memory from growing.
+                last = writing and writing.result()
+                writing = writer.submit(self._complete, item, rest)
+                del read, rest
+                if last:
+                    yield last
+            if writing:
+                yield writing.result()
+
+    def _read_ahead(
+        self, items: Iterable[Item], readers: ThreadPoolExecutor
+    ) -> Iterator[tuple[Item, Future[_Read]]]:
+        waiting: deque[tuple[Item, Future[_Read]]] = deque()
+        for item in items:
+            waiting.append((item, readers.submit(self._read, item)))
+            if len(waiting) > self.job.inputs.read_ahead:
+                yield waiting.popleft()
+        while waiting:
+            yield waiting.popleft()
 
     def _read(self, item: Item) -> _Read:
-        started, stamp = time.perf_counter(), ""
-        with suppress(OSError, GpuskinError):  # The reader says better what is wrong.
-            stamp = stamp_of(item.files)
-        with noting() as notes:
+        started, stamps = time.perf_counter(), []
+        files = [*([] if item.scan else [item.path]), *item.companions.values()]
+        with suppress(OSError, GpuskinError):  # The reader has the better message.
+            stamps = list(map(stamp_of, files))
+        with noting() as notes, ExitStack() as stack:
+            digested = {} if item.known.keys() >= {*stamps} else stack.enter_context(digesting())
             loaded = self.job.read(item)
-        return _Read(loaded, notes, stamp, time.perf_counter() - started)
+        with reading(item.path):
+            contents = [content_of(path, item.known, digested) for path in files]
+        if stamps != [content.stamp for content in contents]:
+            raise InputError(f"{item.path}: changed while it was read; run this again")
+        contents = [item.scan, *contents] if item.scan else contents
+        return _Read(loaded, notes, contents, time.perf_counter() - started)
 
-    def _attempt(self, item: Item, read: Future, readers: ThreadPoolExecutor) -> Result:
+    def _attempt(self, item: Item, step: Callable[..., Any], *arguments: Any) -> Any:
+        """Return what `step` returns, or else the result of an item that has failed."""
         try:
-            return self._compute(item, read.result(), readers)
+            return step(*arguments)
         except Exception as error:  # Whatever one input does, the others go on.
-            if not item.place:  # There are no others.
+            if self.single:
                 raise
             log.debug("%s", traceback.format_exc())
             # Its frames hold the pixels, in a cycle that only a full collection would free.
@@ -157,44 +186,49 @@ class Task:
             named = "" if isinstance(error, GpuskinError) else f"{item.path}: "
             return Result(item, error=named + one_line(error))
 
-    def _compute(self, item: Item, read: _Read, readers: ThreadPoolExecutor) -> Result:
-        contents = readers.submit(_contents, item, read.stamp)
-        outputs = self.outputs(item)
-        run = Run(self._request_for(item), outputs, item.path, self._prefix(item))
-        run.add_stage("read", FILE_LIBRARIES, read.seconds)
-        run.take(read.notes)
-        try:
+    def _complete(self, item: Item, rest: Result | Callable[[], Result]) -> Result:
+        return rest if isinstance(rest, Result) else self._attempt(item, rest)
+
+    def _compute(self, item: Item, reading: Future[_Read]) -> Callable[[], Result]:
+        """Compute an item, and return the function that writes and records its result."""
+        loaded, notes, (content, *companions), seconds = reading.result()
+        with ExitStack() as stack:
+            folder = stack.enter_context(self.folder(item, content))
+            run = Run(self._request_for(item), folder, item.path, self._prefix(item))
+            if self.study_report:
+                run.study_page = "../" * len(Path(item.place).parts) + REPORT
+            run.add_stage("read", FILE_LIBRARIES, seconds)
+            run.take(notes)
+            if self.job.inputs.own_folder and (earlier := folder.earlier_folder()):
+                run.warn(f"another scan's result lay here; it is in {earlier}, with any hand work")
             with repeated(self.inputs_per_process):
-                found = self.job.compute(run, item, read.loaded)
-            outcome = replace(
-                found,
-                figures=plain(dict(found.figures)),
-                extras=plain(dict(found.extras)),
-                warnings=run.summary["warnings"],
-                libraries=run.summary["libraries"],
-                seconds=run.summary["stage_seconds"],
-                device=run.summary["device"],
-                device_reason=run.summary["device_reason"],
-            )
-            facts = Record(
-                contents=contents.result(),
-                stamp=read.stamp,
-                settings=self._settings(item),
-                report=self.request.report,
-                outcome=outcome,
-            )
-            outputs.commit(facts)
-        finally:
-            outputs.discard()
-        result = self.recorded(item, outputs.record)
-        assert result is not None
-        return result
+                found = self.job.compute(run, item, loaded)
+            stack.pop_all()
 
+        def write() -> Result:
+            with folder:
+                outcome = found if isinstance(found, Outcome) else found()
+                outcome = replace(
+                    outcome,
+                    figures=plain(dict(outcome.figures)),
+                    extras=plain(dict(outcome.extras)),
+                    warnings=run.summary["warnings"],
+                    libraries=run.summary["libraries"],
+                    seconds=run.summary["stage_seconds"],
+                    device=run.summary["device"],
+                    device_reason=run.summary["device_reason"],
+                )
+                facts = Record(
+                    companions=dict(zip(item.companions, companions, strict=True)),
+                    settings=self.settings(item),
+                    spacing=item.spacing,
+                    marks_unit=item.marks_unit,
+                    report=self.request.report,
+                    outcome=outcome,
+                )
+                folder.commit(facts)
+            result = self.recorded(item, folder.record)
+            assert result is not None
+            return result
 
-def _contents(item: Item, stamp: str) -> list[str]:
-    """Return digests of an item's files, or none if they have changed since they were read."""
-    try:
-        contents = [content_of(path) for path in item.files]
-        return contents if stamp_of(item.files) == stamp else []
-    except (OSError, GpuskinError):
-        return []
+        return write

@@ -4,116 +4,196 @@ Inputs that are run again by themselves keep their names and places, and the oth
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpuskin.errors import UsageError
 from gpuskin.io.naming import natural_order
+from gpuskin.study.content import places_of
 from gpuskin.study.finding import absolute, common_folder, name_below, places_for
-from gpuskin.study.items import Item
+from gpuskin.study.items import RESULTS, SUMMARY, Item, Request
 from gpuskin.study.processing import Task
-from gpuskin.study.records import STUDY, load_record, places_of, record_path
+from gpuskin.study.records import RECORDS, STUDY, Record, load_record, read_stored, record_path
 
 
+@dataclass(frozen=True, kw_only=True)
 class Roster:
     """The inputs of a study.
 
-    Parameters
-    ----------
-    task : Task
-    found : mapping of Path to str or None
-        The inputs in the paths that were given, each with its problem if it has one.
-
     Attributes
     ----------
+    items : sequence of Item
+        The inputs that were given, in the order of their names.
+    others : sequence of Item
+        The study's inputs from earlier runs, outside the paths that were given.
     root : Path or None
-        The folder that the inputs' names start from. Inputs on two drives have none.
+        The folder that the inputs' names start from, if there is one and it can be found.
+    prefix : str
+        As `Item.prefix`.
     whole_folder : bool
         Whether `root` itself was given, now or before, so that any input in it belongs.
+    continues : bool
+        Whether this is the study on record, or includes all its inputs that have a result.
+    widened : bool
+        Whether the study on record has other names for its inputs, as it had another folder.
     alone : bool
-        Whether there is only one result, which goes straight into the output folder.
-    is_new : bool
-        Whether the output folder has no record of a study by this command.
-    items : list of Item
-        The inputs that were given, in the order of their names.
-    others : list of Item
-        The study's inputs from earlier runs, outside the paths that were given.
+        Whether there is one result, and no table.
+    member : bool
+        Whether one of a study's results is redone by itself, as the viewer's Save does.
     """
 
-    def __init__(self, task: Task, found: Mapping[Path, str | None]) -> None:
-        self._task, self._found = task, found
-        self._paths, self._out = task.request.inputs, task.request.out
-        self._record = load_record(record_path(self._out, task.request.command, STUDY))
-        self._remembered = remembered = self._remembered_root()
-        self.root = remembered or common_folder(self._paths)
-        self.whole_folder = self.root in set(map(absolute, self._paths)) or (
-            remembered is not None and self._record.whole_folder
-        )
-        self.alone = remembered is None and self._is_one_result()
-        self.is_new = not self._record.members
-        self.others = self._other_members(remembered) if remembered else []
-        self.items = [Item(path, path.name, "") for path in found] if self.alone else self._named()
+    items: Sequence[Item]
+    others: Sequence[Item] = ()
+    root: Path | None = None
+    prefix: str = ""
+    whole_folder: bool = False
+    continues: bool = True
+    widened: bool = False
+    alone: bool = False
+    member: bool = False
 
-    def _remembered_root(self) -> Path | None:
-        """Return the folder of the study that the output holds, if the inputs belong to it."""
-        record, common = self._record, common_folder(self._paths)
-        emptied = record.outputs and not any((self._out / name).exists() for name in record.outputs)
-        if common is None or emptied:
-            return None
-        for root in (common, *common.parents):
-            if places_of([root], self._out).intersection(record.places):
-                names = (name_below(absolute(path), root) for path in self._found)
-                return root if record.whole_folder or record.members.keys() & names else None
+
+def study_record(request: Request) -> Record:
+    """Return the record of the study in the output folder."""
+    return load_record(record_path(request.out, request.command, STUDY))
+
+
+def prefix_of(folder: Path | None, typed: Path) -> str:
+    """Return `folder` as `Item.prefix` has it, if the inputs were given as `typed` is."""
+    if folder and not typed.is_absolute():
+        with suppress(ValueError):  # No relative path leads to another drive.
+            return os.path.relpath(folder)
+    return ""
+
+
+def members_of(record: Record, root: Path, prefix: str) -> list[Item]:
+    """Return the inputs that a study's record lists."""
+    return [
+        Item(root / name, name, member.place, prefix, problem=member.error)
+        for name, member in record.members.items()
+    ]
+
+
+def roster_of(task: Task, found: Mapping[Path, str | None]) -> Roster:
+    """Return the study of the inputs that were `found`, each with its problem if it has one."""
+    paths, record = task.request.inputs, study_record(task.request)
+    remembered = _remembered_root(task.request, record, found)
+    if remembered is None and _is_one_result(task, found):
+        ((path, problem),) = found.items()
+        folder = absolute(path).parent
+        item = Item(path, absolute(path).name, "", prefix_of(folder, path), problem=problem)
+        earlier = task.folder(item)
+        continues = not earlier.record.outputs or earlier.continues
+        return Roster(items=[item], root=folder, continues=continues, alone=True)
+    root, given = remembered or common_folder(paths), set(map(absolute, paths))
+    prefix = prefix_of(root, paths[0])
+    others = [
+        item
+        for item in (members_of(record, Path(prefix or remembered), prefix) if remembered else ())
+        if given.isdisjoint([absolute(item.path), *absolute(item.path).parents])
+    ]
+    items = _named(task.request, found, others, root, prefix)
+    renamed = bool(record.members) and record.members.keys().isdisjoint(one.name for one in items)
+    return Roster(
+        items=items,
+        others=others,
+        root=root,
+        prefix=prefix,
+        whole_folder=root in given or (remembered is not None and record.whole_folder),
+        continues=remembered is not None or _includes(task, items, record),
+        widened=remembered is None and renamed,
+    )
+
+
+def study_above(folder: Path, command: str) -> tuple[Path, str] | None:
+    """Return the study of `command` that has a result in `folder`, and that input's name."""
+    for study in absolute(folder).parents:
+        if (study / RESULTS).is_file():
+            place = absolute(folder).relative_to(study).as_posix()
+            members = load_record(record_path(study, command, STUDY)).members
+            if name := next((name for name in members if members[name].place == place), None):
+                return study if folder.is_absolute() else Path(os.path.relpath(study)), name
+    return None
+
+
+def member_roster(request: Request, path: Path, name: str) -> Roster:
+    """Return the study in the output folder, with the input at `path` as its member `name`."""
+    record, above = study_record(request), () if request.live else absolute(path).parents
+    root = next((one for one in above if _is_root(one, request.out, record)), None)
+    prefix = read_stored(request.out / SUMMARY, 1).get("folder", "")
+    # Without a root, the other inputs get paths at which there is nothing.
+    members = {one.name: one for one in members_of(record, root or request.out / RECORDS, prefix)}
+    return Roster(
+        items=[replace(members.pop(name), path=path, problem=None)],
+        others=list(members.values()),
+        root=root,
+        prefix=prefix,
+        whole_folder=record.whole_folder,
+        member=True,
+    )
+
+
+def _is_root(folder: Path, out: Path, record: Record) -> bool:
+    return not places_of([folder], out).isdisjoint(record.places)
+
+
+def _remembered_root(request: Request, record: Record, found: Mapping[Path, object]) -> Path | None:
+    """Return the folder of the study that the output holds, if the inputs belong to it."""
+    common = common_folder(request.inputs)
+    emptied = record.outputs and not any((request.out / name).exists() for name in record.outputs)
+    if common is None or emptied:
         return None
+    for root in (common, *common.parents):
+        if _is_root(root, request.out, record):
+            names = (name_below(absolute(path), root) for path in found)
+            return root if record.whole_folder or record.members.keys() & names else None
+    return None
 
-    def _is_one_result(self) -> bool:
-        # The layout follows what was given, so that it stays the same as a study grows from one.
-        if len(self._paths) > 1 or len(self._found) > 1 or not self._task.job.inputs.own_folder:
+
+def _is_one_result(task: Task, found: Mapping[Path, object]) -> bool:
+    # A folder with one stack further down is a study, so its layout stays as more stacks come.
+    if len(task.request.inputs) > 1 or len(found) > 1 or not task.job.inputs.own_folder:
+        return False
+    (given,), (path,) = task.request.inputs, found
+    return path == given or (path.is_file() and path.parent == given)
+
+
+def _named(
+    request: Request,
+    found: Mapping[Path, str | None],
+    others: Sequence[Item],
+    root: Path | None,
+    prefix: str,
+) -> list[Item]:
+    """Give each input that was found a name and a place that no other member has."""
+    for tree in filter(Path.is_dir, request.inputs):
+        if root and (request.out / absolute(tree).relative_to(root)).resolve() == tree.resolve():
+            raise UsageError(f"{tree}: is an input, and would get the results; choose another -o")
+    paths = {name_below(absolute(path), root): path for path in found}
+    every = {item.name: item.path for item in others} | paths
+    names = sorted(every, key=natural_order)
+    places = places_for(names, {name for name in names if every[name].is_dir()})
+    return [
+        Item(paths[name], name, place, prefix, problem=found[paths[name]])
+        for name, place in zip(names, places, strict=True)
+        if name in paths
+    ]
+
+
+def _includes(task: Task, items: Sequence[Item], record: Record) -> bool:
+    """Tell whether `items` include every input that has a result in the study on `record`."""
+    out, by_name = task.request.out, {item.name: item for item in items}
+    paths = {absolute(item.path) for item in items}
+    above = {folder for path in paths for folder in path.parents} if record.members else ()
+    root = next((one for one in above if _is_root(one, out, record)), None)
+    for name, member in record.members.items():
+        if root and (root / name in paths or not (root / name).exists()):
+            continue
+        # The study's folder has moved, so only the contents can tell.
+        item = by_name.get(name, Item(out / RECORDS / name, name, ""))
+        old = task.folder(replace(item, place=member.place))
+        if old.record.outcome and not old.continues:
             return False
-        (given,), (path,) = self._paths, self._found
-        return path == given or (path.is_file() and path.parent == given)
-
-    def _other_members(self, root: Path) -> list[Item]:
-        given, shown = set(map(absolute, self._paths)), root
-        if not self._paths[0].is_absolute():
-            with suppress(ValueError):  # No relative path leads to another drive.
-                shown = Path(os.path.relpath(root))
-        return [
-            Item(shown / name, name, member.place, problem=member.error)
-            for name, member in self._record.members.items()
-            if given.isdisjoint([root / name, *(root / name).parents])
-        ]
-
-    def _named(self) -> list[Item]:
-        """Give each input that was found a name and a place that no other member has."""
-        for tree in filter(Path.is_dir, self._paths):
-            mirror = self.root and self._out / absolute(tree).relative_to(self.root)
-            if mirror and mirror.resolve() == tree.resolve():
-                raise UsageError(
-                    f"{tree}: is an input, and would get the results; choose another -o"
-                )
-        paths = {name_below(absolute(path), self.root): path for path in self._found}
-        every = {item.name: item.path for item in self.others} | paths
-        names = sorted(every, key=natural_order)
-        places = places_for(names, {name for name in names if every[name].is_dir()})
-        return [
-            Item(paths[name], name, place, problem=self._found[paths[name]])
-            for name, place in zip(names, places, strict=True)
-            if name in paths
-        ]
-
-    def continues_record(self) -> bool:
-        """Tell whether this is the recorded study, or includes all its inputs with a result."""
-        if self._remembered or self.is_new:
-            return True
-        given = {item.name: item for item in self.items}
-        places = {place for item in self.items for place in places_of([item.path], self._out)}
-        for name, member in self._record.members.items():
-            item = given.get(name, Item(self._out / name, name, ""))
-            old = self._task.outputs(replace(item, place=member.place))
-            included = places.intersection(old.record.places) or (name in given and old.same_input)
-            if old.record.outcome and not included:
-                return False
-        return True
+    return True

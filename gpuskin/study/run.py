@@ -1,26 +1,49 @@
 """The making of one result: its files, timings, warnings and summary."""
 
-import logging
+import os
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from gpuskin.io.notes import Notes, noting
 from gpuskin.io.output import plain, write_json, write_text
 from gpuskin.io.results import new_summary
+from gpuskin.study.folder import ResultFolder, log
 from gpuskin.study.items import REPORT, SUMMARY, Request, Summary
-from gpuskin.study.outputs import Outputs, check_held, holding, tidy
-from gpuskin.study.records import Record
+from gpuskin.study.lock import check_held, holding, tidy
 
 FILE_LIBRARIES = "tifffile, pillow, imagecodecs, pydicom"
 Page = Callable[[Summary], str]
-log = logging.getLogger("gpuskin")
 
 
 def closing_files(request: Request) -> list[str]:
     """Return the files that `Run.finish` writes."""
     return [REPORT, SUMMARY] if request.report else [SUMMARY]
+
+
+@lru_cache(1)
+def _upper_folders(paths: tuple[Path | None, ...]) -> re.Pattern[str]:
+    folders = {one for path in paths if path and path.is_absolute() for one in path.parents[:-1]}
+    longest_first = sorted((re.escape(f"{one}{os.sep}") for one in folders), key=len, reverse=True)
+    return re.compile(rf"(?<![\w.])(?:{'|'.join(longest_first)})")
+
+
+def for_page(request: Request, value: Any) -> Any:
+    """Return JSON's `value` without the folders above the inputs, which may name a patient."""
+    upper = _upper_folders((*request.inputs, request.out, request.sheet, *request.protected))
+
+    def shown(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {shown(key): shown(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(shown, value))
+        return upper.sub("", value) if isinstance(value, str) else value
+
+    return shown(value) if value else value
 
 
 class Run:
@@ -29,7 +52,7 @@ class Run:
     Parameters
     ----------
     request : Request
-    outputs : Outputs
+    folder : ResultFolder
     subject : Path, optional
         The one input that the result is of, where the request may name many.
     prefix : str, optional
@@ -39,16 +62,19 @@ class Run:
     ----------
     summary : dict
         What ``summary.json`` will hold.
+    study_page : str or None
+        The report of the study that the result is part of, as a relative path.
     """
 
     def __init__(
-        self, request: Request, outputs: Outputs, subject: Path | None = None, prefix: str = ""
+        self, request: Request, folder: ResultFolder, subject: Path | None = None, prefix: str = ""
     ) -> None:
         from gpuskin.backend import backend_for, devices_chosen
 
         self._started = time.perf_counter()
         self._subject, self._prefix = subject, prefix
-        self.request, self.outputs = request, outputs
+        self.request, self.folder = request, folder
+        self.study_page: str | None = None
         # With a scheduler, the device that was asked for is the workers'.
         with devices_chosen() as choices:
             backend_for("cpu" if request.scheduler else request.device)
@@ -59,7 +85,11 @@ class Run:
 
     def path(self, name: str) -> Path:
         """Return where to write the output `name`. It appears once the whole result is ready."""
-        return self.outputs.path(self._prefix + name)
+        return self.folder.stage(self._prefix + name)
+
+    def keep(self, name: str) -> None:
+        """Let an earlier run's output `name` stay, though it is not written again."""
+        self.folder.keep(self._prefix + name)
 
     def warn(self, *sentences: str) -> None:
         """Tell the user of a doubt or a guess, now and in the summary."""
@@ -111,7 +141,8 @@ class Run:
         self.summary = plain(self.summary | figures)
         if self.request.report:
             with self.stage("report", "jinja2"):
-                write_text(self.path(REPORT), page(self.summary))
+                link = {"study_page": self.study_page} if self.study_page else {}
+                write_text(self.path(REPORT), page(for_page(self.request, self.summary) | link))
         self.summary["seconds"] = round(time.perf_counter() - self._started, 3)
         write_json(self.path(SUMMARY), self.summary)
         return self.summary
@@ -123,13 +154,9 @@ def one_result(request: Request, names: Sequence[str]) -> Iterator[Run]:
 
     `names` are the files that it will write. They appear when the block has ended without an error.
     """
-    with holding(request):
-        outputs = Outputs(request, request.out, request.inputs)
-        outputs.check([*names, *closing_files(request)])
+    with holding(request), ResultFolder(request, request.out, request.inputs) as folder:
+        folder.check([*names, *closing_files(request)])
         tidy([request.out, *((request.out / name).parent for name in names)])
-        try:
-            yield Run(request, outputs)
-            check_held(request.out)
-            outputs.commit(Record(contents=outputs.contents()))
-        finally:
-            outputs.discard()
+        yield Run(request, folder)
+        check_held(request.out)
+        folder.commit()

@@ -1,95 +1,248 @@
-"""What ``--sheet`` says of each input: its spacing, whether it is excluded, and its subject."""
+"""What ``--levels`` and ``--sheet`` say of each input: its subject, spacing and exclusion."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-from gpuskin.errors import InputError, listed
-from gpuskin.io.naming import key
+from gpuskin.errors import InputError, UsageError, listed
+from gpuskin.io.naming import foreign_folders, key, loose_key, match, outer_folders
 from gpuskin.io.notes import warn
-from gpuskin.io.sheets import number
-from gpuskin.io.tables import read_sheet
-from gpuskin.study.finding import absolute
-from gpuskin.study.items import Item, Result
+from gpuskin.io.sheets import Row, is_blank, is_error, number, read_table
+from gpuskin.report.study import UserSheet
+from gpuskin.study.items import Item
 
 SPACINGS = ("pixel_size", "z_step")
+# In --levels, this stands for a level that gets no column.
+SKIPPED = "-"
 # Spreadsheets save their truth values in the user's language.
 YES = ("yes", "y", "x", "1", "true", "exclude", "excluded", "ja", "oui", "wahr", "vrai")
-NO = ("", "no", "n", "0", "false", "include", "nein", "non", "falsch", "faux")
+NO = ("no", "n", "0", "false", "include", "nein", "non", "falsch", "faux")
 _ROLE = re.compile(r"(pixel|z)[ _-]?(size|step)[ _]*(?:[(\[]?[uμ]m[)\]]?)?|excluded?")
 _DECIMAL_COMMA = re.compile(r"-?\d+,(\d\d?|\d{4,})|-?0,\d+")
+# What a row says of an input's path: the indices of the levels that it names, and ITSELF if it
+# names the very input. A row overrides another if it names all that the other does, and more.
+Reach = frozenset[int]
+ITSELF = -1
 
 
 def _role(column: str) -> str | None:
-    """Return ``z_step`` for ``Z step (µm)`` and so on, or None for a subject's column."""
+    """Return ``z_step`` for ``Z step (µm)`` and so on, or None for a column of the user's own."""
     found = _ROLE.fullmatch(key(column))
     role = found and (f"{found[1]}_{found[2]}" if found[1] else "exclude")
     return role if role in (*SPACINGS, "exclude") else None
 
 
-def _described(item: Item, row: Mapping[str, str], sheet: Path) -> Item:
-    subject, excluded = {}, False
-    spacing: dict[str, float] = {}
-    for column, text in row.items():
-        role, said = _role(column), f"{sheet}: has {text!r} as the {column} of {item.name}"
-        if role is None:
-            subject[column] = text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text
-        elif role == "exclude":
-            if key(text) not in (*YES, *NO):
-                raise InputError(f"{said}; write yes or no, and any reason in another column")
-            excluded = key(text) in YES
-        elif text:
-            if (size := number(text)) is None or size <= 0:
-                raise InputError(f"{said}; write a positive number of µm, with no unit")
-            if spacing.setdefault(role, size) != size:
-                raise InputError(f"{said}, but {spacing[role]:g} in another column; keep one")
-    return replace(item, subject=subject, spacing=spacing, excluded=excluded)
+def with_levels(items: Sequence[Item], levels: Sequence[str]) -> list[Item]:
+    """Return `items` with the names of their folders as the columns `levels`.
 
-
-def with_sheet(items: Sequence[Item], sheet: Path) -> list[Item]:
-    """Return `items` with what the table at `sheet` says of each.
-
-    Raises
-    ------
-    InputError
-        If a spacing or an exclusion cannot be understood.
+    The last level may be the input itself, if it is so for every input.
     """
-    first = items[0]
-    root = absolute(first.path).parents[first.name.count("/")]
-    rows = read_sheet(sheet, [item.name for item in items], root, is_setting=_role)
-    described = [_described(item, row, sheet) for item, row in zip(items, rows, strict=True)]
-    unknown = [one.name for one in described if not (one.excluded or any(one.subject.values()))]
-    if unknown and described[0].subject:
-        warn(f"{sheet}: says nothing of the subject of {listed(unknown)}")
-    return described
+    paths = {item.name: PurePosixPath(item.place).parts for item in items if not item.problem}
+    shallow = [name for name, parts in paths.items() if len(parts) <= len(levels)]
+    for name in shallow:
+        if len(paths[name]) < len(levels) or len(shallow) < len(paths):
+            raise UsageError(
+                f"{name}: lies in fewer folders than --levels {'/'.join(levels)} names; name the"
+                " levels below the folder that all inputs share, or move it"
+            )
+
+    def columns(item: Item) -> dict[str, str]:
+        parts = *PurePosixPath(item.place).parts, *[""] * len(levels)
+        return {level: parts[index] for index, level in enumerate(levels) if level != SKIPPED}
+
+    return [replace(item, subject=columns(item)) for item in items]
+
+
+class Sheet:
+    """The table at `path`, matched to `items`.
+
+    A row names an input or a folder above some in the column ``input``, or else gives the values of
+    some `levels`. With the inputs' common folder as `root`, it may also name that or one above it.
+
+    Attributes
+    ----------
+    has_strays : bool
+        Whether a row matches no input.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        items: Sequence[Item],
+        root: Path | None = None,
+        levels: Sequence[str] = (),
+    ) -> None:
+        self._table = table = read_table(path)
+        found = {index: table.find(name) for index, name in enumerate(levels) if name != SKIPPED}
+        self._levels = {index: column for index, column in found.items() if column is not None}
+        self._input = table.find("input", "image")
+        if self._input is None and not self._levels:
+            self._input = table.column("input")
+        columns = {table.column(name) for name in table.header if name}
+        self._columns = sorted(columns - {self._input, *self._levels.values()})
+        self._rows: dict[str, list[tuple[Reach, Row]]] = defaultdict(list)
+        named = [row for row in table.rows if self._input is not None and row[self._input]]
+        self._match_names(named, items, root)
+        self._match_levels(items)
+        used = {row.line for rows in self._rows.values() for _, row in rows}
+        strays = [
+            f"{self._name(row)!r} on line {row.line}" for row in table.rows if row.line not in used
+        ]
+        if strays:
+            warn(f"{path}: no input matches {listed(strays, most=20)}")
+        self.has_strays = bool(strays)
+
+    def _name(self, row: Row) -> str:
+        named = row[self._input] if self._input is not None else ""
+        return named or "/".join(row[column] for column in self._levels.values())
+
+    def _match_names(self, rows: list[Row], items: Sequence[Item], root: Path | None) -> None:
+        cells = list(map(self._name, rows))
+        folders = (part for cell in cells for part in re.split(r"[/\\]", cell))
+        outer = outer_folders(root, folders) if root else ""
+        # The folders down to the root get indices below ITSELF.
+        self._outer = range(ITSELF - outer.count("/"), ITSELF)
+        lineages = {}
+        for item in items:
+            path = PurePosixPath(outer + item.name)
+            lineages[item.name] = [*map(str, path.parents[-2::-1]), str(path)]
+        known = list(dict.fromkeys(name for lineage in lineages.values() for name in lineage))
+        matches = dict(zip(known, match(known, cells), strict=True))
+        for name, own in matches.items():
+            if own.contested and not own.found:
+                position, rival = own.contested
+                raise InputError(
+                    f"{self._table.path}: line {rows[position].line} could mean {name} or"
+                    f" {known[rival]}; write the name as it stands here"
+                )
+        if root:
+            above = root.parents[outer.count("/") - 1] if outer else root
+            paths = {at: above / name for name, own in matches.items() for at in own.found}
+            self._check_same_patient(rows, paths)
+        for name, lineage in lineages.items():
+            depths = [*self._outer, *range(name.count("/") + 1)]
+            for count, folder in enumerate(lineage, 1):
+                reach = frozenset([*depths[:count], *[ITSELF] * (count == len(lineage))])
+                self._rows[name] += [(reach, rows[at]) for at in matches[folder].found]
+
+    def _check_same_patient(self, rows: list[Row], paths: dict[int, Path]) -> None:
+        """Refuse a sheet that fits only through one of its folders, in which no input lies.
+
+        `paths` has the absolute path that each matched row was given to, by the row's position.
+        """
+        folders = {foreign_folders(self._name(rows[at]), path) for at, path in paths.items()}
+        if len(folders) != 1 or not (folder := folders.pop()):
+            return
+        first = min(paths)
+        others = (foreign_folders(self._name(row), paths[first]) for row in rows)
+        if any(other[: len(folder)] != folder[: len(other)] for other in others):
+            raise InputError(
+                f"{self._table.path}: line {rows[first].line} names {self._name(rows[first])},"
+                f" which may be another patient's; write the folders of {paths[first]} as they are"
+            )
+
+    def _match_levels(self, items: Sequence[Item]) -> None:
+        def stated(row: Row) -> dict[int, str]:
+            return {index: loose_key(row[at]) for index, at in self._levels.items() if row[at]}
+
+        # By the levels that they state, and then by those levels' values.
+        unnamed: dict[tuple, dict[tuple, list[Row]]] = defaultdict(lambda: defaultdict(list))
+        for row in self._table.rows:
+            if (values := stated(row)) and not (self._input is not None and row[self._input]):
+                unnamed[tuple(values)][tuple(values.values())].append(row)
+        for item in items:
+            own = dict(enumerate(map(loose_key, PurePosixPath(item.place).parts)))
+            for _, row in self._rows[item.name]:
+                if any(own.get(index, value) != value for index, value in stated(row).items()):
+                    raise InputError(
+                        f"{self._table.path}: line {row.line} contradicts the folders of"
+                        f" {item.name}; correct it, or rename the columns that --levels names too"
+                    )
+            for levels, rows in unnamed.items():
+                found = rows.get(tuple(map(own.get, levels)), ())
+                self._rows[item.name] += [
+                    (frozenset([*self._outer, *levels]), row) for row in found
+                ]
+
+    def _value(self, item: Item, column: int) -> str:
+        """Return what the most specific rows that have a value in `column` say of `item`."""
+        table, said = self._table, []
+        is_setting = _role(table.header[column])
+        for reach, row in self._rows[item.name]:
+            text = table.typed(row, column)
+            if is_setting and is_error(text):
+                raise InputError(
+                    f"{table.path}: line {row.line} has {text!r} for {table.header[column]}; write"
+                    " its value, or leave the cell empty"
+                )
+            if text and not (is_setting and is_blank(text)):
+                said.append((reach, row))
+        best = {key(row[column]): row for reach, row in said if not any(reach < r for r, _ in said)}
+        if len(best) > 1:
+            one, other, *_ = best.values()
+            raise InputError(
+                f"{table.path}: {item.name} is {one[column]!r} on line {one.line} but"
+                f" {other[column]!r} on line {other.line}; keep one"
+            )
+        return next((row[column] for row in best.values()), "")
+
+    def names(self, item: Item) -> bool:
+        """Tell whether any row applies to `item`."""
+        return bool(self._rows[item.name])
+
+    def described(self, item: Item) -> Item:
+        """Return `item` with what the sheet says of it."""
+        subject, excluded = dict(item.subject), False
+        spacing: dict[str, float] = {}
+        for at in self._columns:
+            column, text = self._table.header[at], self._value(item, at)
+            role, said = (
+                _role(column),
+                f"{self._table.path}: has {text!r} as the {column} of {item.name}",
+            )
+            if role is None:
+                subject[column] = text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text
+            elif text and role == "exclude":
+                if key(text) not in (*YES, *NO):
+                    raise InputError(f"{said}; write yes or no, and any reason in another column")
+                excluded = key(text) in YES
+            elif text:
+                if (size := number(text)) is None or size <= 0:
+                    raise InputError(f"{said}; write a positive number of µm, with no unit")
+                if spacing.setdefault(role, size) != size:
+                    raise InputError(f"{said}, but {spacing[role]:g} in another column; keep one")
+        return replace(item, subject=subject, spacing=spacing, excluded=excluded)
+
+    def warn_of_unknown(self, items: Sequence[Item]) -> None:
+        """Name the `described` inputs that have no value in any of the user's own columns."""
+        header = self._table.header
+        own = [header[at] for at in self._columns if not _role(header[at])]
+        unknown = [
+            one.name for one in items if not (one.excluded or any(map(one.subject.get, own)))
+        ]
+        if own and unknown:
+            warn(f"{self._table.path}: says nothing of the subject of {listed(unknown)}")
+
+    def for_page(self) -> UserSheet:
+        """Return the cells as the review page needs them, to give them back with its exclusions."""
+        table = self._table
+        position = {row.line: index for index, row in enumerate(table.rows)}
+        excluding = (at for at in self._columns if _role(table.header[at]) == "exclude")
+        return UserSheet(
+            header=table.header,
+            rows=[row.texts for row in table.rows],
+            input_column=self._input,
+            exclude_column=next(excluding, None),
+            rows_of={
+                name: [position[row.line] for reach, row in rows if ITSELF in reach]
+                for name, rows in self._rows.items()
+            },
+        )
 
 
 def rows_with_sheet(table: Path, names: Sequence[str], sheet: Path) -> list[Item]:
     """Return what `sheet` says of the inputs `names`, which are rows of `table` and no files."""
-    rows = zip(names, read_sheet(sheet, names, is_setting=_role), strict=True)
-    return [_described(Item(table, name, ""), row, sheet) for name, row in rows]
-
-
-def subject_columns(results: Sequence[Result], taken: Sequence[str]) -> dict[str, str]:
-    """Return what to call each of the sheet's columns, beside gpuskin's own that are `taken`."""
-    columns = {name: name for result in results[:1] for name in result.item.subject}
-    own = set(map(key, taken))
-    return columns | {name: f"sheet_{name}" for name in columns if key(name) in own}
-
-
-def results_table(results: Sequence[Result]) -> tuple[list[str], list[list[object]]]:
-    """Return the header and the rows of ``results.csv``."""
-    front = ["input", "status", "error"]
-    figures = list({name: None for result in results for name in result.figures})
-    subjects = subject_columns(results, [*front, *figures, "warnings"])
-    rows: list[list[object]] = [
-        [
-            *(result.item.path, result.status, result.error),
-            *map(result.item.subject.get, subjects),
-            *map(result.figures.get, figures),
-            " | ".join(result.outcome.warnings),
-        ]
-        for result in results
-    ]
-    return [*front, *subjects.values(), *figures, "warnings"], rows
+    items = [Item(table, name, "") for name in names]
+    return list(map(Sheet(sheet, items).described, items))

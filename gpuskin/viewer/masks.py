@@ -12,8 +12,8 @@ from gpuskin.io import naming
 from gpuskin.io.photos import read_mask, read_photo, write_mask
 from gpuskin.lesion import segment_lesion
 from gpuskin.study import Item, Request, finding
-from gpuskin.study.outputs import Outputs, holding
-from gpuskin.study.records import Record
+from gpuskin.study.folder import ResultFolder
+from gpuskin.study.lock import holding
 
 COMMAND = "napari lesion mask"
 
@@ -69,12 +69,8 @@ class Corrections:
         if path.suffix.lower() != ".png":
             raise OutputError(f"{path}: would contest the new mask, which is a PNG; move it away")
         request = Request(command=COMMAND, inputs=[item.path], out=self.folder, overwrite=overwrite)
-        with holding(request):
-            name = path.relative_to(self.folder).as_posix()
-            outputs = Outputs(request, self.folder, [item.path], key=name)
-            try:
-                write_mask(outputs.path(name), mask)
-                outputs.commit(Record(contents=outputs.contents()))
-            finally:
-                outputs.discard()
+        name = path.relative_to(self.folder).as_posix()
+        with holding(request), ResultFolder(request, self.folder, [item.path], name) as folder:
+            write_mask(folder.stage(name), mask)
+            folder.commit()
         return path

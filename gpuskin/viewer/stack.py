@@ -1,7 +1,7 @@
 """A stack that is open in the viewer: locating its junction, refitting it to marks, and saving."""
 
-from contextlib import ExitStack
-from dataclasses import fields, replace
+import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,21 +10,28 @@ import numpy as np
 from gpuskin import rcm
 from gpuskin.api import result_of
 from gpuskin.choices import Skin
-from gpuskin.commands.base import StudyCommand
-from gpuskin.commands.rcm.dej import DEJ
-from gpuskin.errors import InputError, OutputError, UsageError, blaming
+from gpuskin.commands.rcm.dej import DEJ, AcquiredDEJ
+from gpuskin.errors import InputError, InTheWayError, UsageError, blaming
 from gpuskin.io.marks import read_marks, write_marks
 from gpuskin.io.notes import warn
-from gpuskin.io.output import writing
-from gpuskin.io.results import DEJ_FILES, MARKS, StoredDEJ, read_dej
+from gpuskin.io.photos import write_mask
+from gpuskin.io.regions import read_region
+from gpuskin.io.results import MARKS, REGION, StoredDEJ, read_dej
 from gpuskin.io.sheets import read_table
 from gpuskin.io.stacks import Stack
+from gpuskin.rcm.dej import as_region
 from gpuskin.rcm.junction.marks import as_marks
 from gpuskin.study import Item
-from gpuskin.study.outputs import Outputs, holding
-from gpuskin.study.records import content_of
-from gpuskin.study.run import closing_files
-from gpuskin.viewer.folders import is_another_stack, meanings_of, source_of, study_of
+from gpuskin.study.content import content_of
+from gpuskin.study.finding import meanings_of
+from gpuskin.study.folder import ResultFolder
+from gpuskin.viewer.folders import result_folder, source_of
+
+# The settings in a summary that the viewer runs ``rcm dej`` with again. It holds the hand work.
+SETTINGS = (
+    *("pixel_size", "z_step", "fill_gaps", "as_numbered", "slices", "bottom_up"),
+    *("skin", "model", "surface_at", "report"),
+)
 
 
 class OpenStack:
@@ -40,6 +47,8 @@ class OpenStack:
         Where the result was read from, or last saved.
     saved_marks : ndarray, (n, 3)
         The marks in that folder.
+    saved_region : ndarray of bool, (y, x), or None
+        The region in that folder.
     """
 
     def __init__(self, command: DEJ, stack: Stack | None) -> None:
@@ -47,39 +56,52 @@ class OpenStack:
         self.result: rcm.DEJResult | None = None
         self.folder: Path | None = None
         self.saved_marks = np.empty((0, 3))
-        self._marks_digest: str | None = None
+        self.saved_region: np.ndarray | None = None
+        self._shown: set[str] = set()  # Digests of the files of hand work that the user has seen.
         self._prepared: rcm.PreparedStack | None = None
 
     @classmethod
-    def from_slices(cls, path: Path, **options: Any) -> "OpenStack":
+    def from_slices(cls, path: Path, kind: type[DEJ] = DEJ, **options: Any) -> "OpenStack":
         """Read a stack, with the `options` of ``rcm dej``. Its spacing may be given later."""
-        command = DEJ(paths=[path.absolute()], out=Path(), **options)
-        return cls(command, command.read(_item(command), needs_spacing=False))
+        command, path = kind(paths=[path.absolute()], out=Path(), **options), path.absolute()
+        return cls(command, command.read(Item(path, path.name, ""), needs_spacing=False))
 
     @classmethod
     def from_result(cls, folder: Path, source: Path | None = None) -> "OpenStack":
         """Read a result and its slices, which lie at `source` or else where the summary says."""
         folder = folder.absolute()
         stored = read_dej(folder)
-        if source and is_another_stack(folder, stored, source):
+        command, options = stored.summary["command"], _options_of(stored, folder)
+        if source and result_folder(folder, command, source).holds_another_input():
             raise InputError(f"{source}: is not the stack that {folder} is the result of")
-        options = _options_of(stored, folder)
         if source := source or source_of(folder, stored):
-            opened = cls.from_slices(source, **options)
+            opened = cls.from_slices(
+                source, AcquiredDEJ if command == AcquiredDEJ.name else DEJ, **options
+            )
             if opened.shape != stored.shape:
                 raise InputError(f"{source}: is not of the size of the result in {folder}")
         else:
             warn(f"{folder}: its stack, {stored.source or 'an array'}, was not found")
             opened = cls(DEJ(paths=[], out=folder, **options), None)
-        opened.result, opened.folder = result_of(stored), folder
-        opened.saved_marks = opened.result.marks
-        command = replace(opened.command, out=folder)
-        if source and (path := command.marks_beside_result(_item(command))):
-            opened._marks_digest = content_of(path)
+        result = opened.result = result_of(stored)
+        opened.folder, opened.saved_marks = folder, result.marks
+        opened.saved_region = None if result.region.all() else result.region
+        if source:
+            opened._read_hand_work(result_folder(folder, command, source), stored)
+        return opened
+
+    def _read_hand_work(self, folder: ResultFolder, stored: StoredDEJ) -> None:
+        """Take the marks and the region that were put into `folder` after its result was made."""
+        files = folder.hand_work()
+        self._shown = {content_of(file).digest for file in files.values()}
+        if (path := files.get("marks")) and not folder.made_with(path):
             marks = read_marks(read_table(path), stored.layout)
             with blaming(path):
-                opened.saved_marks = as_marks(marks, stored.shape)
-        return opened
+                self.saved_marks = as_marks(marks, stored.shape)
+        if (path := files.get("region")) and not folder.made_with(path):
+            region = read_region(path, stored.shape[1:], stored.summary.get("footer_rows", 0))
+            with blaming(path):
+                self.saved_region = as_region(region, stored.shape[1:])
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -133,63 +155,68 @@ class OpenStack:
                 )
         return self._prepared
 
-    def locate(self, marks: np.ndarray) -> rcm.DEJResult:
-        """Fit the junction to ``(n, 3)`` marks in the raw slices' pixels."""
-        self.result = self.prepare().locate(marks)
+    def locate(self, marks: np.ndarray, region: np.ndarray | None = None) -> rcm.DEJResult:
+        """Fit the junction to ``(n, 3)`` marks in the raw slices' pixels, and measure `region`."""
+        self.result = self.prepare().locate(marks, region)
         return self.result
 
-    def save(self, folder: Path, marks: np.ndarray, overwrite: bool = False) -> None:
-        """Write ``marks.csv``, and run ``rcm dej`` with it.
+    def save(
+        self,
+        folder: Path,
+        marks: np.ndarray,
+        overwrite: bool = False,
+        region: np.ndarray | None = None,
+    ) -> None:
+        """Run ``rcm dej`` with these marks and this region, which take the place of the folder's.
 
-        The command itself makes the files and their record, so that a corrected stack is measured
-        as every other one is, and its study's next run finds it complete.
+        The command itself makes the files, their record and the study's table, so that a corrected
+        stack is measured as every other one is.
         """
         stack, folder = self._whole_stack(), folder.absolute()
-        path = folder / MARKS
-        command = replace(
-            self.command, out=folder, overwrite=overwrite, marks=path if len(marks) else None
-        )
-        request = command.request()
-        with ExitStack() as held:
-            if study := study_of(folder):
-                held.enter_context(holding(replace(request, out=study)))
-            with holding(request):
-                Outputs(request, folder, [stack.path]).check([*DEJ_FILES, *closing_files(request)])
-                if path.exists() and not overwrite and content_of(path) != self._marks_digest:
-                    raise OutputError(
-                        f"{path}: holds marks that are not shown here; choose another -o, or give"
-                        " --overwrite"
-                    )
-                if len(marks):
-                    write_marks(path, marks, stack.layout)
-                    self._marks_digest = content_of(path)
-                else:
-                    with writing(path):
-                        path.unlink(missing_ok=True)
-            command.run()
-        self.folder, self.saved_marks = folder, marks
-
-
-def _item(command: DEJ) -> Item:
-    (path,) = command.paths
-    return Item(path, path.name, "")
+        saved = result_folder(folder, self.command.name, stack.path)
+        for file in () if overwrite else saved.hand_work().values():
+            if content_of(file).digest not in self._shown:
+                raise InTheWayError(file, "holds hand work that is not shown here")
+        with tempfile.TemporaryDirectory() as scratch:
+            if len(marks):
+                write_marks(Path(scratch, MARKS), marks, stack.layout)
+            if region is not None:
+                write_mask(Path(scratch, REGION), region)
+            given = {file.stem: file for file in Path(scratch).iterdir()}
+            forget = [role for role in ("marks", "region") if role not in given]
+            summary = replace(
+                self.command,
+                out=folder,
+                overwrite=overwrite,
+                forget=forget,
+                marks=given.get("marks"),
+                region=given.get("region"),
+            ).run()
+        if (spacing := (summary["pixel_size_um"], summary["z_step_um"])) != self.spacing:
+            warn(
+                "It was saved with the spacing in the study's sheet: {:g} and {:g} µm.".format(
+                    *spacing
+                )
+            )
+        self._shown = {content_of(file).digest for file in saved.hand_files().values()}
+        self.folder, self.saved_marks, self.saved_region = folder, marks, region
 
 
 def _options_of(stored: StoredDEJ, folder: Path) -> dict[str, Any]:
     """Return the options of ``rcm dej`` that give a stored result."""
     settings, summary, layout = stored.summary["settings"], stored.summary, stored.layout
-    own = {one.name for one in fields(DEJ)} - {one.name for one in fields(StudyCommand)}
-    options = {name: settings[name] for name in (own | {"report"}) - {"marks"} if name in settings}
+    options = {name: settings[name] for name in SETTINGS if name in settings}
     if not settings:  # A notebook saved it.
         options = {
             "pixel_size": stored.pixel_size,
             "z_step": stored.z_step,
             "fill_gaps": bool(summary.get("missing_slices")),
+            "as_numbered": True,
             "slices": f"{min(layout.used)}:{max(layout.used) + 1}",
             "bottom_up": layout.used.step < 0,
             "surface_at": summary.get("surface_at_um"),
         }
     if options.get("model"):
         typed = Path(options["model"])
-        options["model"] = next(meanings_of(typed, folder), typed)
+        options["model"] = next(iter(meanings_of(typed, folder)), typed)
     return options

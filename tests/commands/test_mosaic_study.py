@@ -57,7 +57,7 @@ def test_epidermis_dermis_and_half_each_get_their_shares(tree, tmp_path, open_pa
     page = open_page(out / "report.html")
     assert epidermis["description"] in page.inner_text("#clusters")
     assert page.locator("#results canvas").count() == 6
-    assert page.locator("#plots svg[aria-label='share 1 by folder']").count() == 1
+    assert page.locator("#plots svg[aria-label='share 1 by top folder']").count() == 1
 
 
 @pytest.mark.parametrize("method", [("--clusters", 3), ("--method", "hdbscan")])

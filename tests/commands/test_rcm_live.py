@@ -13,7 +13,7 @@ import tifffile
 from gpuskin import rcm
 from gpuskin.commands.rcm import live_watch
 from gpuskin.commands.rcm.live_page import page as live_page
-from gpuskin.study import outputs
+from gpuskin.study import folder as result_folder
 from tests.support.cli import gpuskin, summary_of
 from tests.support.dicom import save_dicom
 from tests.support.exports import save_slices
@@ -80,7 +80,6 @@ def test_live_prints_a_line_a_slice_and_ends_as_dej_does(tmp_path, dark):
     assert_as_offline(tmp_path / "live", folder, tmp_path / "offline")
     assert summary_of(tmp_path / "live")["deep_enough"]
     assert (tmp_path / "live/report.html").exists()
-    assert "refresh" not in (tmp_path / "live/live.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
@@ -158,7 +157,7 @@ def test_a_restarted_stack_starts_afresh(tmp_path, dark, fair, monkeypatch):
     run, lines = live_while(microscope, folder, out, monkeypatch)
     assert [line["slice"] for line in lines] == [*range(len(dark.stack)), *range(6)]
     assert (lines[-7]["deep_enough"], lines[-1]["deep_enough"]) == (True, False)
-    assert saved_slices(out) == 6
+    assert (saved_slices(out), saved_slices(out / "stack (2)")) == (len(dark.stack), 6)
     assert "30 slices of the earlier try are left out" in run.err
 
 
@@ -189,7 +188,7 @@ def test_pages_that_a_browser_holds_cost_no_result(tmp_path, dark, monkeypatch):
             raise PermissionError(13, "in use")
         source.replace(target)
 
-    monkeypatch.setattr(outputs, "move_over", move_over)
+    monkeypatch.setattr(result_folder, "move_over", move_over)
     folder = save_slices(tmp_path / "stack", dark.stack[:5])
     run = gpuskin("rcm", "live", folder, *SPACING, "--idle", 0, "-o", tmp_path / "out")
     assert (run.status, saved_slices(tmp_path / "out")) == (0, 5)
@@ -209,6 +208,6 @@ def test_the_page_refreshes_itself(open_page, tmp_path, dark):
     page = open_page(path)
     page.get_by_text("Waiting for the first slice").wait_for()
     estimate = [live.push(frame) for frame in dark.stack][-1]
-    path.write_text(live_page("stack", dark.stack[-1], estimate), encoding="utf-8")
+    path.write_text(live_page("stack", (dark.stack[-1], estimate, 1)), encoding="utf-8")
     page.get_by_text(f"{estimate.mosaic_depth_um:.1f} µm").wait_for()
     page.get_by_alt_text("Map of the junction's depth").wait_for()

@@ -83,10 +83,11 @@ def test_marks_beside_a_result_serve_its_own_input_alone(tmp_path, dark, fair, m
     saved = (tmp_path / "out/marks.csv").read_bytes()
     assert dej("a.tif", *SPACING).status == 0
     np.testing.assert_allclose(depths(), locate(dark, marks=marks).dej)
-    for _ in range(2):  # The second time, the folder's record is of the other stack.
-        assert "is not used" in dej("b.tif", *SPACING, "--overwrite").err
-        np.testing.assert_allclose(depths(), locate(fair).dej)
-    assert (tmp_path / "out/marks.csv").read_bytes() == saved
+    assert "another scan's result" in dej("b.tif", *SPACING, "--overwrite").err
+    np.testing.assert_allclose(depths(), locate(fair).dej)
+    assert [file.read_bytes() for file in tmp_path.rglob("marks.csv")] == [saved]
+    dej("a.tif", *SPACING, "--overwrite")
+    assert summary_of("out")["marks"] == 5
 
 
 def test_a_study_redoes_only_the_stack_that_was_marked(tmp_path, fair, marks):

@@ -12,7 +12,7 @@ from gpuskin.errors import InputError
 from gpuskin.io import sheets, tables
 from gpuskin.io.notes import noting
 from gpuskin.io.output import write_csv
-from gpuskin.io.tables import read_features, read_loss, read_sheet
+from gpuskin.io.tables import read_features, read_loss
 
 IMAGES = ["a.1", "b", "007", "é"]
 LABELS = "image,dx,patient\na.1,mel,1\nb,nv,2\n007,mel,2\né,nv,3\n"
@@ -271,18 +271,6 @@ def test_a_long_table_is_read_only_as_far_as_it_is_used(saved, monkeypatch, enco
         next(chunks)
 
 
-def test_a_sheets_row_applies_to_the_inputs_below_its_folder(saved):
-    path = saved("input;z_step;site\nP1;1,5;arm\np1\\b.tif;3;\np9;1;leg\n")
-    with noting() as notes:
-        rows = read_sheet(path, ["p1/a.tif", "p1/b.tif", "p2/a.tif"])
-    assert rows == [
-        {"z_step": "1,5", "site": "arm"},
-        {"z_step": "3", "site": "arm"},
-        {"z_step": "", "site": ""},
-    ]
-    assert "no input matches 'p9' on line 4" in notes.warnings[0]
-
-
 def test_points_as_fiji_saves_them(saved):
     table = sheets.read_table(saved(" ,Area,X,Y,Slice\n1,0,12.5,40,3\n2,0,7,,4\n"))
     points = table.numbers([table.find("z", "slice"), table.column("y")])
@@ -301,24 +289,6 @@ def test_a_column_of_patients_states_the_images_folders(saved):
     assert (labels.classes, labels.unlabelled) == (["b", "a"], ["p1/y"])
     path = saved("patient,image,dx\n1,x,a\n2,y,b\n")
     assert read_labels(path, ["arm/x", "leg/y"], ["dx"]).classes == ["a", "b"]
-
-
-def test_a_sheets_own_cells_are_copied_as_typed_and_an_error_is_no_setting(saved):
-    text = "input,z_step,ulcer\np1,2,+\np1/a,NA,-\np1/b,,NA\np1/c,-,\n"
-    names, is_setting = ["p1/a.tif", "p1/b.tif", "p1/c.tif"], "z_step".__eq__
-    rows = read_sheet(saved(text), names, is_setting=is_setting)
-    assert rows == [{"z_step": "2", "ulcer": typed} for typed in ("-", "NA", "+")]
-    for error in ("#N/A", "#REF!", "###", "?"):
-        with pytest.raises(InputError, match=r"line 3 has .* for z_step"):
-            read_sheet(saved(text.replace("a,NA", f"a,{error}")), names, is_setting=is_setting)
-
-
-def test_a_sheet_of_other_patients_is_refused_but_a_moved_studys_is_not(saved, tmp_path):
-    with pytest.raises(InputError, match="another patient's"):
-        read_sheet(saved("input,age\nbob/a,50\ncarl/b,60\n"), ["a.tif"], tmp_path / "ann")
-    with noting():
-        sheet = saved("input,age\nold/ann/a,50\nold/bob/b,60\n")
-        assert read_sheet(sheet, ["ann/a.tif"], tmp_path / "new") == [{"age": "50"}]
 
 
 def test_a_workbooks_dates_and_padded_numbers_come_as_they_are_shown(tmp_path):

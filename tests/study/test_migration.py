@@ -43,21 +43,19 @@ def test_a_study_is_redone_once_without_overwrite_even_after_a_move(out):
         assert (summary_of(out)["succeeded"], summary_of(out)["skipped"]) == (2, skipped)
 
 
-def test_an_edited_result_is_kept_with_its_figures():
-    before = rows_of(Path("dej"))[0]
+def test_an_edited_result_is_kept_but_its_figures_are_not_pooled_with_new_ones():
     Path("dej/p1/labels.ome.tif").write_text("painted")
     assert run("dej").status == 0
     assert Path("dej/p1/labels.ome.tif").read_text() == "painted"
-    assert before.items() <= rows_of(Path("dej"))[0].items()
+    old, new = rows_of(Path("dej"))
+    assert (old["status"], old["dej_mean_um"], new["status"]) == ("stale", "", "ok")
+    assert "made by gpuskin 0.1.0" in old["warnings"]
 
 
-def test_running_one_input_again_keeps_the_others_features():
-    before = rows_of(Path("features"), "features.csv")[1]
+def test_running_one_input_again_leaves_the_others_stale():
     assert run("features", "lesion", "features", "photos/a/x.jpg").status == 0
-    first, second = rows_of(Path("features"), "features.csv")
-    assert first["image"] == "a/x"
-    assert before.items() <= second.items()
-    assert summary_of("features")["warnings"][-1] == "y.jpg: its figures are from gpuskin 0.1.0"
+    assert [row["image"] for row in rows_of(Path("features"), "features.csv")] == ["a/x"]
+    assert [row["status"] for row in rows_of(Path("features"))] == ["ok", "stale"]
 
 
 def test_an_edited_table_another_command_and_other_inputs_are_refused():
@@ -67,13 +65,6 @@ def test_an_edited_table_another_command_and_other_inputs_are_refused():
     shutil.copytree("photos", "others")
     shutil.copy("photos/y.jpg", "others/a/x.jpg")
     assert "another input" in run("masks", "lesion", "segment", "others").err
-
-
-def test_features_whose_names_are_lost_are_not_carried_under_other_names():
-    table = Path("features/features.csv")
-    table.write_text(table.read_text().replace("image,", "image,age,"))
-    assert run("features", "lesion", "features", "photos/a/x.jpg", "--overwrite").status == 0
-    assert [row["image"] for row in rows_of(Path("features"), "features.csv")] == ["a/x"]
 
 
 @pytest.mark.parametrize("photos", ["photos", "renamed"])

@@ -14,7 +14,7 @@ from gpuskin.errors import OutputError, UsageError
 from gpuskin.io import output
 from gpuskin.io.output import write_text
 from gpuskin.study import Request
-from gpuskin.study.outputs import holding
+from gpuskin.study.lock import holding
 from gpuskin.study.run import one_result
 from tests.support.cli import summary_of
 from tests.support.studies import copy_study, files_in, make_tree, read, redone, rows_of
@@ -139,19 +139,6 @@ def test_a_file_that_is_open_is_waited_for_and_else_the_old_result_stays_whole(m
     assert snapshot()["report.html"] == "new"
 
 
-def test_a_watched_page_that_is_open_does_not_cost_the_result(monkeypatch):
-    request = Request(command="make", inputs=[], out=Path("out"), report=False)
-    with one_result(request, ["live.html"]) as run:
-        run.outputs.publish("live.html", "first")
-        hold_open(monkeypatch, "live.html", attempts=1)
-        with pytest.raises(OutputError):
-            run.outputs.publish("live.html", "second")
-        run.finish({}, str)
-    assert snapshot().keys() == {"live.html", "summary.json"}
-    run.outputs.publish("live.html", "last")
-    assert snapshot()["live.html"] == "last"
-
-
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="kills a forked process")
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("rerun", [False, True])
@@ -182,7 +169,7 @@ def test_a_kill_at_any_rename_loses_nothing_and_blocks_nothing(rerun):
 
 def test_a_second_command_is_refused_until_the_first_has_ended_in_any_way():
     script = (
-        "import pathlib, gpuskin.study.outputs as guard\n"
+        "import pathlib, gpuskin.study.lock as guard\n"
         "with guard.holding(guard.Request(command='a', inputs=[], out=pathlib.Path('out'))):\n"
         "    input('held\\n')"
     )
@@ -202,19 +189,23 @@ def study(**options):
     return copy_study([Path("p1"), Path("p2")], Path("out"), **options)
 
 
-def test_in_a_study_an_edited_result_is_kept_and_counts_as_done():
+def test_in_a_study_an_edited_result_is_kept_and_is_stale_once_it_is_outdated():
     study()
     Path("out/p1/x_copy.txt").write_text("corrected")
+    assert [result.status for result in study().results] == ["ok", "ok"]
     make_tree(Path(), {"p1/x.jpg": "changed too"})
     assert redone(study(ending="?")) == ["p2/x.jpg"]
     assert Path("out/p1/x_copy.txt").read_text() == "corrected"
     warning = rows_of(Path("out"))[0]["warnings"]
-    assert "x_copy.txt was edited" in warning
-    assert "the input has changed" in warning
+    assert "its input has changed, but p1/x_copy.txt was edited" in warning
+    assert [(row["status"], row["text"]) for row in rows_of(Path("out"))] == [
+        ("stale", ""),
+        ("ok", "two"),
+    ]
     assert redone(study(ending="?", overwrite=True)) == ["p1/x.jpg"]
 
 
-@pytest.mark.parametrize("name", ["p2/x_copy.txt", "results.csv", "inputs.html"])
+@pytest.mark.parametrize("name", ["p2/x_copy.txt", "results.csv", "report.html"])
 def test_a_study_refuses_before_it_reads_anything(name):
     make_tree(Path("out"), [name])
     reads = []

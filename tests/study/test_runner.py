@@ -209,12 +209,6 @@ def test_cupy_is_imported_or_ruled_out_before_any_reader_starts(tree, out, monke
     assert events == ["auto", "read", "read"]
 
 
-def test_a_command_with_its_own_report_still_gets_an_index(tree, out):
-    copy_study([tree], out, page=lambda summary: "a gallery")
-    assert (out / "report.html").read_text() == "a gallery"
-    assert '"link": "b/x_copy.txt"' in (out / "inputs.html").read_text(encoding="utf-8")
-
-
 def test_progress_gives_the_rate_and_the_time_left():
     assert describe(50, 1000, 10) == "50 of 1000 done, 5.0/s, 0:03:10 left"
     assert describe(2, 100, 8) == "2 of 100 done, 15.0/min, 0:06:32 left"
@@ -232,7 +226,9 @@ def test_names_stay_text_and_links_lead_to_results(tmp_path, out, open_page, mon
     assert "is broken" in page.inner_text("#results tr:has(.failed)")
     for _ in range(2):
         page.click("#results th:has-text('length')")
-    assert page.locator("#results td a").all_inner_texts() == list(names)[1::-1]
+    assert (
+        page.locator("#results td a").all_inner_texts() == [f"=in/{name}" for name in names][1::-1]
+    )
     page.locator("#results td a").last.click()
     assert page.inner_text("body") == "=1+1!"
 

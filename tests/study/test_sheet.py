@@ -90,3 +90,19 @@ def test_a_stack_is_read_with_the_sheets_spacing(tmp_path):
     flags = "--sheet", sheet, "--z-step", 2, "--no-report", "-o", tmp_path / "out"
     assert gpuskin("rcm", "register", tmp_path / "in/p1", *flags).status == 0
     assert summary_of(tmp_path / "out")["z_step_um"] == 4
+
+
+def test_the_users_own_cells_are_copied_as_typed_and_an_error_is_no_setting(run):
+    text = "input,z_step,ulcer\np1,2,+\np1/x,NA,-\np1/y,,NA\np2,-,\n"
+    study, rows, _ = run(text)
+    assert [item.spacing for item in study.items] == [{"z_step": 2}, {"z_step": 2}, {}]
+    assert column(rows, "ulcer") == ["'-", "NA", ""]
+    for error in ("#N/A", "#REF!", "###", "?"):
+        with pytest.raises(InputError, match=r"line 3 has .* for z_step"):
+            run(text.replace("x,NA", f"x,{error}"))
+
+
+def test_a_sheet_of_other_patients_is_refused_but_a_moved_studys_is_not(run):
+    with pytest.raises(InputError, match="another patient's"):
+        run("input,age\nbob/x,50\ncarl/b,60\n", "p2")
+    assert column(run("input,age\nold/p1/x,50\nold/p2/x,60\n")[1], "age") == ["50", "", "60"]

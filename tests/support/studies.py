@@ -69,7 +69,9 @@ def files_in(out):
 
 
 def redone(study):
-    return [result.item.name for result in study.results if not result.skipped]
+    return [
+        result.item.name for result in study.results if not (result.skipped or result.item.stale)
+    ]
 
 
 def rows_of(out: Path, name="results.csv"):

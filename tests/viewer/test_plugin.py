@@ -16,7 +16,7 @@ from gpuskin.io.mosaic_images import pyramid, write_cube, write_pyramid
 from gpuskin.io.notes import InputWarning
 from gpuskin.io.photos import write_mask
 from gpuskin.study import Request
-from gpuskin.study.outputs import holding
+from gpuskin.study.lock import holding
 from gpuskin.viewer import layers
 from gpuskin.viewer.masks import Corrections
 from gpuskin.viewer.readers import read
@@ -61,7 +61,7 @@ def test_a_result_opens_as_registered_slices_under_its_labels_in_microns(project
     assert (labels.kind, marks.kind, len(marks.data)) == ("labels", "points", 0)
 
 
-def test_a_saved_correction_is_complete_at_the_studys_next_run(project, monkeypatch):
+def test_a_saved_correction_is_in_the_studys_table_at_once(project, monkeypatch):
     opened = OpenStack.from_result(folder := project / "out/ann/VivaStack #1")
     shown = opened.locate(MARKS)
     opened.save(folder, MARKS)
@@ -70,10 +70,10 @@ def test_a_saved_correction_is_complete_at_the_studys_next_run(project, monkeypa
     points = read(folder)[-1].data
     np.testing.assert_array_equal(layers.raw_marks(points, shown.shifts, opened.shape), MARKS)
 
-    monkeypatch.chdir(project)
-    assert "skipped: 2" in gpuskin(*STUDY, "-o", "out").out
     rows = csv.DictReader((project / "out/results.csv").read_text("utf-8-sig").splitlines())
     assert [row["marks"] for row in rows] == ["2", "0"]
+    monkeypatch.chdir(project)
+    assert "skipped: 2" in gpuskin(*STUDY, "-o", "out").out
     (folder / "dej.tif").unlink()
     assert "skipped: 1" in gpuskin(*STUDY, "-o", "out").out
     assert package.load_result(folder) == shown

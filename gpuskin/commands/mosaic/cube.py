@@ -40,7 +40,7 @@ def stitch_cube(
     from gpuskin.mosaic.cube import level_offset
 
     def run_of(level: Path) -> Run:
-        return Run(run.request, run.outputs, level, prefix=f"{level.name}/")
+        return Run(run.request, run.folder, level, prefix=f"{level.name}/")
 
     with run.stage("stitch"):
         guide = _clearest(partial(stitch, run_of(level), None) for level, stitch in levels.items())

@@ -22,7 +22,7 @@ from gpuskin.commands.mosaic.options import check_pixel_size, pixel_size_for
 from gpuskin.errors import UsageError, blaming
 from gpuskin.io.output import write_map
 from gpuskin.study import Item, Job, Outcome, Run, Summary
-from gpuskin.study.records import digest
+from gpuskin.study.content import digest
 
 if TYPE_CHECKING:
     import numpy as np
@@ -105,7 +105,7 @@ class Texture(StudyCommand):
         from gpuskin.io.models import write_model
 
         if self._model_is_in_out:
-            run.outputs.keep(MODEL)
+            run.keep(MODEL)
         else:
             write_model(run.path(MODEL), "texture", model.to_dict())
 
@@ -169,7 +169,7 @@ class Texture(StudyCommand):
         with study.run.stage("texture"):
             study.process()
         if not study.succeeded:
-            study.run.outputs.keep(MODEL)
+            study.run.keep(MODEL)
             return study.finish()
         measured_on = study.usual_device  # Labelling is always the CPU's.
         grids = {result.item.name: result.outcome.extras for result in study.succeeded}

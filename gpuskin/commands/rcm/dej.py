@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,12 +11,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpuskin.commands.base import StudyCommand
-from gpuskin.commands.rcm.options import JunctionOptions, SavedStackOptions, note_stack
+from gpuskin.commands.rcm.options import (
+    JunctionOptions,
+    MarksUnitOption,
+    SavedStackOptions,
+    note_stack,
+)
 from gpuskin.errors import UsageError, blaming
-from gpuskin.io.results import DEJ_FILES, MARKS, write_dej
+from gpuskin.io.results import DEJ_FILES, MARKS, REGION, write_dej
 from gpuskin.report.page import render
-from gpuskin.study import Item, Job, Outcome, Result, Run, Summary
-from gpuskin.study.items import SUMMARY
+from gpuskin.study import Item, Job, Outcome, Request, Result, Run, Summary
 
 if TYPE_CHECKING:
     import numpy as np
@@ -24,8 +28,6 @@ if TYPE_CHECKING:
     from gpuskin.io.stacks import Stack
     from gpuskin.rcm import DEJModel, DEJResult
 
-# The digest of marks that stayed in a folder when its result was overwritten by another input's.
-FOREIGN_MARKS = "foreign_marks"
 SURFACE_FROM_DICOM = "the skin's surface is not seen, but taken from the depths that DICOM states"
 COLUMNS = (
     "quality",
@@ -37,6 +39,7 @@ COLUMNS = (
     "relief_um",
     "undulation",
     "epidermal_thickness_um",
+    "viable_epidermis_um",
     "thickness_min_um",
     "thickness_max_um",
     "corneum_um",
@@ -44,11 +47,15 @@ COLUMNS = (
     "papilla_height_um",
     "papilla_diameter_um",
     "tilt_deg",
+    "thickness_coverage",
+    "shape_coverage",
     "pixel_size_um",
     "z_step_um",
     "marks",
+    "region_share",
     "reason",
 )
+LIVE_COLUMNS = ("deep_enough",)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,6 +80,11 @@ class DEJ(JunctionOptions, SavedStackOptions, StudyCommand):
         Path | None,
         typer.Option(metavar="FILE", help="Points on the junction of one stack: slice, y, x."),
     ] = None
+    marks_unit: MarksUnitOption = None
+    region: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A mask of one stack's first slice: where to measure."),
+    ] = None
     surface_at: Annotated[
         float | None,
         typer.Option(
@@ -83,85 +95,124 @@ class DEJ(JunctionOptions, SavedStackOptions, StudyCommand):
     ] = None
 
     def run(self) -> Summary:
+        with self.study(self.job(self.read_model())) as study:
+            for option, name in (("marks", MARKS), ("region", REGION)):
+                if getattr(self, option) and len(study.items) > 1:
+                    raise UsageError(
+                        f"--{option} is for one stack; in a study, put each stack's {name} into "
+                        "its output folder"
+                    )
+            study.process(lambda item: {"marks": self.marks, "region": self.region})
+            return study.finish()
+
+    def job(self, model: DEJModel | None) -> Job:
+        """Return the work on one stack."""
         from gpuskin.rcm.measures.upper import check_surface_at
         from gpuskin.study.finding import STACKS
 
         check_surface_at(self.surface_at)
-        model = self.read_model()
-        job = Job(
+        return Job(
             inputs=STACKS,
             read=self.read,
-            compute=partial(self._locate, model),
+            compute=partial(self.locate, model),
             outputs=DEJ_FILES,
-            ignores=["marks"],  # They count as a companion, wherever they come from.
             model=None if model is None else model.to_dict(),
+            ignores=["marks", "marks_unit", "region"],  # The stack's hand work counts instead.
+            marked=True,
+            totals=junction_counts,
         )
-        with self.study(job) as study:
-            if self.marks and len(study.items) > 1:
-                raise UsageError(
-                    f"--marks is for one stack; in a study, put each stack's {MARKS} into its "
-                    "output folder"
-                )
-            study.process(lambda item: {"marks": self.marks or self.marks_beside_result(item)})
-            return study.finish(junction_counts(study.succeeded))
 
-    def marks_beside_result(self, item: Item) -> Path | None:
-        """Return the marks in an item's output folder, unless they were made for another input."""
-        from gpuskin.study.outputs import Outputs
-        from gpuskin.study.records import content_of
+    def locate(
+        self,
+        model: DEJModel | None,
+        run: Run,
+        item: Item,
+        stack: Stack,
+        unguided: Callable[[], DEJResult] | None = None,
+    ) -> Callable[[], Outcome]:
+        """Locate a stack's junction, and return the function that writes the result.
 
-        path = self.out / item.place / MARKS
-        if not path.is_file():
-            return None
-        outputs = Outputs(self.request(), path.parent, [item.path])
-        outcome = outputs.record.outcome
-        if outcome is None:  # Any result here is of an input that is not on record.
-            return None if (path.parent / SUMMARY).exists() else path
-        foreign = outcome.extras.get(FOREIGN_MARKS) == content_of(path)
-        return path if outputs.same_input and not foreign else None
-
-    def _locate(self, model: DEJModel | None, run: Run, item: Item, stack: Stack) -> Outcome:
+        `unguided` is a quicker way to the result without marks or a region, which live mode has.
+        """
         from gpuskin import rcm
-        from gpuskin.io.marks import read_marks
-        from gpuskin.io.sheets import read_table
-        from gpuskin.rcm.junction.marks import as_marks
-        from gpuskin.report.stack_thumbnails import stack_thumbnails
-        from gpuskin.study.records import content_of
 
         note_stack(run, stack)
-        marks = None
-        extras: Summary = {}
-        if path := item.companions.get("marks"):
-            with run.reading():
-                marks = read_marks(read_table(path), stack.layout)
-            with blaming(path):
-                marks = as_marks(marks, stack.pixels.shape)
-        beside = self.out / item.place / MARKS
-        used = path is not None and path.resolve() == beside.resolve()
-        if not used and beside.is_file() and self.marks_beside_result(item) is None:
-            run.warn(f"{beside}: is not on record for this input, so it is not used; --marks would")
-            extras[FOREIGN_MARKS] = content_of(beside)
+        marks, region = _take_hand_work(run, item, stack)
         with run.stage("dej"), blaming(item.path):
-            result = rcm.locate_dej(
-                stack,
-                device=self.device,
-                skin=self.skin,
-                model=model,
-                marks=marks,
-                surface_at=self.surface_at,
-            )
+            if unguided and marks is None and region is None:
+                result = unguided()
+            else:
+                result = rcm.locate_dej(
+                    stack,
+                    device=self.device,
+                    skin=self.skin,
+                    model=model,
+                    marks=marks,
+                    region=region,
+                    surface_at=self.surface_at,
+                )
         if self.surface_at is not None and result.surface_at is None:
             run.warn("--surface-at is not used, as the stack itself shows the skin's surface")
         elif self.surface_at is None and result.surface_at is not None:
             run.warn(SURFACE_FROM_DICOM)
-        summary = finish_dej(run, str(item.path), stack.pixels, result)
-        if self.report:
-            extras["thumbnails"] = stack_thumbnails(stack.pixels, result)
-        return Outcome({name: summary.get(name) for name in COLUMNS}, extras)
+        return partial(self._write, run, item, stack, result)
+
+    def _write(self, run: Run, item: Item, stack: Stack, result: DEJResult) -> Outcome:
+        from gpuskin.report.stack_thumbnails import stack_thumbnails
+
+        summary = finish_dej(run, item.label, stack.pixels, result)
+        extras = {"thumbnails": stack_thumbnails(stack.pixels, result)} if self.report else {}
+        figures = {name: summary.get(name) for name in COLUMNS}
+        return Outcome(
+            figures | {name: summary[name] for name in LIVE_COLUMNS if name in summary}, extras
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class AcquiredDEJ(DEJ):
+    """``rcm dej`` on a stack of ``rcm live``. Its result belongs to that command's visit."""
+
+    name = "rcm live"
+
+    def request(self) -> Request:
+        return replace(super().request(), live=True)
+
+
+def _take_hand_work(
+    run: Run, item: Item, stack: Stack
+) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """Read a stack's marks and region. Any that came from elsewhere are kept with the result."""
+    from gpuskin.io.marks import read_marks, write_marks
+    from gpuskin.io.photos import write_mask
+    from gpuskin.io.regions import read_region
+    from gpuskin.io.sheets import read_table
+    from gpuskin.rcm.dej import as_region
+    from gpuskin.rcm.junction.marks import as_marks
+
+    marks = region = None
+    beside = {role: file.resolve() for role, file in run.folder.hand_files().items()}
+    if path := item.companions.get("marks"):
+        with run.reading():
+            marks = read_marks(read_table(path), stack.layout, item.marks_unit)
+        with blaming(path):
+            marks = as_marks(marks, stack.pixels.shape)
+        if path.resolve() != beside.get("marks"):
+            write_marks(run.path(MARKS), marks, stack.layout)
+        run.summary["settings"] |= {"marks": MARKS, "marks_unit": item.marks_unit}
+    if path := item.companions.get("region"):
+        shape = stack.pixels.shape[1:]
+        with run.reading():
+            region = read_region(path, shape, run.summary.get("footer_rows", 0))
+        with blaming(path):
+            region = as_region(region, shape)
+        if path.resolve() != beside.get("region"):
+            write_mask(run.path(REGION), region)
+        run.summary["settings"]["region"] = REGION
+    return marks, region
 
 
 def junction_counts(results: Sequence[Result]) -> Summary:
-    """Return the figures of a study's summary that count stacks with no junction apart."""
+    """Return a study's counts, with the stacks that have no junction apart from the rest."""
     lacking = sum(bool(result.figures.get("reason")) for result in results)
     return {"succeeded": len(results) - lacking, "no_junction": lacking} if lacking else {}
 

@@ -14,10 +14,11 @@ from typing import Annotated
 import typer
 
 from gpuskin.commands.base import Command
-from gpuskin.commands.rcm.options import JunctionOptions, StackOptions
+from gpuskin.commands.rcm.dej import AcquiredDEJ
+from gpuskin.commands.rcm.options import JunctionOptions, MarksUnitOption, StackOptions
 from gpuskin.errors import GpuskinError, InputError, UsageError
 from gpuskin.study import Summary, log
-from gpuskin.study.outputs import holding
+from gpuskin.study.lock import holding
 
 # Ctrl-C, a request to end, and the closing of the terminal. Windows lacks the last.
 ENDING_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
@@ -45,6 +46,7 @@ class Live(JunctionOptions, StackOptions, Command):
             " if it is not deep enough, and a visit ends at Ctrl-C.",
         ),
     ] = None
+    marks_unit: MarksUnitOption = None
 
     @property
     def inputs(self) -> Sequence[Path]:
@@ -59,22 +61,34 @@ class Live(JunctionOptions, StackOptions, Command):
             raise InputError(
                 f"{self.folder}: is a file; give the folder that slices are written to"
             )
-        request = self.request()
-        with _interruption() as interrupted:
-            with holding(request):
-                watch = Watch(self, request)
-                try:
-                    watch.follow(interrupted)
-                except GpuskinError as error:
-                    watch.show(ending=f"Stopped: {error}")
-                    raise
-                watch.show(ending=f"Finished. The results are in {self.out}.")
-            return watch.summary()
+        command = AcquiredDEJ(
+            paths=[self.folder],
+            out=self.out,
+            pixel_size=self.pixel_size,
+            z_step=self.z_step,
+            fill_gaps=self.fill_gaps,
+            as_numbered=self.as_numbered,
+            skin=self.skin,
+            model=self.model,
+            marks_unit=self.marks_unit,
+            device=self.device,
+            report=self.report,
+            overwrite=self.overwrite,
+        )
+        with _interruption() as interrupted, holding(command.request()):
+            watch = Watch(command, self.idle)
+            try:
+                summary = watch.follow(interrupted)
+            except GpuskinError as error:
+                watch.show(ended=True, error=str(error))
+                raise
+            watch.show(ended=True)
+            return summary
 
     def main(self) -> None:
         summary = self.run()
         log.info("Wrote %s", self.out)
-        if summary.get("failed"):
+        if summary.get("failed", 0) > summary.get("failed_earlier", 0):
             raise typer.Exit(1)
 
 
@@ -88,7 +102,7 @@ def _interruption() -> Iterator[Callable[[], bool]]:
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
     numbers = [getattr(signal, name) for name in ENDING_SIGNALS if hasattr(signal, name)]
-    # Under nohup, the terminal's closing is meant to go unnoticed.
+    # nohup has SIGHUP ignored, and it must stay so.
     numbers = [n for n in numbers if n.name != "SIGHUP" or signal.getsignal(n) != signal.SIG_IGN]
     usual = {number: signal.signal(number, ask) for number in numbers}
     try:

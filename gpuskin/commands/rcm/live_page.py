@@ -1,50 +1,97 @@
 """The page that an operator watches during ``rcm live``."""
 
-from __future__ import annotations
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+import numpy as np
+from PIL import Image
 
+from gpuskin.ops import to_uint8
+from gpuskin.rcm import LiveEstimate
 from gpuskin.report.page import image_uri, render
-
-if TYPE_CHECKING:
-    import numpy as np
-
-    from gpuskin.rcm import LiveEstimate
+from gpuskin.report.stack_thumbnails import depth_colours
+from gpuskin.report.study import link_to
 
 LIVE_PAGE = "live.html"
 PICTURE_SIDE = 500
+# A page this old tells the operator that the command may have stopped.
+OLD_SECONDS = 10
+SCALE_BARS_UM = (10, 20, 50, 100, 200, 500)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Saved:
+    """How a stack has ended: its result, with the path of its `report`, or else its `error`."""
+
+    slices: int = 0
+    figures: Mapping[str, Any] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
+    report: str | None = None
+    error: str | None = None
 
 
 def page(
     title: str,
-    frame: np.ndarray | None = None,
-    estimate: LiveEstimate | None = None,
+    latest: tuple[np.ndarray, LiveEstimate, float] | None = None,
     *,
     problem: str | None = None,
-    earlier: Mapping[str, str] | None = None,
-    ending: str | None = None,
+    saved: Mapping[str, Saved] | None = None,
+    current: str | None = None,
+    table: str | None = None,
+    ended: bool = False,
 ) -> str:
-    """Return the page that an operator watches. It must be quick, so it has no plots.
+    """Return the page. It must be quick, so it has no plots.
 
-    `earlier` says how each stack of the visit has ended. With an `ending` to show, the page stops
-    refreshing itself.
+    Parameters
+    ----------
+    title : str
+    latest : (ndarray, LiveEstimate, float), optional
+        The latest slice, the estimate with it, and the pixel size in µm.
+    problem : str, optional
+        What holds the stack up or, if the command has `ended`, what stopped it.
+    saved : mapping of str to Saved, optional
+        The stacks so far, by name.
+    current : str, optional
+        The one of them that `latest` is the end of.
+    table : str, optional
+        The path of a visit's report.
+    ended : bool
     """
-    import numpy as np
-    from PIL import Image
+    saved = saved or {}
+    result = saved.get(current or "")
+    return render(
+        "rcm/live.html",
+        title=title,
+        summary={},
+        estimate=latest and latest[1],
+        pictures=latest and _pictures(*latest),
+        problem=problem or (result and result.error),
+        saved=saved,
+        result=None if result is None or result.error else result,
+        table=table,
+        ended=ended,
+        written_ms=round(1000 * time.time()),
+        old_seconds=OLD_SECONDS,
+        link_to=link_to,
+    )
 
-    from gpuskin.ops import to_uint8
-    from gpuskin.report.stack_thumbnails import depth_colours
 
-    ramp = depth_colours(np.linspace(0, 1, 64)[None], 0, 1)
-    pictures: dict[str, object] = {"scale": image_uri(ramp)}
-    if frame is not None and estimate is not None:
-        latest = Image.fromarray(to_uint8(frame)).reduce(max(max(frame.shape) // PICTURE_SIDE, 1))
-        pictures["latest"] = image_uri(np.asarray(latest))
-        if (known := np.isfinite(estimate.preview)).any():
-            top, bottom = estimate.preview[known].min(), estimate.preview[known].max()
-            tiles = depth_colours(estimate.preview, top, max(bottom, top + 1))
-            surface = Image.fromarray(tiles).resize(latest.size, Image.Resampling.BILINEAR)
-            pictures |= {"surface": image_uri(np.asarray(surface)), "top": top, "bottom": bottom}
-    state = {"problem": problem, "earlier": earlier, "ending": ending}
-    return render("rcm/live.html", title=title, summary={}, estimate=estimate, **state, **pictures)
+def _pictures(frame: np.ndarray, estimate: LiveEstimate, pixel_size: float) -> dict[str, Any]:
+    latest = Image.fromarray(to_uint8(frame)).reduce(max(max(frame.shape) // PICTURE_SIDE, 1))
+    width_um = frame.shape[1] * pixel_size
+    bar_um = min(SCALE_BARS_UM, key=lambda length: abs(length - width_um / 5))
+    pictures = {"latest": image_uri(np.asarray(latest)), "bar_um": bar_um, "width_um": width_um}
+    if (known := np.isfinite(estimate.preview)).any():
+        top, bottom = estimate.preview[known].min(), estimate.preview[known].max()
+        tiles = depth_colours(estimate.preview, top, max(bottom, top + 1))
+        surface = Image.fromarray(tiles).resize(latest.size, Image.Resampling.BILINEAR)
+        ramp = image_uri(depth_colours(np.linspace(0, 1, 64)[None], 0, 1))
+        pictures |= {
+            "surface": image_uri(np.asarray(surface)),
+            "ramp": ramp,
+            "top": top,
+            "bottom": bottom,
+        }
+    return pictures

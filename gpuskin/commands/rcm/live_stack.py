@@ -1,50 +1,39 @@
 """One stack of ``rcm live``: its slices become lines, and then a result."""
 
-from __future__ import annotations
-
 import json
 import os
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gpuskin import rcm
-from gpuskin.commands.rcm.dej import COLUMNS, SURFACE_FROM_DICOM, finish_dej
-from gpuskin.commands.rcm.live_page import LIVE_PAGE
-from gpuskin.commands.rcm.options import note_stack
-from gpuskin.errors import InputError, OutputError, blaming
+from gpuskin.commands.rcm.dej import DEJ
+from gpuskin.errors import InputError, blaming
 from gpuskin.io.notes import Notes, noting
 from gpuskin.io.pixels import told_range
-from gpuskin.io.results import DEJ_FILES
 from gpuskin.io.spacing import Spacing, spacing_of
 from gpuskin.io.stacks import Stack
 from gpuskin.io.watch import Arrival, SliceWatcher
-from gpuskin.report.stack_thumbnails import stack_thumbnails
-from gpuskin.study import Item, Job, Outcome, Request, Run, log
-from gpuskin.study.finding import STACKS
-from gpuskin.study.items import REPORT
-from gpuskin.study.processing import Task
-
-if TYPE_CHECKING:
-    from gpuskin.commands.rcm.live import Live
+from gpuskin.study import Item, Job, Outcome, Run, log
+from gpuskin.study.content import Content
 
 # A VivaScope's usual pixel size and z step in µm, to warm the kernels with until one is known.
 USUAL_SPACING = 0.5, 1.5
-# Its slices at that pixel size.
+# The size of its slices at that pixel size.
 USUAL_SHAPE = 1000, 1000
 
 
 class Estimators:
     """Keeps one warm `rcm.LiveDEJ`, which the stacks of a visit take in turn."""
 
-    def __init__(self, options: Live) -> None:
-        self._options, self.model = options, options.read_model()
+    def __init__(self, options: DEJ, model: rcm.DEJModel | None) -> None:
+        self._options, self.model = options, model
         self._spacing = options.pixel_size or USUAL_SPACING[0], options.z_step or USUAL_SPACING[1]
-        with blaming(options.folder):
+        with blaming(options.paths[0]):
             self._live = self._warmed(self._spacing)
 
     def _warmed(self, spacing: tuple[float, float]) -> rcm.LiveDEJ:
@@ -59,37 +48,10 @@ class Estimators:
         return self._live
 
 
-def stack_job(options: Live, model: rcm.DEJModel | None) -> Job:
-    """Return the work on a stack that is whole already, which a visit's table is made with."""
-
-    def locate(run: Run, item: Item, stack: Stack) -> Outcome:
-        with run.stage("dej"), blaming(item.path):
-            result = rcm.locate_dej(stack, device=options.device, skin=options.skin, model=model)
-        return _finish(run, item, stack, result)
-
-    return Job(
-        inputs=STACKS,
-        read=options.read,
-        compute=locate,
-        outputs=DEJ_FILES,
-        model=None if model is None else model.to_dict(),
-        ignores=["idle"],
-    )
-
-
-def _finish(run: Run, item: Item, stack: Stack, result: rcm.DEJResult) -> Outcome:
-    note_stack(run, stack)
-    if result.surface_at is not None:
-        run.warn(SURFACE_FROM_DICOM)
-    summary = finish_dej(run, str(item.path), stack.pixels, result)
-    extras = {"thumbnails": stack_thumbnails(stack.pixels, result)} if run.request.report else {}
-    return Outcome({name: summary.get(name) for name in (*COLUMNS, "deep_enough")}, extras)
-
-
 def _print_line(line: dict[str, Any]) -> None:
     try:
         print(json.dumps(line), flush=True)
-    except OSError:  # Whoever read the lines has gone, but the result is still wanted.
+    except OSError:  # The pipe was closed, but the result is still wanted.
         with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
             os.dup2(nowhere.fileno(), sys.stdout.fileno())
 
@@ -104,17 +66,24 @@ class LiveStack:
     estimate : rcm.LiveEstimate or None
         After the latest slice.
     frames : list of ndarray
+    pixel_size : float
+        In µm, once there is an estimate.
     unsaved : bool
         Whether a slice has come since the result was last written.
+    saved_as : str
+        The name under which it was last saved, which is not the item's for a further scan.
     """
 
-    def __init__(self, item: Item, options: Live, request: Request, estimators: Estimators) -> None:
+    def __init__(self, item: Item, options: DEJ, estimators: Estimators) -> None:
         self.item, self._options, self._estimators = item, options, estimators
-        self._task = Task(request, stack_job(options, estimators.model))
-        self.watcher = SliceWatcher(item.path, options.fill_gaps, options.z_step)
+        self.watcher = SliceWatcher(
+            item.path, options.fill_gaps, options.z_step, options.as_numbered
+        )
         self.estimate: rcm.LiveEstimate | None = None
         self.frames: list[np.ndarray] = []
-        self.unsaved = False
+        self.unsaved, self.saved_as = False, item.name
+        self._sha256s: dict[str, str] = {}
+        self._warned: set[str] = set()
         self._refusal: InputError | None = None
         self._last_change = self.watcher.last_change
 
@@ -132,32 +101,43 @@ class LiveStack:
         """Return the pixel size and z step that were given, or else `stated`."""
         return spacing_of(self.item.path, stated, self._options.pixel_size, self._options.z_step)
 
-    def has_news(self) -> bool:
-        """Tell whether its files have changed since it was put aside, and its result is behind."""
+    @property
+    def scan(self) -> Content:
+        """The content of the slices that were taken."""
+        return Content.of_files(dict(sorted(self._sha256s.items())))
+
+    def has_changed(self) -> bool:
+        """Tell whether its files have changed since the last call, or since it was put aside."""
         self.watcher.scan()
         changed = self.watcher.last_change != self._last_change
         self._last_change = self.watcher.last_change
-        return changed and self._task.recall(self.item) is None
+        return changed
 
     def put_aside(self) -> None:
-        """Let go of its pixels. If more slices come, all are read again."""
+        """Free its pixels. If more slices come, all are read again."""
         self.estimate, self.frames, self.unsaved = None, [], False
         self._last_change = self.watcher.last_change
         self.watcher.rewind()
 
-    def advance(self) -> bool:
-        """Take the next slice and print its line. Tell whether there was one."""
+    def advance(self, before_restart: Callable[[], None]) -> bool:
+        """Take the next slice and print its line. Tell whether there was one.
+
+        `before_restart` is called before a finished but unsaved scan is dropped for a new one.
+        """
         with noting() as notes:
             arrival = self.watcher.poll()
         if arrival is None:
             return False
+        finished = self.unsaved and self.estimate and self.estimate.deep_enough
+        if arrival.index == 0 and not arrival.repeated and finished:
+            before_restart()
         try:
             if arrival.index == 0:
                 self._begin(arrival, notes)
             if self._refusal is None:
                 self._take(arrival)
         except InputError as error:
-            if not self.item.place:  # There are no other stacks to go on for.
+            if not self.item.place:  # Outside a visit, there is no other stack to go on with.
                 raise
             self._refusal, self.unsaved = error, False
         return True
@@ -168,7 +148,9 @@ class LiveStack:
             log.info("%s: %s", self.item.path, event)
         self._refusal, self._stated, self._first_notes = None, first.spacing, notes
         self._missing: list[int] = []
+        self._sha256s, self._warned = {}, self._warned if first.repeated else set()
         spacing = self.spacing(first.spacing)
+        self.pixel_size = spacing[0]
         with blaming(self.item.path):
             self._live = self._estimators.fresh(spacing)
         self.frames = self._live.frames
@@ -176,9 +158,14 @@ class LiveStack:
     def _take(self, arrival: Arrival) -> None:
         if arrival.path is None:
             self._missing.append(arrival.index)
+        else:
+            self._sha256s[arrival.path.name] = arrival.sha256
         with blaming(arrival.path or self.item.path):
             estimate = self.estimate = self._live.push(arrival.pixels)
         self.unsaved = True
+        for warning in (one for one in estimate.warnings if one not in self._warned):
+            self._warned.add(warning)
+            log.warning("%s: %s", self.item.path, warning)
         if arrival.repeated:
             return
         mean = estimate.dej_mean_um
@@ -196,27 +183,12 @@ class LiveStack:
     def settle_step(self) -> None:
         """Take the slices again, if all their depths give another step than the first ones did."""
         if self.watcher.restart_if_step_changed():
-            while self.advance():
+            while self.advance(lambda: None):
                 pass
 
-    def save(self) -> None:
-        """Write what ``rcm dej`` would for the slices so far."""
-        try:
-            self._write(self._task.request)
-        except OutputError as error:
-            if not (self._task.request.report and f"{REPORT}:" in str(error)):
-                raise
-            log.warning("%s", error)  # A browser holds the page, which must not cost the result.
-            self._write(replace(self._task.request, report=False))
-        self.unsaved = False
-
-    def _write(self, request: Request) -> None:
-        old_report = self._task.request.report and not request.report
-        compute = partial(self._compute, [LIVE_PAGE, REPORT] if old_report else [LIVE_PAGE])
-        job = replace(self._task.job, read=lambda _: self._stack(), compute=compute)
-        (result,) = Task(request, job).process([self.item])
-        if result.error:
-            raise OutputError(result.error)
+    def job(self, job: Job) -> Job:
+        """Return the `job` of ``rcm dej``, with the slices so far in place of reading files."""
+        return replace(job, read=lambda _: self._stack(), compute=self._compute)
 
     def _stack(self) -> Stack:
         count = len(self.frames)
@@ -233,11 +205,9 @@ class LiveStack:
             spacing_stated=self._stated.x is not None,
         )
 
-    def _compute(self, kept: list[str], run: Run, item: Item, stack: Stack) -> Outcome:
+    def _compute(self, run: Run, item: Item, stack: Stack) -> Callable[[], Outcome]:
         estimate = self.estimate
         assert estimate is not None
-        for name in kept:
-            run.outputs.keep(name)
         run.take(self._first_notes)
         run.take(self.watcher.notes)
         if self.problem:
@@ -248,6 +218,6 @@ class LiveStack:
                 f" {estimate.dermis_fraction:.0%} of the field has reached the dermis; scan deeper"
             )
         run.summary["deep_enough"] = estimate.deep_enough
-        with run.stage("dej"):
-            result = estimate.locate(stack.surface_at)
-        return _finish(run, item, stack, result)
+        return self._options.locate(
+            self._estimators.model, run, item, stack, lambda: estimate.locate(stack.surface_at)
+        )

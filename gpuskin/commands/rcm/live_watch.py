@@ -1,35 +1,37 @@
 """The loop of ``rcm live``: which stack to follow, when to save it, and when to end."""
 
-from __future__ import annotations
-
-import json
 import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from gpuskin.commands.rcm.dej import junction_counts
-from gpuskin.commands.rcm.live_page import LIVE_PAGE, page
-from gpuskin.commands.rcm.live_stack import Estimators, LiveStack, stack_job
-from gpuskin.errors import InputError, OutputError
-from gpuskin.io.results import DEJ_FILES
+from gpuskin.commands.rcm.dej import DEJ
+from gpuskin.commands.rcm.live_page import LIVE_PAGE, Saved, page
+from gpuskin.commands.rcm.live_stack import Estimators, LiveStack
+from gpuskin.errors import GpuskinError, InputError, OutputError
+from gpuskin.io.output import write_text
 from gpuskin.io.watch import exports_in, stack_folders
-from gpuskin.study import Item, Request, Summary, log
-from gpuskin.study.items import RESULTS, SUMMARY
-from gpuskin.study.outputs import Outputs, tidy
-from gpuskin.study.records import STUDY
-from gpuskin.study.run import closing_files
-
-if TYPE_CHECKING:
-    from gpuskin.commands.rcm.live import Live
+from gpuskin.study import Item, Summary, log
+from gpuskin.study.content import Content
+from gpuskin.study.folder import ResultFolder
+from gpuskin.study.items import REPORT, RESULTS, SUMMARY
+from gpuskin.study.lock import tidy
+from gpuskin.study.migration import migrate_live_page
+from gpuskin.study.processing import Task
+from gpuskin.study.records import LIVE, STUDY, read_stored
+from gpuskin.study.roster import prefix_of
+from gpuskin.study.run import closing_files, for_page
+from gpuskin.study.visit import is_current, placed, run_visit
 
 POLL_SECONDS = 0.015
-PAGE_SECONDS = 0.5
-# Once the stack in hand has rested this long, a visit's other folders are looked at this often.
+# The page is written at most this often, and at least this often to show that the command runs.
+PAGE_SECONDS, HEARTBEAT_SECONDS = 0.5, 2.0
+# Once the current stack has paused for this long, a visit's other folders are polled this often.
 LOOK_SECONDS = 0.25
-# A stack that has rested this long is saved, and saved again if it goes on.
+# A stack with no new slice for this long is saved, and saved again if it goes on.
 SAVE_SECONDS = 5.0
 # A single stack has ended after this long. One that is not deep enough has more likely paused.
 IDLE_SECONDS, SHALLOW_IDLE_SECONDS = 10.0, 60.0
@@ -45,30 +47,50 @@ class Watch:
     An empty folder may become either. It is a visit if an export's folder comes before a slice.
     """
 
-    def __init__(self, options: Live, request: Request) -> None:
-        self._options, self._request = options, request
-        self._folder, self._out = options.folder, options.out
+    def __init__(self, command: DEJ, idle: float | None) -> None:
+        self._options, self._idle, model = command, idle, command.read_model()
+        self._task = Task(command.request(), command.job(model))
+        (self._folder,), self._out = command.paths, command.out
         self._is_visit = bool(exports_in(self._folder, self._out))
-        names, key = ([RESULTS], STUDY) if self._is_visit else (DEJ_FILES, "")
-        Outputs(request, self._out, request.inputs, key).check([*names, *closing_files(request)])
-        Outputs(request, self._out, request.inputs).check([LIVE_PAGE])
-        tidy([self._out])
-        self._estimators = Estimators(options)
+        self._check_outputs()
         self._stacks: dict[Path, LiveStack] = {}
-        self._current = None if self._is_visit else self._new_stack(self._folder)
-        self._outcomes: dict[str, str] = {}
+        self._current: LiveStack | None = None
+        self._saved: dict[str, Saved] = {}
+        self._summary: Summary = {}
         self._ready, self._started = False, time.monotonic()
         self._shown: object = None
         self._shown_at = self._looked_at = self._saved_at = -math.inf
+        self._estimators = Estimators(command, model)
+        self._current = None if self._is_visit else self._new_stack(self._folder)
         self._check_spacing()
         self.show()
         if not self._ready:
             log.warning(NO_SPACING)
 
+    def _check_outputs(self) -> None:
+        """Refuse now if a file is in the way, and not once a stack has been taken."""
+        request, single = self._task.request, self._item(self._folder)
+        migrate_live_page(request, LIVE_PAGE)
+        self._page_folder().check([LIVE_PAGE])
+        if self._is_visit:
+            tables = ResultFolder(request, self._out, [], STUDY, continues=True)
+            tables.check([RESULTS, *closing_files(request)])
+        elif not self._task.folder(single).record.outputs:
+            self._task.check(single)
+        tidy([self._out])
+
+    def _page_folder(self) -> ResultFolder:
+        return ResultFolder(self._task.request, self._out, [], LIVE, continues=True)
+
+    def _item(self, folder: Path) -> Item:
+        if folder == self._folder:
+            whole = folder.resolve()
+            return Item(folder, whole.name, "", prefix_of(whole.parent, folder))
+        place = folder.relative_to(self._folder).as_posix()
+        return Item(folder, place, place, prefix_of(self._folder, self._folder))
+
     def _new_stack(self, folder: Path) -> LiveStack:
-        place = folder.relative_to(self._folder).as_posix() if self._is_visit else ""
-        item = Item(folder, place or folder.name, place)
-        return LiveStack(item, self._options, self._request, self._estimators)
+        return LiveStack(self._item(folder), self._options, self._estimators)
 
     def _check_spacing(self) -> None:
         """Refuse slices that are there already, if their spacing is unknown."""
@@ -82,15 +104,16 @@ class Watch:
     def _say_ready(self) -> None:
         log.info("Ready. Watching %s; open %s", self._folder, self._out / LIVE_PAGE)
 
-    def follow(self, interrupted: Callable[[], bool]) -> None:
-        """Take slices until they stop or `interrupted` is true, and save each stack's result."""
+    def follow(self, interrupted: Callable[[], bool]) -> Summary:
+        """Take and save slices until they stop or `interrupted` is true. Return the summary."""
         if self._ready:
             self._say_ready()
         while True:
             stack = self._current
-            if time.monotonic() - self._shown_at > PAGE_SECONDS and self._shown != self._state():
+            due = HEARTBEAT_SECONDS if self._shown == self._state() else PAGE_SECONDS
+            if time.monotonic() - self._shown_at > due:
                 self.show()
-            if stack and stack.advance():
+            if stack and stack.advance(partial(self._try_saving, stack)):
                 if not self._ready and stack.estimate:
                     self._ready = True
                     self._say_ready()
@@ -103,10 +126,10 @@ class Watch:
                     break
                 self._save_if_resting()
             time.sleep(POLL_SECONDS)
-        self._end(interrupted())
+        return self._end(interrupted())
 
     def _is_idle(self) -> bool:
-        stack, limit = self._current, self._options.idle
+        stack, limit = self._current, self._idle
         if stack is None:  # Any stacks of the visit had their results already.
             waited = time.monotonic() - self._started
             begun = any(one.watcher.spacing for one in self._stacks.values())
@@ -133,7 +156,7 @@ class Watch:
         for folder in stack_folders(self._folder, self._out):
             if folder not in self._stacks:
                 self._stacks[folder] = self._new_stack(folder)
-            if (other := self._stacks[folder]) is stack or not other.has_news():
+            if (other := self._stacks[folder]) is stack or not self._has_new_slices(other):
                 continue
             if stack:
                 self._close(stack, interrupted=False)
@@ -141,6 +164,15 @@ class Watch:
             self._current = other
             return True
         return False
+
+    def _has_new_slices(self, stack: LiveStack) -> bool:
+        """Tell whether a stack's files have changed, and hold more than its saved results do."""
+        if not stack.has_changed():
+            return False
+        if not (files := stack.watcher.sha256s):
+            return stack.problem is not None
+        item = placed(self._task, stack.item, Content.of_files(files))
+        return item is not None and not is_current(self._task, item)
 
     def _save_if_resting(self) -> None:
         stack = self._current
@@ -151,28 +183,62 @@ class Watch:
             self._saved_at = time.monotonic()
 
     def _close(self, stack: LiveStack, interrupted: bool) -> None:
-        """Save a stack if it can be, and note how it has ended. A failure is tried again later."""
+        """Save a stack, or note why it has failed. Ctrl-C saves the slices before a bad one."""
         stack.settle_step()
-        error: Exception | None = None if interrupted and stack.unsaved else stack.problem
-        if stack.unsaved and not error:
-            try:
-                stack.save()
-            except OutputError as refusal:
-                error = refusal
-        if error:
-            if self._outcomes.get(stack.item.name) != str(error):
-                log.error("%s", error)
-            self._outcomes[stack.item.name] = str(error)
-        elif stack.estimate:
-            shallow = "" if stack.estimate.deep_enough else ", but it is not deep enough"
-            self._outcomes[stack.item.name] = f"{len(stack.frames)} slices are saved{shallow}."
+        problem = None if interrupted and stack.unsaved else stack.problem
+        if problem or stack.unsaved:
+            self._try_saving(stack, problem)
 
-    def _end(self, interrupted: bool) -> None:
+    def _try_saving(self, stack: LiveStack, problem: InputError | None = None) -> None:
+        """Save a stack without ending the acquisition. After a failure it is tried again later."""
+        try:
+            self._save(stack, problem)
+        except GpuskinError as error:
+            failed = Saved(error=str(error))
+            if self._saved.get(stack.saved_as) != failed:
+                log.error("%s", error)
+            self._saved[stack.saved_as] = failed
+
+    def _save(self, stack: LiveStack, problem: InputError | None = None) -> None:
+        """Give the slices so far, or else the stack's `problem`, to the runner."""
+        scan = Content.of_files(stack.watcher.sha256s) if problem else stack.scan
+        if (item := placed(self._task, stack.item, scan)) is None:
+            if problem:
+                raise problem
+            log.info("%s: has only slices whose result is saved already", stack.item.path)
+            stack.unsaved = False
+            return
+        if item.name != stack.item.name and item.name not in self._saved:
+            log.warning(
+                "%s: is another scan than the saved one, so it goes into %s",
+                item.path,
+                self._out / item.place,
+            )
+        stack.saved_as = item.name
+        task = replace(self._task, job=stack.job(self._task.job))
+        item = replace(item, problem=str(problem) if problem else None)
+        self._summary, (result,) = run_visit(task, [item], self._is_visit)
+        if result.status != "ok":
+            self._saved[item.name] = Saved(
+                error=result.error or f"It is out of date: {result.item.stale}"
+            )
+            return
+        stack.unsaved = False
+        self._saved[item.name] = Saved(
+            slices=len(stack.frames),
+            figures=result.figures,
+            warnings=result.outcome.warnings,
+            report=f"{item.place}/{REPORT}".lstrip("/") if self._options.report else None,
+        )
+
+    def _end(self, interrupted: bool) -> Summary:
         stack = self._current
         if self._is_visit:
             if stack:
                 self._close(stack, interrupted)
-            return
+            failures = sum(bool(saved.error) for saved in self._saved.values())
+            summary, _ = run_visit(self._task, [], is_visit=True)
+            return summary | {"failed": failures, "failed_earlier": 0}
         assert stack is not None
         stack.settle_step()
         if stack.problem and not (interrupted and stack.estimate):
@@ -180,19 +246,11 @@ class Watch:
         if stack.estimate is None:
             raise InputError(f"{self._folder}: stopped before the first slice came")
         if stack.unsaved:
-            stack.save()
-
-    def summary(self) -> Summary:
-        """Return the stack's summary. For a visit, write the table and index of its stacks."""
-        if not self._is_visit:
-            return json.loads((self._out / SUMMARY).read_bytes())
-        with self._options.study(stack_job(self._options, self._estimators.model)) as study:
-            study.afresh = False  # Even under --overwrite, what was just saved stands.
-            study.process()
-            return study.finish(junction_counts(study.succeeded))
+            self._save(stack)
+        return self._summary or read_stored(self._out / SUMMARY, 1)
 
     def _problem(self) -> str | None:
-        """Return what holds the stack up. A file that is still being written is no news."""
+        """Return what holds the stack up, unless a file may just be half written."""
         stack = self._current
         if stack and stack.problem and stack.quiet_seconds > PAGE_SECONDS:
             return str(stack.problem)
@@ -201,20 +259,33 @@ class Watch:
     def _state(self) -> object:
         """Return something that changes whenever the page would."""
         estimate = self._current and self._current.estimate
-        return estimate and estimate.latency_ms, self._problem(), dict(self._outcomes)
+        return estimate and estimate.latency_ms, self._problem(), dict(self._saved)
 
-    def show(self, ending: str | None = None) -> None:
-        """Write ``live.html``. With an `ending` to show, it stops refreshing itself."""
-        stack = self._current
-        text = page(
-            str(stack.item.path if stack else self._folder),
-            stack.frames[-1] if stack and stack.frames else None,
-            stack.estimate if stack else None,
-            problem=self._problem(),
-            earlier=self._outcomes,
-            ending=ending,
+    def show(self, ended: bool = False, error: str | None = None) -> None:
+        """Write ``live.html``. Once the command has `ended`, the page says so, with any `error`."""
+        stack, shown = self._current, partial(for_page, self._task.request)
+        latest = (
+            (stack.frames[-1], stack.estimate, stack.pixel_size)
+            if stack and stack.frames and stack.estimate
+            else None
         )
-        with suppress(OutputError):  # A browser that holds the page must not end the acquisition.
-            Outputs(self._request, self._out, self._request.inputs).publish(LIVE_PAGE, text)
-            self._shown = self._state()
+        with self._page_folder() as folder:
+            text = page(
+                (stack.item if stack else self._item(self._folder)).label,
+                latest,
+                problem=shown(error or self._problem()),
+                saved={
+                    name: replace(one, error=shown(one.error), warnings=shown([*one.warnings]))
+                    for name, one in self._saved.items()
+                },
+                current=stack.saved_as if stack and not stack.unsaved else None,
+                ended=ended,
+                table=REPORT if self._is_visit and self._summary and self._options.report else None,
+            )
+            with suppress(
+                OutputError
+            ):  # A browser that locks the page must not end the acquisition.
+                write_text(folder.stage(LIVE_PAGE), text)
+                folder.commit(interim=True)
+                self._shown = self._state()
         self._shown_at = time.monotonic()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import typer
 
-from gpuskin.choices import Skin
+from gpuskin.choices import MarksUnit, Skin
 from gpuskin.commands.base import PixelSize, length_option, switch
 from gpuskin.commands.help import CommandWithHelp
 from gpuskin.errors import InputError, blaming
@@ -24,6 +24,12 @@ if TYPE_CHECKING:
     from gpuskin.rcm.labels.evaluation import AnyTruth
 
 
+MarksUnitOption = Annotated[
+    MarksUnit | None,
+    typer.Option(help="The unit of marks from Fiji or napari, where their table does not show it."),
+]
+
+
 @dataclass(frozen=True, kw_only=True)
 class StackOptions:
     """How a stack is read."""
@@ -34,6 +40,13 @@ class StackOptions:
     ] = None
     fill_gaps: Annotated[
         bool, switch("--fill-gaps", "Leave a missing slice's place empty, and go on.")
+    ] = False
+    as_numbered: Annotated[
+        bool,
+        switch(
+            "--as-numbered",
+            "Order slices by their running numbers, even if their depths or times disagree.",
+        ),
     ] = False
 
     def read(self, item: Item, needs_spacing: bool = True) -> Stack:
@@ -46,6 +59,7 @@ class StackOptions:
             pixel_size=item.spacing.get("pixel_size", self.pixel_size),
             z_step=item.spacing.get("z_step", self.z_step),
             needs_spacing=needs_spacing,
+            as_numbered=self.as_numbered,
         )
 
 
@@ -134,6 +148,7 @@ class TruthOptions:
     unregistered: Annotated[
         bool, switch("--unregistered", "The labels were painted on the raw slices.")
     ] = False
+    marks_unit: MarksUnitOption = None
 
     def read_truth(self, path: Path, layout: Layout, shifts: np.ndarray | None) -> AnyTruth:
         """Read the truth for a stack. `shifts` registers labels that lie on the raw slices."""
@@ -147,7 +162,7 @@ class TruthOptions:
         if path.suffix.lower() in sheets.TABLE_SUFFIXES:
             table = sheets.read_table(path)
             if not marks.has_slice_labels(table):
-                points = marks.read_marks(table, layout)
+                points = marks.read_marks(table, layout, self.marks_unit)
                 with blaming(path):
                     return rcm.MarkedTruth(as_marks(points, layout.shape))
             labels = marks.read_slice_labels(table).items()

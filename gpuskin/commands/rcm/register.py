@@ -77,9 +77,7 @@ class Register(SavedStackOptions, StudyCommand):
             "median_score": np.median(found.scores[1:]),
             "unmatched_slices": np.flatnonzero(found.scores == 0),
         }
-        summary = run.finish(
-            figures, partial(page, str(item.path), stack.pixels, registered, found)
-        )
+        summary = run.finish(figures, partial(page, item.label, stack.pixels, registered, found))
         return Outcome({name: summary[name] for name in COLUMNS})
 
 

@@ -10,7 +10,7 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QMessageBox, QSizePolicy
 from superqt.utils import create_worker
 
-from gpuskin.errors import GpuskinError, OutputError
+from gpuskin.errors import GpuskinError, InTheWayError
 from gpuskin.io.notes import noting
 
 
@@ -102,13 +102,11 @@ class Panel(Container):
         done(value)
 
     def _failed(self, overwrite: Callable[[], None] | None, error: Exception) -> None:
-        # The guard's advice names the command line's options.
-        cause, _, advice = str(error).rpartition("; ")
-        refused = isinstance(error, OutputError) and "--overwrite" in advice
-        self._set_busy(False, f"Not saved. {cause}." if refused else str(error))
+        reason = error.reason if isinstance(error, InTheWayError) else None
+        self._set_busy(False, f"Not saved. {reason}." if reason else str(error))
         if not isinstance(error, GpuskinError):
             raise error
-        if refused and overwrite and self.confirm(f"{cause}.\n\nReplace it?"):
+        if reason and overwrite and self.confirm(f"{reason}.\n\nReplace it?"):
             overwrite()
 
 

@@ -1,0 +1,128 @@
+"""What identifies an input: digests of its bytes, and of where it lies."""
+
+import hashlib
+import json
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import Any
+
+from gpuskin.errors import InputError
+from gpuskin.io.output import plain
+
+# A slice is only compared with those of a few other scans, so a short digest will do.
+PART_CHARACTERS = 12
+# Two folders hold the same scan if this share of the places that both have hold equal slices.
+MIN_EQUAL_SHARE = 0.9
+
+
+def digest(value: Any) -> str:
+    """Return a short digest of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(plain(value)).encode()).hexdigest()[:32]
+
+
+def sha256_of(path: Path) -> str:
+    """Return the SHA-256 of a file's bytes."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@dataclass(frozen=True)
+class Content:
+    """The bytes of a file, or of a folder of slices or tiles.
+
+    Attributes
+    ----------
+    digest : str
+        Stays the same wherever the input is moved or copied.
+    parts : tuple of str
+        For a folder, a digest of each numbered file, in the order of the names.
+    stamp : str
+        The input's `stamp_of` when it had these bytes.
+    """
+
+    digest: str
+    parts: tuple[str, ...] = ()
+    stamp: str = ""
+
+    @classmethod
+    def of_files(cls, sha256_by_name: Mapping[str, str], stamp: str = "") -> "Content":
+        """Combine the digests of an input's files."""
+        from gpuskin.io.naming import natural_order
+
+        numbered = (name for name in sha256_by_name if any(map(str.isdecimal, name)))
+        names = sorted(numbered, key=natural_order)
+        parts = tuple(sha256_by_name[name][:PART_CHARACTERS] for name in names)
+        return cls(digest(dict(sha256_by_name)), parts, stamp)
+
+    def is_same_scan(self, other: "Content") -> bool:
+        """Tell whether both are one scan, though slices may have been added, cut off or repaired."""
+        equal = [a == b for a, b in zip(self.parts, other.parts, strict=False)]
+        return self.digest == other.digest or sum(equal) > MIN_EQUAL_SHARE * len(equal)
+
+    def is_part_of(self, other: "Content") -> bool:
+        """Tell whether `other` has every slice that this has."""
+        within = bool(self.parts) and Counter(self.parts) <= Counter(other.parts)
+        return within or self.digest == other.digest
+
+
+def _files(path: Path) -> dict[str, Path]:
+    """Return an input's files. Their names matter only in a folder, where they give the order."""
+    from gpuskin.io.files import series_files
+    from gpuskin.io.search import cube_levels
+
+    if path.is_file():
+        return {"": path}
+    files = [file for folder in cube_levels(path) or [path] for file in series_files(folder)]
+    if not files:  # Otherwise all folders without images would count as the same input.
+        raise InputError(f"{path}: holds no images")
+    return {file.relative_to(path).as_posix(): file for file in files}
+
+
+def stamp_of(path: Path) -> str:
+    """Return a digest of an input's place, sizes and times, for which no file is read."""
+    statuses = {name: file.stat() for name, file in _files(path).items()}
+    # A copy can keep its modification time, but not its change time.
+    times = {
+        name: [one.st_size, one.st_mtime_ns, one.st_ctime_ns] for name, one in statuses.items()
+    }
+    return digest([path.resolve(), times])
+
+
+def content_of(
+    path: Path, known: dict[str, Content] | None = None, read: Mapping[Path, str] | None = None
+) -> Content:
+    """Return the content of the input at `path`.
+
+    Parameters
+    ----------
+    path : Path
+    known : dict, optional
+        Contents by their stamps. One that is there is not digested again, and a new one is added.
+    read : mapping, optional
+        The SHA-256 of files that a reader has just digested.
+    """
+    known, read, stamp = {} if known is None else known, read or {}, stamp_of(path)
+    if stamp not in known:
+        files = {name: read.get(file) or sha256_of(file) for name, file in _files(path).items()}
+        known[stamp] = Content.of_files(files, stamp)
+    return known[stamp]
+
+
+def path_from(folder: Path, path: Path) -> str:
+    """Return `path` as seen from `folder`. On another drive, it stays absolute."""
+    with suppress(ValueError):
+        return PurePath(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
+    return str(path.resolve())
+
+
+def places_of(paths: Sequence[Path], folder: Path) -> set[str]:
+    """Return digests of where `paths` lie: on the disk, and as seen from the result's `folder`.
+
+    The second still holds after both were moved together. Neither reveals a patient's name.
+    """
+    absolute = sorted(path.resolve() for path in paths)
+    return {digest(absolute), digest(sorted(path_from(folder, path) for path in paths))}

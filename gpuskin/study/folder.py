@@ -1,0 +1,403 @@
+"""A result's folder: which input it is of, its hand work, whether it is current, and its writing.
+
+Commands, live mode, the notebook API and the viewer all write through `ResultFolder`. Its rules:
+
+- A result is of an input's content. The path only says which result a changed input redoes.
+- A file is replaced or deleted only if gpuskin wrote it there, for the same command and input, and
+  nobody has changed it since; or if the user gave ``--overwrite``.
+- The hand work in a folder belongs to the input of the result beside it, and is never deleted.
+  What gives way goes into ``earlier/``, and so does the result of another scan at the same path.
+"""
+
+import logging
+import shutil
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from os.path import lexists
+from pathlib import Path
+from typing import Any
+
+import gpuskin
+from gpuskin.errors import InputError, InTheWayError, OutputError, UsageError
+from gpuskin.io.output import aside, move_over, writing
+from gpuskin.io.results import MARKS, REGION
+from gpuskin.study.content import Content, content_of, places_of
+from gpuskin.study.items import SUMMARY, Item, Request
+from gpuskin.study.records import (
+    RECORDS,
+    STUDY,
+    Record,
+    Written,
+    load_record,
+    record_path,
+    save_record,
+)
+
+# The files that a user may put into a stack's folder, by role.
+HAND_FILES = {"marks": MARKS, "region": REGION}
+EARLIER = "earlier"
+log = logging.getLogger("gpuskin")
+
+
+def set_aside(file: Path) -> Path:
+    """Move a file of hand work into ``earlier/``, where it is no longer in force."""
+    kept = file.parent / EARLIER / f"{file.stem}-{content_of(file).digest[:8]}{file.suffix}"
+    with writing(kept):
+        kept.parent.mkdir(exist_ok=True)
+        return file.replace(kept)
+
+
+class ResultFolder:
+    """The files of one result. They are written aside, and `commit` puts them in place together.
+
+    As a context manager, it removes what was written aside and not committed.
+
+    Parameters
+    ----------
+    request : Request
+    path : Path
+        Where the files and their record lie.
+    source : Item or sequence of Path
+        What the result is of.
+    key : str, optional
+        Tells apart the results of one command in one folder.
+    contents : sequence of Content, optional
+        The inputs' contents, if they are known or their files do not give them.
+    continues : bool, optional
+        Whether the recorded result is of `source`, if the caller knows.
+    by_content : bool, optional
+        Whether only the contents tell that, as the inputs have no paths.
+    keeps_earlier : bool, optional
+        Whether the result of another scan at the same path is kept, rather than replaced.
+    """
+
+    def __init__(
+        self,
+        request: Request,
+        path: Path,
+        source: Item | Sequence[Path],
+        key: str = "",
+        *,
+        contents: Sequence[Content] | None = None,
+        continues: bool | None = None,
+        by_content: bool = False,
+        keeps_earlier: bool = False,
+    ) -> None:
+        self.path, self._request, self._key = path, request, key
+        self.record_path = record_path(path, request.command, key)
+        self.record = load_record(self.record_path)
+        self._item = source if isinstance(source, Item) else Item(path, "", "")
+        self._inputs = [source.path] if isinstance(source, Item) else source
+        self._contents, self._continues, self._keeps_earlier = contents, continues, keeps_earlier
+        self._staged: dict[str, Path] = {}
+        self._kept: set[str] = set()
+        for content in (*self.record.inputs, *self.record.companions.values()):
+            self._item.known.setdefault(content.stamp, content)
+        if by_content:
+            self._continues = _share_a_scan(self.record.inputs, self.contents)
+
+    def __enter__(self) -> "ResultFolder":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.discard()
+
+    def discard(self) -> None:
+        """Remove whatever was written aside, and not committed."""
+        _remove(self._staged.values())
+        self._staged.clear()
+
+    # Which input the result is of.
+
+    @property
+    def contents(self) -> Sequence[Content]:
+        """The inputs' contents, or none if they cannot be read."""
+        if self._contents is None:
+            try:
+                self._contents = [content_of(path, self._item.known) for path in self._inputs]
+            except (OSError, InputError):
+                self._contents = []
+        return self._contents
+
+    @cached_property
+    def _places(self) -> set[str]:
+        return places_of(self._inputs, self.path)
+
+    def _is_unchanged(self) -> bool:
+        recorded = [content.digest for content in self.record.inputs]
+        return bool(recorded) and recorded == [content.digest for content in self.contents]
+
+    @property
+    def continues(self) -> bool:
+        """Whether the recorded result is of these inputs, or of what lay at their paths."""
+        if self._continues is None:
+            self._continues = (
+                not self._places.isdisjoint(self.record.places) or self._is_unchanged()
+            )
+        return self._continues
+
+    @cached_property
+    def _maker(self) -> tuple[Path, Record]:
+        """The record of the result that lies here now, whichever command made it, and its path."""
+        # A result with a key shares its folder, and the summary there is not its own.
+        paths = () if self._key not in ("", STUDY) else (self.path / RECORDS).glob("*.json")
+        for path in dict.fromkeys([self.record_path, *paths]):
+            record = self.record if path == self.record_path else load_record(path)
+            summary = record.outputs.get(SUMMARY)
+            if record.inputs and summary and summary.describes(self.path / SUMMARY):
+                return path, record
+        return self.record_path, self.record
+
+    def holds_another_input(self) -> bool:
+        """Tell whether a record shows that the result here is of another scan or image."""
+        recorded = self._maker[1].inputs
+        return bool(recorded) and not _share_a_scan(recorded, self.contents)
+
+    # What the user gave by hand.
+
+    def hand_files(self) -> dict[str, Path]:
+        """Return the files of hand work that lie here, by role, whichever input they are of."""
+        files = {role: self.path / name for role, name in HAND_FILES.items()}
+        return {role: file for role, file in files.items() if file.is_file()}
+
+    def hand_work(self) -> dict[str, Path]:
+        """Return the `hand_files` that belong to this input."""
+        if not (files := self.hand_files()) or self.holds_another_input():
+            return {}
+        return {role: file for role, file in files.items() if not self.is_disowned(file)}
+
+    def is_disowned(self, file: Path) -> bool:
+        """Tell whether `file` holds another input's marks, which release 0.2.0 left in place."""
+        foreign = self.record.outcome and self.record.outcome.extras.get("foreign_marks")
+        return bool(foreign) and file.is_file() and content_of(file).digest == foreign
+
+    def is_unrecorded(self) -> bool:
+        """Tell whether a result lies here with no record of its input."""
+        return not self._maker[1].inputs and (self.path / SUMMARY).exists()
+
+    def made_with(self, file: Path) -> Record | None:
+        """Return the record of the result here, if that was made with `file` as it is now."""
+        record = self._maker[1]
+        used = (content.digest for content in record.companions.values())
+        return record if content_of(file, self._item.known).digest in used else None
+
+    def earlier_folder(self) -> Path | None:
+        """Return where `commit` will keep the result that lies here, if it is another scan's."""
+        kept = self.hand_files() or (self._keeps_earlier and not self._request.overwrite)
+        if not (kept and self.holds_another_input()):
+            return None
+        return self.path / EARLIER / self._maker[1].inputs[0].digest[:8]
+
+    def _keep_earlier(self, target: Path) -> None:
+        """Copy the result here to `target`, with its record, and move its hand work there."""
+        path, record = self._maker
+        hand_files = list(self.hand_files().values())
+        with writing(target):
+            _remove(target / name for name in HAND_FILES.values())
+            for file in (*(self.path / name for name in record.outputs), *hand_files, path):
+                if file.is_file():
+                    copy = target / file.relative_to(self.path)
+                    copy.parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copy2(file, copy)
+            for file in hand_files:
+                if file.resolve() not in map(Path.resolve, self._item.companions.values()):
+                    file.unlink()
+
+    # Whether the result is current.
+
+    def is_whole(self) -> bool:
+        """Tell whether every recorded file is there, as it was written."""
+        files = self.record.outputs.items()
+        return all(written.describes(self.path / name, True) for name, written in files)
+
+    def edited(self) -> list[str]:
+        """Return the recorded files that somebody has changed."""
+        there = (name for name in self.record.outputs if (self.path / name).exists())
+        return [name for name in there if not self._ours(name, trust_time=True)]
+
+    def why_outdated(
+        self, roles: Iterable[str], settings: Mapping[str, Any] | None = None
+    ) -> str | None:
+        """Return what has changed since the result was made, if anything has.
+
+        Parameters
+        ----------
+        roles : iterable of str
+            The companions to compare.
+        settings : mapping, optional
+            Without them the result keeps its own, apart from what the sheet says.
+        """
+        record, item = self.record, self._item
+        if record.version != gpuskin.__version__:
+            return f"it was made by gpuskin {record.version}"
+        if (self._contents or item.path.exists()) and not self._is_unchanged():
+            return "its input has changed"
+        for name in {*item.spacing, *record.spacing} & record.settings.keys():
+            if item.spacing.get(name, (settings or {}).get(name)) != record.settings[name]:
+                return f"its {name} has changed in the sheet"
+        for role in sorted(roles):
+            path, recorded = item.companions.get(role), record.companions.get(role)
+            with suppress(OSError, InputError):
+                if (path and content_of(path, item.known).digest) == (recorded and recorded.digest):
+                    continue
+            return f"its {role} file has changed"
+        if settings and item.marks_unit != record.marks_unit:
+            return "the unit of its marks has changed"
+        for name, value in (settings or {}).items():
+            if record.settings.get(name) != value:
+                return f"the setting {name} has changed"
+        return None
+
+    def restamp(self) -> None:
+        """Record where the unchanged inputs lie now, so that the next run need not read them."""
+        item = self._item
+        companions = {role: content_of(path, item.known) for role, path in item.companions.items()}
+        places = sorted(self._places)
+        moved = replace(self.record, places=places, inputs=self.contents, companions=companions)
+        if moved != self.record:
+            save_record(self.record_path, moved)
+
+    # Writing.
+
+    def _is_input(self, name: str) -> bool:
+        path, read = (self.path / name).resolve(), (*self._inputs, *self._item.companions.values())
+        return path in self._request.protected or path in map(Path.resolve, read)
+
+    def _ours(self, name: str, trust_time: bool = False) -> Written | None:
+        """Return the file `name` as gpuskin wrote it, if it is unchanged and may be replaced."""
+        if self._request.overwrite or self.continues:
+            for written in (self.record.outputs.get(name), self.record.replaced.get(name)):
+                if written and written.describes(self.path / name, trust_time):
+                    return None if self._is_input(name) else written
+        return None
+
+    def check(self, names: Iterable[str], trust_time: bool = False) -> None:
+        """Raise an error unless each of the files `names` may be written.
+
+        With `trust_time`, the files are not read, and only `commit` notices an edit that has kept
+        a file's size and time.
+        """
+        for name in names:
+            if not lexists(path := self.path / name):
+                continue
+            if self._is_input(name):
+                raise UsageError(f"{path}: is an input, and would be replaced; choose another -o")
+            if path.is_dir():
+                raise OutputError(f"{path}: is a folder, where a file must go; choose another -o")
+            if self._request.overwrite or self._ours(name, trust_time):
+                continue
+            if name not in self.record.outputs:
+                cause = f"is not on record as written by `{self._request.command}` for this input"
+            elif self.continues:
+                cause = "was changed after gpuskin wrote it"
+            else:
+                cause = "is the result of another input"
+            raise InTheWayError(path, cause)
+
+    def stage(self, name: str) -> Path:
+        """Return where to write the file `name`, which takes its place at the next `commit`."""
+        return self._staged.setdefault(name, aside(self.path / name))
+
+    def keep(self, name: str) -> None:
+        """Let the old file `name` stay, though it is not written again."""
+        self._kept.add(name)
+
+    def commit(self, facts: Record | None = None, interim: bool = False) -> None:
+        """Put the new files in place, and remove the old ones that have no successor.
+
+        Parameters
+        ----------
+        facts : Record, optional
+            What to record besides the inputs and the files.
+        interim : bool
+            Whether more is to come, so that the other old files stay.
+        """
+        from gpuskin.backend import thread_map
+
+        old, facts = self.record, facts or Record()
+        by_hand = {role: name for role, name in HAND_FILES.items() if name in self._staged}
+        staged = [name for name in self._staged if name not in by_hand.values()]
+        names = {*staged} if interim else {*old.outputs, *old.replaced} - self._kept
+        # Somebody may have edited a file since the first check.
+        replaced = {name: written for name in names if (written := self._ours(name))}
+        self.check(name for name in staged if name not in replaced)
+
+        def staying(files: Mapping[str, Written]) -> dict[str, Written]:
+            return {
+                name: one for name, one in files.items() if self.continues and name not in names
+            }
+
+        with writing(self.path):
+            described = thread_map(Written.of, [self._staged[name] for name in staged])
+            given = {role: content_of(self._staged[name]) for role, name in by_hand.items()}
+        new = dict(zip(staged, described, strict=True))
+        if SUMMARY in new and (earlier := self.earlier_folder()):
+            self._keep_earlier(earlier)
+        for role, file in self.hand_files().items():
+            if role in given and content_of(file).digest != given[role].digest:
+                set_aside(file)
+        record = replace(
+            facts,
+            version=gpuskin.__version__,
+            made=time.time(),
+            places=facts.places or sorted(self._places),
+            inputs=self.contents,
+            companions={**facts.companions, **given},
+            outputs=staying(old.outputs) | new,
+            replaced=staying(old.replaced) | replaced,
+        )
+        # The record goes first and lists both sets of files, so a kill leaves none unclaimed.
+        save_record(self.record_path, record)
+        self.record, self._continues = record, True
+        self._swap([name for name in replaced if name not in new], wait=not interim)
+        self.discard()
+
+    def _swap(self, surplus: Sequence[str], wait: bool) -> None:
+        """Move the new files in and the `surplus` ones out. If one fails, put the old ones back."""
+        summary = self.path / SUMMARY
+        backups: dict[Path, Path] = {}
+        for path in (self.path / name for name in (*self._staged, *surplus)):
+            with suppress(OSError):  # There is no old file, or the file system has no links.
+                (backup := aside(path)).hardlink_to(path)
+                backups[path] = backup
+        try:
+            # A summary vouches for a whole result, so the old goes first and the new comes last.
+            if SUMMARY in self._staged and summary in backups:
+                with writing(summary):
+                    shutil.copymode(summary, self._staged[SUMMARY])
+                    summary.unlink()
+            for name in surplus:
+                with writing(self.path / name):
+                    (self.path / name).unlink()
+            for name in sorted(self._staged, key=lambda name: name == SUMMARY):
+                self._move_in(name, wait)
+        except BaseException:
+            for path, backup in backups.items():
+                with suppress(OSError):
+                    backup.replace(path)
+            raise
+        finally:
+            _remove(backups.values())
+
+    def _move_in(self, name: str, wait: bool) -> None:
+        try:
+            with writing(self.path / name):
+                move_over(self._staged[name], self.path / name, wait)
+        except OutputError as error:
+            # During an acquisition, a page that a browser has locked must not cost the result.
+            if not (self._request.live and name.endswith(".html") and wait):
+                raise
+            log.warning("%s", error)
+
+
+def _share_a_scan(some: Sequence[Content], others: Sequence[Content]) -> bool:
+    return any(one.is_same_scan(other) for one in some for other in others)
+
+
+def _remove(paths: Iterable[Path]) -> None:
+    for path in paths:
+        with suppress(OSError):
+            path.unlink()
