@@ -6,6 +6,8 @@ from gpuskin.rcm.labels.evaluation import agreement, evaluate_dej, evaluate_spar
 from gpuskin.rcm.labels.sparse_truth import MarkedTruth, SliceLabels
 from gpuskin.rcm.labels.training import Training, prepare_example, train_model
 from gpuskin.rcm.labels.truth import Truth, as_truth
+from gpuskin.rcm.layers.honeycomb import Honeycomb
+from gpuskin.rcm.layers.measure import Layers, measure_honeycomb, measure_layers
 from gpuskin.rcm.live import LiveDEJ, LiveEstimate
 from gpuskin.rcm.measures.skin import surface_measures
 from gpuskin.rcm.result import DEJResult, Layer
@@ -17,7 +19,9 @@ __all__ = [
     "DEJModel",
     "DEJResult",
     "DEJSettings",
+    "Honeycomb",
     "Layer",
+    "Layers",
     "LiveDEJ",
     "LiveEstimate",
     "MarkedTruth",
@@ -32,6 +36,8 @@ __all__ = [
     "evaluate_dej",
     "evaluate_sparse",
     "locate_dej",
+    "measure_honeycomb",
+    "measure_layers",
     "prepare_example",
     "prepare_stack",
     "self_test",

@@ -1,0 +1,1 @@
+"""Measures inside the skin's layers, once the junction is known: pigment, cells and collagen."""
