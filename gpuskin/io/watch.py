@@ -272,7 +272,7 @@ class SliceWatcher:
         # Two scans can share a slice that is all black.
         replaced = files and (not remaining or (any(rewritten) and remaining < len(earlier) / 2))
         from_the_top = all(self._files.get(old.path, old).state != old.state for old in earlier[:2])
-        if earlier and (replaced or (from_the_top and sum(rewritten) > 1)):
+        if earlier and (replaced or (from_the_top and any(rewritten))):
             self._abandoned += earlier[2:]
             self._furthest, self._taken = [], []
         abandoned = {(file.path, file.state) for file in self._abandoned}

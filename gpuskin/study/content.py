@@ -59,7 +59,7 @@ class Content:
         return cls(digest(dict(sha256_by_name)), parts, stamp)
 
     def is_same_scan(self, other: "Content") -> bool:
-        """Tell whether both are one scan, though slices may have been added, cut off or repaired."""
+        """Tell whether both are one scan, perhaps with slices added, cut off or repaired."""
         equal = [a == b for a, b in zip(self.parts, other.parts, strict=False)]
         return self.digest == other.digest or sum(equal) > MIN_EQUAL_SHARE * len(equal)
 
