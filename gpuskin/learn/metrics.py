@@ -106,26 +106,31 @@ def wilson_interval(share: float | np.ndarray, trials: float) -> np.ndarray:
     return (np.array([centre - half, centre + half]) / (1 + Z**2 / trials)).round(12)
 
 
-def share_interval(hits: np.ndarray, groups: np.ndarray) -> np.ndarray:
+def share_interval(hits: np.ndarray, groups: np.ndarray, worth: float = 1) -> np.ndarray:
     """Return the 95% interval of the mean of ``bool (n,)``, whose rows come in `groups`.
 
-    It is Wilson's, for as many trials as would give the variance that the groups show.
+    It is Wilson's, for as many trials as would give the variance that the groups show. Few
+    groups cannot show it, and each then counts as `worth` trials.
     """
     share, trials = float(hits.mean()), group_count(groups)
-    if trials >= FEW_GROUPS and 0 < share < 1:
+    if trials < FEW_GROUPS:
+        trials *= worth
+    elif 0 < share < 1:
         variance = (np.bincount(groups, hits - share) ** 2).sum() / len(hits) ** 2
         trials = np.clip(share * (1 - share) / max(variance, 1e-12), trials, len(hits))
     return wilson_interval(share, trials)
 
 
 def balanced_accuracy_interval(
-    labels: np.ndarray, decisions: np.ndarray, groups: np.ndarray
+    labels: np.ndarray, decisions: np.ndarray, groups: np.ndarray, worth: float = 1
 ) -> np.ndarray:
     """Return the 95% interval of the mean recall, from the recalls' own (the MOVER method)."""
     classes = [labels == label for label in np.unique(labels)]
     hits = [decisions[rows] == labels[rows] for rows in classes]
     recalls = np.array([one.mean() for one in hits])
-    bounds = [share_interval(one, groups[rows]) for one, rows in zip(hits, classes, strict=True)]
+    bounds = [
+        share_interval(one, groups[rows], worth) for one, rows in zip(hits, classes, strict=True)
+    ]
     reach = np.linalg.norm(bounds - recalls[:, None], axis=0) / len(classes)
     drawn = interval(
         lambda weights: np.mean(
@@ -137,13 +142,15 @@ def balanced_accuracy_interval(
     return spanning(drawn, recalls.mean() + reach * (-1, 1))
 
 
-def auc_interval(ranking: Ranking, positive: np.ndarray, groups: np.ndarray) -> np.ndarray:
+def auc_interval(
+    ranking: Ranking, positive: np.ndarray, groups: np.ndarray, worth: float = 1
+) -> np.ndarray:
     """Return the 95% interval of an AUC: the bootstrap's, widened where that is too narrow."""
     auc, drawn = ranking.auc(), interval(ranking.auc, positive.astype(int), groups)
     sides = group_count(groups[positive]), group_count(groups[~positive])
     if min(sides) >= FEW_GROUPS and drawn[0] < drawn[1]:
         return drawn
-    return spanning(drawn, newcombe_interval(auc, *sides))
+    return spanning(drawn, newcombe_interval(auc, worth * sides[0], worth * sides[1]))
 
 
 def newcombe_interval(auc: float, positives: float, negatives: float) -> np.ndarray:
@@ -152,7 +159,7 @@ def newcombe_interval(auc: float, positives: float, negatives: float) -> np.ndar
     It is method 5 of Newcombe (2006), doi:10.1002/sim.2324.
     """
     true = np.linspace(0, 1, AUC_STEPS + 1)
-    others = (positives + negatives) / 2 - 1
+    others = max((positives + negatives) / 2 - 1, 0)
     spread = 1 + others * ((1 - true) / (2 - true) + true / (1 + true))
     sd = np.sqrt(true * (1 - true) * spread / (positives * negatives))
     return true[np.abs(true - auc) <= Z * sd][[0, -1]]

@@ -39,8 +39,11 @@ def _brier_score(found: Predictions) -> Estimate:
     return errors.mean(), bounds
 
 
-def _share(hits: np.ndarray, groups: np.ndarray) -> Estimate:
-    return (hits.mean(), metrics.share_interval(hits, groups)) if len(hits) else UNDEFINED
+def _share(found: Predictions, hits: np.ndarray, rows: np.ndarray) -> Estimate:
+    """Return the share of `rows` that are `hits`."""
+    if not rows.any():
+        return UNDEFINED
+    return hits[rows].mean(), metrics.share_interval(hits[rows], found.groups[rows], found.worth)
 
 
 def _observed_over_expected(found: Predictions, label: int) -> Estimate:
@@ -56,11 +59,11 @@ def _class_estimates(found: Predictions, label: int) -> dict[str, Estimate]:
     """Return one class's scores against the rest."""
     own, called, auc = found.labels == label, found.decisions == label, UNDEFINED
     if ranking := found.rankings.get(label):
-        auc = ranking.auc(), metrics.auc_interval(ranking, own, found.groups)
+        auc = ranking.auc(), metrics.auc_interval(ranking, own, found.groups, found.worth)
     return {
         "auc": auc,
-        "sensitivity": _share(called[own], found.groups[own]),
-        "specificity": _share(~called[~own], found.groups[~own]),
+        "sensitivity": _share(found, called, own),
+        "specificity": _share(found, ~called, ~own),
         "observed_over_expected": _observed_over_expected(found, label),
     }
 
@@ -79,7 +82,9 @@ def _mean_auc(found: Predictions, aucs: Sequence[Estimate]) -> Estimate:
 def _estimates(found: Predictions, classes: Sequence[str], positive: int) -> dict[str, Any]:
     """Return each score and its 95% interval. A class's own scores are those of `positive`."""
     by_class = [_class_estimates(found, label) for label in range(len(classes))]
-    accuracy = metrics.balanced_accuracy_interval(found.labels, found.decisions, found.groups)
+    accuracy = metrics.balanced_accuracy_interval(
+        found.labels, found.decisions, found.groups, found.worth
+    )
     overall = by_class[positive] | {
         "auc": _mean_auc(found, [one["auc"] for one in by_class]),
         "balanced_accuracy": (found.balanced_accuracy(), accuracy),

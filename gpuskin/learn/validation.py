@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -27,6 +28,9 @@ class Predictions:
     labels, groups, decisions : ndarray of int, (n,)
     probabilities : ndarray, (n, classes)
     """
+
+    # How many independent observations an interval counts each group as.
+    worth: ClassVar[float] = 1
 
     labels: np.ndarray
     groups: np.ndarray
@@ -70,6 +74,10 @@ class Validation(Predictions):
     models : tuple of Model
         One for each fold.
     """
+
+    # The folds' models share most of their rows, so their errors are not independent. With ten
+    # simulated patients, intervals that count each in full cover the truth in under 90% of runs.
+    worth: ClassVar[float] = 2 / 3
 
     folds: np.ndarray
     models: tuple[Model, ...]
@@ -116,8 +124,13 @@ def cross_validate(
     recipe: Recipe,
     folds: int = FOLDS,
 ) -> Validation:
-    """Predict each fold by a model whose every step was fitted on the other folds."""
-    fold = assign_folds(examples, folds, recipe.seed)
+    """Predict each fold by a model whose every step was fitted on the other folds.
+
+    There are no more folds than the smallest class has groups. A fold that lacked a class would
+    have a model that expects more of it than the others do, which lowers the pooled AUC.
+    """
+    groups = (len(set(examples.groups[examples.labels == label])) for label in range(len(classes)))
+    fold = assign_folds(examples, min(folds, *groups), recipe.seed)
     tests = [fold == number for number in np.unique(fold)]
     if not all(examples[~test].counts.all() for test in tests):
         raise InputError("the groups leave a fold without one class; choose a finer --group")
