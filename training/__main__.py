@@ -15,7 +15,7 @@ from gpuskin.io.output import write_json
 from gpuskin.io.photos import read_mask, read_photo
 from gpuskin.lesion.model import SegmenterModel
 from gpuskin.lesion.preprocess import prepare, to_working_size
-from training.calibration import fit_quality
+from training.calibration import fit_limits, fit_quality
 from training.descent import BATCH, fit_network
 from training.polar_weights import search
 
@@ -36,10 +36,11 @@ def read_examples(folder):
     return [pair for pair in thread_map(read, paths) if pair[1].any()]
 
 
-def finished_model(networks, held_out, source):
-    """Round the `networks` as they will be stored, and fit the quality score for them."""
+def finished_model(networks, examples, source):
+    """Round the `networks` as they will be stored, and fit the quality score and its limits."""
     model = SegmenterModel.from_json(SegmenterModel(networks, (), source).to_json())
-    return replace(model, quality=fit_quality(held_out, model))
+    model = replace(model, quality=fit_quality(examples[::HELD_OUT], model))
+    return replace(model, limits=fit_limits(examples, model))
 
 
 def show_progress(step, loss, weights):
@@ -69,7 +70,7 @@ def main(arguments=None):
     kept = start.networks[-1:] if start else ()
     with serial_blas():
         weights = fit_network(fitted, options.steps, *kept, progress=show_progress)
-    model = finished_model((*kept, weights), held_out, options.source or options.folder.name)
+    model = finished_model((*kept, weights), examples, options.source or options.folder.name)
     write_json(options.out, model.to_json())
 
 

@@ -4,7 +4,7 @@ import base64
 import functools
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any
 
@@ -13,14 +13,14 @@ import numpy as np
 from gpuskin.errors import InputError
 from gpuskin.lesion.network import LAYERS
 
-MODEL_FORMAT = 2
+MODEL_FORMAT = 3
 SHIPPED_FILE = "segmenter.json"
 MAX_STEPS = 127  # Of a signed byte.
 Weights = Mapping[str, np.ndarray]
 
 
 def _stored(weights: Weights) -> dict[str, Any]:
-    """Return each matrix as base64 ``int8``, in steps of its layer's own."""
+    """Return each matrix as base64 ``int8``, with a step for each layer."""
     layers = {}
     for layer in LAYERS:
         weight = weights[layer.name]
@@ -55,11 +55,14 @@ class SegmenterModel:
     quality : tuple of float
         The log odds of the Jaccard index are these times `quality_terms`, summed.
     fitted_on : str
+    limits : mapping of str to float
+        The limit of each sign of a wrong object. Weights before format 3 have none.
     """
 
     networks: tuple[Weights, ...]
     quality: tuple[float, ...]
     fitted_on: str
+    limits: Mapping[str, float] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
         """Return the stored form."""
@@ -67,6 +70,7 @@ class SegmenterModel:
             "format_version": MODEL_FORMAT,
             "fitted_on": self.fitted_on,
             "quality": [round(value, 4) for value in self.quality],
+            "limits": {name: round(float(limit), 3) for name, limit in self.limits.items()},
             "networks": [_stored(weights) for weights in self.networks],
         }
 
@@ -76,11 +80,16 @@ class SegmenterModel:
         version = content.get("format_version")
         if version == 1:  # It had one network, and no term for the contrast.
             networks, quality = [content["layers"]], [*content["quality"], 0]
-        elif version == MODEL_FORMAT:
+        elif version in (2, MODEL_FORMAT):
             networks, quality = content["networks"], content["quality"]
         else:
             raise InputError(f"the segmenter has format version {version}; update gpuskin")
-        return cls(tuple(map(_restored, networks)), tuple(quality), content["fitted_on"])
+        return cls(
+            tuple(map(_restored, networks)),
+            tuple(quality),
+            content["fitted_on"],
+            content.get("limits", {}),
+        )
 
 
 @functools.cache

@@ -12,14 +12,19 @@ from gpuskin.lesion.views import VIEW, stretch
 
 # The ISIC challenges count a mask as a failure under this Jaccard index.
 FAILED_BELOW = 0.65
-# Masks whose expected index is under this are worth a look. Far more fail than are expected to.
+# A mask whose expected index is under this is to be checked. A failed mask's score is often a
+# little too high, hence the margin.
 CHECK_BELOW = 0.75
+# The score is not trusted for a mask that shows signs of a wrong object, and is capped at this.
+UNTRUSTED = 0.7
 # They keep the logarithms in `quality_terms` finite.
 FLOOR, CONTRAST_OFFSET = 0.01, 0.1
 MIN_PROBABILITY = 0.1
-# A lesion's marked parts differ from smooth shading by more than this share of their brightness.
+# At this percentile of its pixels, a lesion differs from smooth shading by more than this share of
+# its brightness.
 MIN_CONTRAST, MARKED_PERCENTILE = 0.04, 90
-# Added to the grey levels, and the least that count, so that noise in the dark is no contrast.
+# So that noise in the dark is no contrast, the first is added to the grey levels, and a difference
+# must be at least the second.
 NOISE_LEVEL, MIN_LEVELS = 50, 4
 
 

@@ -15,8 +15,15 @@ from gpuskin.lesion.parameters import SegmentParameters
 from gpuskin.lesion.polar import polar_region
 from gpuskin.lesion.pose import standard_pose
 from gpuskin.lesion.preprocess import as_rgb, prepare
-from gpuskin.lesion.quality import CHECK_BELOW, predicted_jaccard, quality_terms, shows_lesion
+from gpuskin.lesion.quality import (
+    CHECK_BELOW,
+    UNTRUSTED,
+    predicted_jaccard,
+    quality_terms,
+    shows_lesion,
+)
 from gpuskin.lesion.regions import smooth_mask
+from gpuskin.lesion.signs import doubts_of, measure_signs
 from gpuskin.lesion.threshold import threshold_region
 
 METHODS: tuple[SegmentMethod, ...] = get_args(SegmentMethod)
@@ -32,10 +39,13 @@ class Segmentation:
         One region without holes, or nothing if the image shows no lesion.
     quality : float
         Its expected Jaccard index with an expert's mask, 0 to 1. It is 0 for an empty mask.
+    doubts : tuple of str
+        How the mask is unlike those of dermoscopy images. With any, `quality` is at most 0.7.
     """
 
     mask: np.ndarray
     quality: float
+    doubts: tuple[str, ...] = ()
 
     @property
     def doubtful(self) -> bool:
@@ -95,5 +105,6 @@ def segment_lesion(
         mask = smooth_mask(pose.undo(region), shape)
         if not mask.any():
             return Segmentation(mask, 0.0)
-        terms = quality_terms(prediction, outline.contrast, region)
-        return Segmentation(mask, predicted_jaccard(terms, model))
+        quality = predicted_jaccard(quality_terms(prediction, outline.contrast, region), model)
+        doubts = doubts_of(measure_signs(prepared, region), model.limits)
+        return Segmentation(mask, min(quality, UNTRUSTED) if doubts else quality, doubts)

@@ -130,6 +130,8 @@ class Measuring(StudyCommand):
         with run.stage("features"), blaming(item.path):
             pixel_size = self._decoded_pixel_size(item, photo)
             found = measure_photo(photo.pixels, mask, depth, pixel_size, self.device)
+        if found.outline:
+            segment.warn_of(run, found.outline)
         row = dict(found.features)
         if network and found.features:
             with run.stage("embeddings"):

@@ -16,9 +16,10 @@ from gpuskin.study import Item, Job, Outcome, Run, Summary
 
 if TYPE_CHECKING:
     from gpuskin.io.photos import Photo
+    from gpuskin.lesion import Segmentation
 
 MASK_ENDING = "_segmentation.png"
-# Four times the working size, so that a JPEG decoded at this size gives the whole one's mask.
+# Four times the working size, so that a JPEG decoded at this size gives the same mask as in full.
 DECODED_SIDE = 1000
 
 
@@ -27,6 +28,12 @@ def read(item: Item) -> Photo:
     from gpuskin.io.photos import read_photo
 
     return read_photo(item.path, DECODED_SIDE)
+
+
+def warn_of(run: Run, found: Segmentation) -> None:
+    """Say why a mask may be of the wrong object, if there is any sign of that."""
+    if found.doubts:
+        run.warn(f"the mask may not be of the lesion: {'; '.join(found.doubts)}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +72,7 @@ class Segment(StudyCommand):
 
         with run.stage("segment"), blaming(item.path):
             found = segment_lesion(photo.pixels, self.method, self.device, photo.shape)
+        warn_of(run, found)
         write_mask(run.path(MASK_ENDING), found.mask)
         area = np.count_nonzero(found.mask)
         figures = {"quality": found.quality, "area_px": area}
