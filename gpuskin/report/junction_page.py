@@ -4,15 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from gpuskin.rcm import DEJResult
+from gpuskin.rcm import DEJResult, Layers
 from gpuskin.rcm.junction.marks import in_first_frame
 from gpuskin.rcm.result import labelled_from
+from gpuskin.report.layers_page import layers_drawing
 from gpuskin.report.stack_figures import Preview, map_samples, motion, scene
 
 MAPS = ("dej", "epidermis", "dermis", "surface", "corneum", "confidence", "trusted", "region")
 
 
-def drawing(stack: np.ndarray, result: DEJResult) -> dict[str, Any]:
+def drawing(stack: np.ndarray, result: DEJResult, layers: Layers | None = None) -> dict[str, Any]:
     """Return the template's content, apart from its title and summary. `stack` is unregistered."""
     maps = {name: map_samples(getattr(result, name)) for name in MAPS}
     maps["confidence"] = np.where(np.isfinite(maps["dej"]), maps["confidence"], np.nan)
@@ -33,5 +34,6 @@ def drawing(stack: np.ndarray, result: DEJResult) -> dict[str, Any]:
         "stated_surface": result.surface_at,
         "viable_coverage": share_with("dej", "corneum"),
         "corneum_coverage": share_with("corneum", "surface"),
+        "layers": layers_drawing(layers),
         "motion": motion(result.shifts, result.scores),
     }

@@ -27,7 +27,8 @@ _EXTENSION = re.compile(r"(?<=[^/])(\.ome)?\.[^./]+$", re.IGNORECASE)
 
 
 def _without_results(stacks: list[Path]) -> list[Path]:
-    kept = [stack for stack in stacks if stack.name not in ("labels.ome.tif", "features.ome.tif")]
+    derived = "labels.ome.tif", "features.ome.tif", "flattened.ome.tif"
+    kept = [stack for stack in stacks if stack.name not in derived]
     # Beside raw stacks, registered ones are copies. By themselves, they are what the user means.
     kept = [stack for stack in kept if stack.name != "registered.ome.tif"] or kept
     for stack in sorted(set(stacks) - set(kept)):

@@ -12,6 +12,7 @@ from gpuskin.commands.mosaic.cube import CUBE
 from gpuskin.commands.mosaic.stitched import MOSAIC
 from gpuskin.errors import InputError
 from gpuskin.io.files import series_files
+from gpuskin.io.layers import FLATTENED
 from gpuskin.io.notes import warn
 from gpuskin.io.output import write_volume
 from gpuskin.io.raster import open_raster
@@ -20,6 +21,7 @@ from gpuskin.io.search import cube_levels, is_export_name, is_stack_name, mosaic
 from gpuskin.study.finding import STACKS, find_inputs
 from gpuskin.study.items import RESULTS
 from gpuskin.viewer import mosaics
+from gpuskin.viewer.flattened import flattened_layer
 from gpuskin.viewer.folders import quality_of, results_in
 from gpuskin.viewer.layers import LayerData, stack_layers
 from gpuskin.viewer.stack import OpenStack
@@ -42,6 +44,8 @@ def read(path: str | Path) -> list[LayerData]:
 
 
 def _read_file(path: Path) -> list[LayerData]:
+    if path.name == FLATTENED:
+        return [flattened_layer(path)]
     if path.name in (MOSAIC, CUBE) or mosaics.is_pyramid(path):
         return [mosaics.stored_pyramid(path)]
     if (raster := open_raster(path)).tiled or raster.frames == 1:

@@ -30,7 +30,7 @@ from gpuskin.viewer.folders import result_folder, source_of
 # The settings in a summary that the viewer runs ``rcm dej`` with again. It holds the hand work.
 SETTINGS = (
     *("pixel_size", "z_step", "fill_gaps", "as_numbered", "slices", "bottom_up"),
-    *("skin", "model", "surface_at", "report"),
+    *("skin", "model", "surface_at", "layers", "report"),
 )
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpuskin.commands.base import StudyCommand
+from gpuskin.commands.base import StudyCommand, switch
 from gpuskin.commands.rcm.options import (
     JunctionOptions,
     MarksUnitOption,
@@ -18,6 +18,7 @@ from gpuskin.commands.rcm.options import (
     note_stack,
 )
 from gpuskin.errors import UsageError, blaming
+from gpuskin.io.layers import LAYER_FILES, write_layers
 from gpuskin.io.results import DEJ_FILES, MARKS, REGION, write_dej
 from gpuskin.report.page import render
 from gpuskin.study import Item, Job, Outcome, Request, Result, Run, Summary
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from gpuskin.io.stacks import Stack
-    from gpuskin.rcm import DEJModel, DEJResult
+    from gpuskin.rcm import DEJModel, DEJResult, Layers
 
 SURFACE_FROM_DICOM = "the skin's surface is not seen, but taken from the depths that DICOM states"
 COLUMNS = (
@@ -72,6 +73,9 @@ class DEJ(JunctionOptions, SavedStackOptions, StudyCommand):
         "relief_um",
         "undulation",
         "epidermal_thickness_um",
+        "basal_contrast",
+        "spinous_cell_um",
+        "collagen_alignment",
         "reason",
         "device",
     )
@@ -93,6 +97,10 @@ class DEJ(JunctionOptions, SavedStackOptions, StudyCommand):
             "lies on the skin, -20 if it lies 20 µm inside.",
         ),
     ] = None
+    layers: Annotated[
+        bool,
+        switch("--layers", "Also flatten each stack, and measure its pigment, cells and collagen."),
+    ] = False
 
     def run(self) -> Summary:
         with self.study(self.job(self.read_model())) as study:
@@ -115,7 +123,7 @@ class DEJ(JunctionOptions, SavedStackOptions, StudyCommand):
             inputs=STACKS,
             read=self.read,
             compute=partial(self.locate, model),
-            outputs=DEJ_FILES,
+            outputs=DEJ_FILES + LAYER_FILES * self.layers,
             model=None if model is None else model.to_dict(),
             ignores=["marks", "marks_unit", "region"],  # The stack's hand work counts instead.
             marked=True,
@@ -155,14 +163,22 @@ class DEJ(JunctionOptions, SavedStackOptions, StudyCommand):
             run.warn("--surface-at is not used, as the stack itself shows the skin's surface")
         elif self.surface_at is None and result.surface_at is not None:
             run.warn(SURFACE_FROM_DICOM)
-        return partial(self._write, run, item, stack, result)
+        layers = None
+        if self.layers:
+            with run.stage("layers"):
+                layers = rcm.measure_layers(stack, result, self.device)
+        return partial(self._write, run, item, stack, result, layers)
 
-    def _write(self, run: Run, item: Item, stack: Stack, result: DEJResult) -> Outcome:
+    def _write(
+        self, run: Run, item: Item, stack: Stack, result: DEJResult, layers: Layers | None
+    ) -> Outcome:
         from gpuskin.report.stack_thumbnails import stack_thumbnails
 
-        summary = finish_dej(run, item.label, stack.pixels, result)
+        summary = finish_dej(run, item.label, stack.pixels, result, layers)
         extras = {"thumbnails": stack_thumbnails(stack.pixels, result)} if self.report else {}
-        figures = {name: summary.get(name) for name in COLUMNS}
+        figures = {
+            name: summary.get(name) for name in (*COLUMNS, *(layers.measures if layers else ()))
+        }
         return Outcome(
             figures | {name: summary[name] for name in LIVE_COLUMNS if name in summary}, extras
         )
@@ -217,18 +233,21 @@ def junction_counts(results: Sequence[Result]) -> Summary:
     return {"succeeded": len(results) - lacking, "no_junction": lacking} if lacking else {}
 
 
-def finish_dej(run: Run, title: str, stack: np.ndarray, result: DEJResult) -> Summary:
+def finish_dej(
+    run: Run, title: str, stack: np.ndarray, result: DEJResult, layers: Layers | None = None
+) -> Summary:
     """Write all the outputs of ``rcm dej``, and return the summary."""
     from gpuskin.backend.threads import meanwhile
     from gpuskin.report import junction_page
 
     if result.reason:
         run.warn(f"no junction: {result.reason}")
-    run.warn(*result.warnings)
-    draw = partial(junction_page.drawing, stack, result)
+    run.warn(*result.warnings, *(layers.warnings if layers else ()))
+    draw = partial(junction_page.drawing, stack, result, layers)
     with meanwhile(lambda: draw() if run.request.report else {}) as drawing:
         with run.stage("write", "tifffile"):
             figures = write_dej(run.path, result)
+            figures |= write_layers(run.path, layers) if layers else {}
         return run.finish(
             figures,
             lambda summary: render("rcm/dej.html", title=title, summary=summary, **drawing()),

@@ -29,7 +29,7 @@ RING_SD, RING_STEP = 0.075, 0.025
 # A peak's flanks lie between these multiples of its wavelength, and between these fractions.
 FLANK = (1.3, 1.65)
 NEAR, FAR = (round(math.log(factor) / RING_STEP) for factor in FLANK)
-# A peak stands this many times above the lowest point of each flank, or it is only a shoulder.
+# A peak stands this many times above the lowest point on each side, or it is only a shoulder.
 LEAST_RISE = 1.15
 # The evidence for a honeycomb is log(peak / flanks) minus the pattern's skewness. Mottle reaches
 # the first figure, and a honeycomb must pass it by so many standard errors.
@@ -209,7 +209,7 @@ def _clearest_peak(curve: np.ndarray, area: float) -> _Peak | None:
         before, top, after = level[at - 1 : at + 2]
         if not before < top >= after or (prominence := _prominence(level, at)) <= 0:
             continue
-        if top - max(flank.min() for flank in _flanks(level, at)) < math.log(LEAST_RISE):
+        if top - max(level[at - FAR : at].min(), level[at : at + FAR].min()) < math.log(LEAST_RISE):
             continue
         offset = (before - after) / (before - 2 * top + after) / 2
         wavelength = float(WAVELENGTHS[at] * math.exp(offset * RING_STEP))
