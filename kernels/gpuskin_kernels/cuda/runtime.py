@@ -1,10 +1,11 @@
 """The one module that imports Numba's CUDA target."""
 
-import warnings
+import functools
 from collections.abc import Callable
 from typing import Any
 
-from numba import config, cuda
+import numpy as np
+from numba import config, cuda, from_dtype, types
 
 from gpuskin_kernels.cache import compile_cached
 
@@ -20,7 +21,11 @@ def kernel(function: Callable[..., None]) -> Any:
 
 
 def launch(function: Any, blocks: int, *arguments: Any) -> None:
-    """Queue a kernel behind CuPy's work, without waiting for either."""
+    """Queue a kernel on CuPy's current stream. It takes CuPy arrays and numbers.
+
+    Numba compiles it, but CuPy launches it, since Numba takes ten times as long to inspect the
+    arguments and set up a launch.
+    """
     if blocks == 0:
         return
     if config.ENABLE_CUDASIM:
@@ -28,11 +33,40 @@ def launch(function: Any, blocks: int, *arguments: Any) -> None:
         return
     import cupy
 
-    pointer = cupy.cuda.get_current_stream().ptr
-    # A new thread has no context yet, and Numba would take the first GPU's.
-    with cuda.gpus[cupy.cuda.Device().id], warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=".*Grid size")  # Small inputs are no fault.
-        function[blocks, THREADS, cuda.external_stream(pointer) if pointer else 0](*arguments)
+    kinds: list[Any] = []
+    values: list[Any] = []
+    for argument in arguments:
+        if isinstance(argument, cupy.ndarray):
+            kinds.append(
+                (argument.dtype, argument.ndim, "C" if argument.flags.c_contiguous else "A")
+            )
+            # Numba passes an array as these words. The first two are for memory that it manages.
+            words = 0, 0, argument.size, argument.itemsize, argument.data.ptr
+            values.extend(np.array([*words, *argument.shape, *argument.strides], np.int64))
+        else:
+            values.append(np.asarray(argument)[()])
+            kinds.append((values[-1].dtype,))
+    loaded = _loaded(function, cupy.cuda.Device().id, tuple(kinds))
+    loaded((blocks,), (THREADS,), tuple(values), stream=cupy.cuda.get_current_stream())
+
+
+@functools.cache
+def _loaded(function: Any, device: int, kinds: tuple[Any, ...]) -> Any:
+    """Return `function` as a CuPy function on `device`, for arguments of these `kinds`."""
+    import cupy
+
+    signature = tuple(
+        types.Array(from_dtype(dtype), *layout) if layout else from_dtype(dtype)
+        for dtype, *layout in kinds
+    )
+    with cuda.gpus[
+        device
+    ]:  # A new thread has no context yet, and Numba would take the first GPU's.
+        compiled = function.compile(signature)
+        cubin = bytes(compiled.library.get_cubin().code)
+    module = cupy.cuda.Module()
+    module.load(cubin)
+    return module.get_function(compiled.entry_name)
 
 
 @cuda.jit(device=True)
