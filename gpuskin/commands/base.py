@@ -40,6 +40,12 @@ def _hand_work(kinds: list[str] | None) -> list[str] | None:
     return kinds
 
 
+def _workers(value: str) -> str:
+    if value != "auto" and not (value.isdecimal() and int(value) > 0):
+        raise typer.BadParameter("must be auto, or a whole number from 1")
+    return value
+
+
 def length_option(text: str) -> Any:
     """Return an option that takes a length in µm."""
     return typer.Option(metavar="UM", callback=_positive, help=text)
@@ -117,7 +123,7 @@ class Command:
             corrections=options.get("corrections"),
             marks_unit=options.get("marks_unit"),
             forget=options.get("forget") or (),
-            workers=options.get("workers"),
+            workers=None if options.get("workers", "auto") == "auto" else int(options["workers"]),
             scheduler=options.get("scheduler"),
         )
 
@@ -185,11 +191,13 @@ class StudyCommand(Command):
         ),
     ] = None
     workers: Annotated[
-        int | None,
+        str,
         typer.Option(
-            min=1, metavar="N", help="Spread the inputs over N processes on this machine."
+            metavar="N|auto",
+            callback=_workers,
+            help="Spread the inputs over N processes. auto takes as many as repay their start.",
         ),
-    ] = None
+    ] = "auto"
     scheduler: Annotated[
         str | None,
         typer.Option(metavar="ADDRESS", help="Spread the inputs over this Dask cluster."),

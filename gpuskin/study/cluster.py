@@ -3,7 +3,6 @@
 import logging
 import os
 import queue
-import sys
 import tempfile
 import time
 from collections import deque
@@ -18,8 +17,8 @@ import dask
 from distributed import Client, KilledWorker, Nanny, Scheduler, Security, SpecCluster
 
 import gpuskin
-from gpuskin.backend import probe_gpu, thread_count
-from gpuskin.backend.devices import may_use_gpu
+from gpuskin.backend.devices import prepare_device
+from gpuskin.backend.probe import one_line
 from gpuskin.errors import GpuskinError, UsageError
 from gpuskin.io.output import aside
 from gpuskin.study.items import Item, Request, Result
@@ -27,6 +26,7 @@ from gpuskin.study.lock import LOCK
 from gpuskin.study.processing import Task
 from gpuskin.study.records import RECORDS
 from gpuskin.study.run import log
+from gpuskin.study.workers import Plan
 
 LOOPBACK = "127.0.0.1"
 CONNECT_SECONDS = 10
@@ -34,16 +34,20 @@ POLL_SECONDS = 1.0
 # How long a cluster may be without workers: before that is said, and before it is given up.
 RESTART_SECONDS, GIVE_UP_SECONDS = 5.0, 60.0
 Message = tuple[int, str]
+# NumPy reads these as it loads, which is before a worker has been given its own environment.
+SERIAL_LIBRARIES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS")
 _LOCAL_CONFIG = {
+    # CUDA does not work in a fork of a process that has asked the driver for its GPUs.
+    "distributed.worker.multiprocessing-method": "spawn",
     # Dask's default makes malloc return every large array to the system, and fault it in again.
     "distributed.nanny.pre-spawn-environ": {},
-    # These feed a dashboard that there is not, at a twentieth of a core for each worker.
+    # These only feed the dashboard, which is off, and cost each worker a twentieth of a core.
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "1s",
     "distributed.admin.system-monitor.interval": "10s",
     "distributed.admin.system-monitor.gil.enabled": False,
     "distributed.scheduler.active-memory-manager.start": False,
-    # What a dead worker held is run again by `process_on_cluster`, which can tell the culprit.
+    # `process_on_cluster` retries a dead worker's inputs itself, to find the one that killed it.
     "distributed.scheduler.allowed-failures": 0,
     # A worker can take longer to restart from a network disk than Dask would wait.
     "distributed.deploy.lost-worker-timeout": "10 minutes",
@@ -54,36 +58,41 @@ class ClusterError(GpuskinError, ConnectionError):
     """A cluster cannot be reached, was lost, or cannot run gpuskin."""
 
 
-def worker_environments(workers: int, device: str) -> list[dict[str, str]]:
-    """Return each local worker's share of the cores, and its GPU if there are any."""
-    gpus: list[str] = []
-    if may_use_gpu(device) and probe_gpu().state == "ready":
-        count = sys.modules["cupy"].cuda.runtime.getDeviceCount()
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        gpus = visible.split(",")[:count] if visible else [str(index) for index in range(count)]
-    environments = []
-    for index in range(workers):
-        share = str(max(len(range(index, thread_count(), workers)), 1))
-        environment = {
-            **dict.fromkeys(("GPUSKIN_THREADS", "NUMBA_NUM_THREADS", "OMP_NUM_THREADS"), share),
-            **dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
-        }
-        if gpus:
-            environment["CUDA_VISIBLE_DEVICES"] = gpus[index % len(gpus)]
-        environments.append(environment)
+class WorkersDidNotStartError(ClusterError):
+    """Local workers cannot be started, as where no loopback port may be opened."""
+
+
+def worker_environments(plan: Plan) -> list[dict[str, str]]:
+    """Return the variables that give each local worker its threads and its GPU."""
+    environments = [{"GPUSKIN_THREADS": str(threads)} for threads in plan.threads]
+    for environment, gpu in zip(environments, plan.gpus, strict=False):
+        environment["CUDA_VISIBLE_DEVICES"] = gpu
     return environments
 
 
 @contextmanager
-def _local_cluster(workers: int, device: str) -> Iterator[SpecCluster]:
+def _spawning_serial() -> Iterator[None]:
+    """Hold new processes' BLAS to one thread. Afterwards, undo this and what Dask has set."""
+    before = dict(os.environ)
+    os.environ.update(dict.fromkeys(SERIAL_LIBRARIES, "1"))
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@contextmanager
+def _local_cluster(plan: Plan) -> Iterator[SpecCluster]:
     # Even with no dashboard, each process serves HTTP, by default on every interface.
     private = {"host": LOOPBACK, "dashboard": False, "dashboard_address": f"{LOOPBACK}:0"}
     # Dask runs any code that it is sent, so other accounts on this machine must not get in.
     keys = Security.temporary()
     private |= {"security": keys, "protocol": "tls"}
     scheduler = {"cls": Scheduler, "options": private | {"port": 0}}
-    environment_before = dict(os.environ)
     with (
+        _spawning_serial(),
         tempfile.TemporaryDirectory(prefix="gpuskin-", ignore_cleanup_errors=True) as scratch,
         dask.config.set(_LOCAL_CONFIG | {"temporary-directory": scratch}),
     ):
@@ -91,28 +100,25 @@ def _local_cluster(workers: int, device: str) -> Iterator[SpecCluster]:
         options = private | {"nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL}
         nannies = {
             index: {"cls": Nanny, "options": options | {"env": environment}}
-            for index, environment in enumerate(worker_environments(workers, device))
+            for index, environment in enumerate(worker_environments(plan))
         }
         try:
-            with SpecCluster(
-                nannies, scheduler, security=keys, silence_logs=logging.CRITICAL
-            ) as cluster:
-                yield cluster
-        finally:
-            for name in os.environ.keys() - environment_before.keys():  # Nannies leave theirs.
-                del os.environ[name]
+            cluster = SpecCluster(nannies, scheduler, security=keys, silence_logs=logging.CRITICAL)
+        except (OSError, RuntimeError) as error:
+            raise WorkersDidNotStartError(f"workers did not start ({one_line(error)})") from error
+        with cluster:
+            yield cluster
 
 
 @contextmanager
-def _connected(request: Request, most_workers: int) -> Iterator[Client]:
+def _connected(request: Request, plan: Plan | None) -> Iterator[Client]:
     with ExitStack() as stack:
         if not log.isEnabledFor(logging.DEBUG):  # Dask logs a traceback for what is reported here.
             client_log = logging.getLogger("distributed.client")
             stack.callback(client_log.setLevel, client_log.level)
             client_log.setLevel(logging.CRITICAL)
-        if request.scheduler is None:
-            workers = min(request.workers or 1, most_workers)
-            cluster = stack.enter_context(_local_cluster(workers, request.device))
+        if plan:
+            cluster = stack.enter_context(_local_cluster(plan))
             yield stack.enter_context(Client(cluster, set_as_default=False))
             return
         try:
@@ -156,12 +162,12 @@ _OUTBOX = _Outbox()
 
 
 def _process_batch(
-    version: str, task: Task, items: Sequence[Item], token: str
+    version: str, task: Task, items: Sequence[Item], token: str, on_gpu: bool = False
 ) -> tuple[dict[str, str] | None, list[Message]]:
     """On a worker, return the errors by name, and the messages for the user.
 
-    All else goes by the records, since it may hold thumbnails. The errors are None if another
-    worker has begun this batch, and so died of it.
+    Results are read from their records, since thumbnails would burden the scheduler. The errors
+    are None if another worker began this batch, which means that it died while running it.
     """
     if version != gpuskin.__version__:
         raise ClusterError(
@@ -172,10 +178,12 @@ def _process_batch(
         raise ClusterError(f"{out}: a worker cannot see it; choose an -o that all machines share")
     try:
         (out / RECORDS / token).touch(exist_ok=False)
-    except FileExistsError:  # Another's scheduler would let it kill three more workers.
+    except FileExistsError:
+        # An external scheduler retries a task three times, and each try would kill a worker.
         return None, []
     log.addHandler(_OUTBOX)
     log.setLevel(logging.DEBUG)
+    prepare_device(task.request.device, expected=on_gpu)
     errors = {result.item.name: result.error for result in task.process(items) if result.error}
     return errors, _OUTBOX.empty()
 
@@ -192,14 +200,14 @@ def batches(items: Sequence[Item], workers: int, largest: int) -> Iterator[Seque
 class _Dispatcher:
     """Sends batches to a cluster, and waits for them for as long as it has workers."""
 
-    def __init__(self, client: Client, task: Task) -> None:
-        self._client, self._task = client, task
+    def __init__(self, client: Client, task: Task, on_gpu: bool) -> None:
+        self._client, self._task, self._on_gpu = client, task, on_gpu
         self._running: dict[Any, Sequence[Item]] = {}
         self._ended: queue.SimpleQueue = queue.SimpleQueue()
         self.workers = sum(client.nthreads().values())
 
     def _sent(self, path: Path) -> Path:
-        """Return `path` for a worker. Another cluster's have other working folders."""
+        """Return `path` for a worker. An external cluster's workers have other working folders."""
         return path.absolute() if self._task.request.scheduler else path
 
     def submit(self, batch: Sequence[Item]) -> None:
@@ -211,7 +219,7 @@ class _Dispatcher:
             items.append(replace(item, path=self._sent(item.path), companions=companions))
         token = aside(Path("batch")).name
         given = gpuskin.__version__, replace(self._task, request=request), items, token
-        future = self._client.submit(_process_batch, *given, pure=False)
+        future = self._client.submit(_process_batch, *given, self._on_gpu, pure=False)
         self._running[future] = batch
         future.add_done_callback(self._ended.put)
 
@@ -262,10 +270,15 @@ class _Dispatcher:
         return self._task.recorded(item) or lost
 
 
-def process_on_cluster(task: Task, items: Sequence[Item]) -> Generator[Result, None, None]:
-    """Yield each item's result as it is ready. An item that kills its worker fails alone."""
-    with _connected(task.request, len(items)) as client:
-        dispatcher = _Dispatcher(client, task)
+def process_on_cluster(
+    task: Task, items: Sequence[Item], plan: Plan | None = None
+) -> Generator[Result, None, None]:
+    """Yield each item's result as it is ready, from the workers of `plan` or else the scheduler's.
+
+    An item that kills its worker fails alone.
+    """
+    with _connected(task.request, plan) as client:
+        dispatcher = _Dispatcher(client, task, on_gpu=plan is None or bool(plan.gpus))
         # A cluster that grows on demand has no workers yet, and may get many.
         workers = dispatcher.workers or len(items) // 16 or 1
         for batch in batches(items, workers, task.job.inputs.batch):

@@ -42,7 +42,7 @@ class Request:
         Whether the inputs are being acquired. A result then outlives its input, and a page that
         a browser has locked is left as it is.
     workers, scheduler : optional
-        Where a study runs: on local workers, on a Dask scheduler's, or else in this process.
+        Where a study runs: on so many local workers, on a Dask scheduler's, or else as suits it.
     """
 
     command: str

@@ -10,8 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpuskin.backend import repeated, thread_count
-from gpuskin.backend.devices import may_use_gpu
+from gpuskin.backend import thread_count
 from gpuskin.backend.threads import serial_blas
 from gpuskin.errors import GpuskinError, InputError, one_line
 from gpuskin.io.files import digesting, reading
@@ -46,7 +45,6 @@ class Task:
 
     request: Request
     job: Job
-    inputs_per_process: float = 1
     single: bool = False
     study_report: bool = False
 
@@ -126,10 +124,6 @@ class Task:
 
         While one item is computed, the next are read and digested, and the last is written.
         """
-        # Choosing a device imports CuPy, which a reader must not find half imported.
-        if self.inputs_per_process > 1 and may_use_gpu(self.request.device):
-            with suppress(Exception):  # The probe reports what is wrong with it.
-                import cupy  # noqa: F401
         # BLAS's limit is the whole process's, so no thread may lift it while a method runs.
         with serial_blas(), ThreadPoolExecutor(1, "gpuskin-writer") as writer, ExitStack() as stack:
             threads = max(min(self.job.inputs.read_ahead, thread_count()), 1)
@@ -201,8 +195,7 @@ class Task:
             run.take(notes)
             if self.job.inputs.own_folder and (earlier := folder.earlier_folder()):
                 run.warn(f"another scan's result lay here; it is in {earlier}, with any hand work")
-            with repeated(self.inputs_per_process):
-                found = self.job.compute(run, item, loaded)
+            found = self.job.compute(run, item, loaded)
             stack.pop_all()
 
         def write() -> Result:

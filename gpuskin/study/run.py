@@ -69,19 +69,18 @@ class Run:
     def __init__(
         self, request: Request, folder: ResultFolder, subject: Path | None = None, prefix: str = ""
     ) -> None:
-        from gpuskin.backend import backend_for, devices_chosen
+        from gpuskin.backend.devices import expected_choice
 
         self._started = time.perf_counter()
         self._subject, self._prefix = subject, prefix
         self.request, self.folder = request, folder
         self.study_page: str | None = None
         # With a scheduler, the device that was asked for is the workers'.
-        with devices_chosen() as choices:
-            backend_for("cpu" if request.scheduler else request.device)
+        choice = expected_choice("cpu" if request.scheduler else request.device)
         settings = {**request.settings, "device": request.device, "report": request.report}
         inputs = [subject] if subject else request.inputs
-        self.summary = new_summary(request.command, inputs, settings, choices[0].device)
-        self.summary["device_reason"] = choices[0].reason
+        self.summary = new_summary(request.command, inputs, settings, choice.device)
+        self.summary["device_reason"] = choice.reason
 
     def path(self, name: str) -> Path:
         """Return where to write the output `name`. It appears once the whole result is ready."""

@@ -24,6 +24,7 @@ from gpuskin.io.notes import noting, pass_over
 from gpuskin.io.output import write_csv
 from gpuskin.report.study import review_page
 from gpuskin.study import finding
+from gpuskin.study.dispatch import dispatch
 from gpuskin.study.folder import HAND_FILES, ResultFolder
 from gpuskin.study.hand_work import HandWork
 from gpuskin.study.items import REPORT, RESULTS, SUMMARY, Item, Outcome, Request, Result, Summary
@@ -198,13 +199,7 @@ class Study:
 
     def _compute(self, pending: Sequence[Item]) -> dict[str, Result]:
         request, results = self._task.request, {}
-        task = replace(self._task, inputs_per_process=len(pending) / (request.workers or 1))
-        if request.scheduler or (request.workers and not task.single):
-            from gpuskin.study.cluster import process_on_cluster
-
-            fresh = process_on_cluster(task, pending)
-        else:
-            fresh = task.process(pending)
+        fresh = dispatch(self._task, pending)
         with closing(fresh), closing(tracked(fresh, len(pending))) as shown:
             for result in shown:
                 check_held(request.out)

@@ -12,6 +12,7 @@ import tifffile
 from distributed import Client, LocalCluster
 from hypothesis import given
 from hypothesis import strategies as st
+from threadpoolctl import threadpool_info
 
 import gpuskin
 from gpuskin.study import Request, cluster, finding
@@ -35,12 +36,15 @@ def test_local_workers_share_the_cores_on_loopback_and_outlive_a_death(
     mishaps = {"0/die.jpg": "die", "1/once.jpg": "die once", "2/odd.jpg": "odd"}
     tree, out = make_tree(tmp_path / "in", FILES | mishaps), tmp_path / "out"
     monkeypatch.setenv("GPUSKIN_THREADS", "4")
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "2")
     environment, before, opened, start = dict(os.environ), listening(), set(), cluster._connected
 
     @contextmanager
     def watched(*arguments):
         with start(*arguments) as client:
             opened.update(listening() - before)
+            pools = [pool for own in client.run(threadpool_info).values() for pool in own]
+            assert {pool["num_threads"] for pool in pools} == {1}
             assert client.security.require_encryption
             with pytest.raises((OSError, RuntimeError)):  # A client that lacks this run's keys.
                 Client(client.scheduler.address.replace("tls:", "tcp:"), timeout=1)
@@ -148,18 +152,6 @@ def test_a_scheduler_that_does_not_answer_gets_one_line(tmp_path, monkeypatch):
     assert (run.status, run.err.count("\n")) == (1, 1)
     assert f"{address}: no Dask scheduler answers" in run.err
     assert command(*arguments, "--scheduler", "tcp://127.0.0.1:port").status == 2
-
-
-def test_each_worker_gets_a_gpu_and_its_share_of_the_cores(stand_in, monkeypatch):
-    import cupy
-
-    monkeypatch.setattr(cupy.cuda.runtime, "getDeviceCount", lambda: 2)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,7")
-    monkeypatch.setenv("GPUSKIN_THREADS", "8")
-    shares = cluster.worker_environments(3, "gpu")
-    assert [one["CUDA_VISIBLE_DEVICES"] for one in shares] == ["5", "7", "5"]
-    assert [one["GPUSKIN_THREADS"] for one in shares] == ["3", "3", "2"]
-    assert "CUDA_VISIBLE_DEVICES" not in cluster.worker_environments(1, "cpu")[0]
 
 
 @given(st.integers(1, 3000), st.integers(1, 64))
