@@ -87,16 +87,14 @@ def usual_scan():
 
 
 def write_export(tree, stack, count):
-    """Write a VivaScope export of `count` stacks of BMP files, which are hard links to one."""
+    """Write a VivaScope export of `count` stacks of BMP files, which differ in a corner pixel."""
     folders = [tree / f"{index // 10}/arm/VivaStack #{index % 10 + 1}" for index in range(count)]
-    for folder in folders:
+    stack = stack.copy()
+    for number, folder in enumerate(folders):
         folder.mkdir(parents=True)
+        stack[:, 0, 0] = number
         for index, pixels in enumerate(stack):
-            name = f"v{index:07d}.bmp"
-            if folder == folders[0]:
-                Image.fromarray(pixels).save(folder / name)
-            else:
-                (folder / name).hardlink_to(folders[0] / name)
+            Image.fromarray(pixels).save(folder / f"v{index:07d}.bmp")
     return folders
 
 

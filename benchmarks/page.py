@@ -15,7 +15,7 @@ the others' figures. Tables on outside data need `GPUSKIN_DATA` to name its fold
 [data.md](data.md). Simulated inputs are kept in `out/simulated`, and made again if it is deleted.
 
 A ratio compares gpuskin with a peer that does the same job on the same input and the same number of
-CPU threads, in the same run. Release 0.1.0 is taken from the git history.
+CPU threads, in the same run. Release 0.2.0 is taken from the git history.
 
 ![Speed beside peers](benchmarks.svg)
 """

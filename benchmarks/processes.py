@@ -9,13 +9,14 @@ import sys
 import tarfile
 import tempfile
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
 
 from benchmarks.harness import ROOT
 
-RELEASE, RELEASE_COMMIT = "release 0.1.0", "39be223"
+RELEASE, RELEASE_COMMIT = "release 0.2.0", "58438d1"
 # This runs the command line as its script does. A child's own count of its peak is the only true
 # one, since the system's starts from its parent's.
 COMMAND = """
@@ -31,6 +32,7 @@ class Finished:
     """A command that has run."""
 
     seconds: float
+    cpu_seconds: float
     peak_megabytes: float
     status: int
 
@@ -60,26 +62,37 @@ class Checkout:
 
     def command(self, *arguments, **options):
         """Time ``gpuskin ARGUMENTS``, from starting Python to its exit."""
-        started = time.perf_counter()
+        started, used = time.perf_counter(), sum(os.times()[2:4])
         run = self.python(COMMAND, *arguments, **options)
-        seconds = time.perf_counter() - started
-        return Finished(seconds, int(run.stdout.split()[-1]) / 1024, run.returncode)
+        seconds, cpu_seconds = time.perf_counter() - started, sum(os.times()[2:4]) - used
+        return Finished(seconds, cpu_seconds, int(run.stdout.split()[-1]) / 1024, run.returncode)
 
 
 CURRENT = Checkout(ROOT)
 
 
+@contextmanager
+def on_cores(count):
+    """Confine the processes that the block starts to so many cores."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(allowed)[:count])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
 @functools.cache
 def _release_folder():
     folder = tempfile.TemporaryDirectory()
-    archive = ["git", "archive", RELEASE_COMMIT, "gpuskin", "kernels"]
+    archive = ["git", "archive", RELEASE_COMMIT, "gpuskin", "kernels", "tests/mockgpu"]
     with tarfile.open(fileobj=BytesIO(subprocess.check_output(archive, cwd=ROOT))) as source:
         source.extractall(folder.name, filter="data")
     return folder
 
 
 def release():
-    """Return `RELEASE`, taken from the git history. Its reports need Plotly."""
+    """Return `RELEASE`, taken from the git history."""
     return Checkout(Path(_release_folder().name))
 
 

@@ -8,33 +8,59 @@ import numpy as np
 import tifffile
 
 from benchmarks.harness import Table, beside, devices, usual_scan, write_export
-from benchmarks.processes import CURRENT, RELEASE, in_turns, median_seconds, release
+from benchmarks.processes import CURRENT, RELEASE, in_turns, median_seconds, on_cores, release
 from gpuskin.backend import thread_count
 
 ORDER = 5
-STUDY_STACKS, ROUNDS = 8, 3
+SHORT_STUDY, STUDY_STACKS, ROUNDS = 4, 12, 5
 SPACING = "--pixel-size=0.5", "--z-step=1.5"
 WARM_CALLS = """
-import statistics, sys, timeit, numpy, gpuskin.rcm
+import statistics, sys, time, timeit, numpy, gpuskin.rcm
 stack = numpy.load(sys.argv[1])["stack"]
-seconds = timeit.repeat(lambda: gpuskin.rcm.locate_dej(stack, 0.5, 1.5, "cpu"), number=1, repeat=6)
+call = lambda: gpuskin.rcm.locate_dej(stack, 0.5, 1.5, "cpu")
+seconds = timeit.repeat(call, timer=getattr(time, sys.argv[2]), number=1, repeat=8)
 print(statistics.median(seconds[1:]))
 """
 
 
-def warm_call(checkout):
-    return checkout.figures(WARM_CALLS, usual_scan().path)
+def warm_call(checkout, clock="perf_counter"):
+    return checkout.figures(WARM_CALLS, usual_scan().path, clock)
+
+
+def one_core_table(dej, stacks):
+    """Split the cost of one more stack in a study into `locate_dej` and all the rest."""
+
+    def measure(checkout):
+        short, long = dej(checkout, *stacks[:SHORT_STUDY]), dej(checkout, *stacks)
+        each = (long.cpu_seconds - short.cpu_seconds) / (len(stacks) - SHORT_STUDY)
+        method = warm_call(checkout, "process_time")
+        return each - method, method, each, short.peak_megabytes, long.peak_megabytes
+
+    with on_cores(1):
+        own, earlier = (np.median(runs, axis=0) for runs in in_turns(measure, 2))
+    works = "besides `locate_dej`", "`locate_dej`", "in all"
+    return Table(
+        "A stack in a study, on one core",
+        f"""CPU time for each further stack, from studies of {SHORT_STUDY} and {len(stacks)} with
+        reports, and that of a warm `locate_dej`. The two studies peak at {own[3]:.0f} and
+        {own[4]:.0f} MB, and the release's at {earlier[3]:.0f} and {earlier[4]:.0f}.""",
+        [
+            {"work": f"One core, {work}", **beside(mine, RELEASE, theirs), "share": mine / theirs}
+            for work, mine, theirs in zip(works, own, earlier, strict=False)
+        ],
+    )
 
 
 def run():
     scan = usual_scan()
     with tempfile.TemporaryDirectory() as name:
         folder, numbers, latest = Path(name), itertools.count(), {}
-        one, *_ = write_export(folder / "study", scan.stack, STUDY_STACKS)
+        stacks = write_export(folder / "study", scan.stack, STUDY_STACKS)
+        one = stacks[0]
 
-        def dej(checkout, path, *options, device="cpu"):
+        def dej(checkout, *words, device="cpu"):
             latest[checkout] = out = folder / f"out-{next(numbers)}"
-            arguments = "rcm", "dej", path, *SPACING, f"--device={device}", "-o", out, *options
+            arguments = "rcm", "dej", *words, *SPACING, f"--device={device}", "-o", out
             # This checkout's kernels may be compiled already; the release's never are.
             cache = {"NUMBA_CACHE_DIR": folder / "kernels"} if checkout == CURRENT else {}
             return checkout.command(*arguments, **cache)
@@ -54,7 +80,7 @@ def run():
         outs = latest[CURRENT], latest[release()]
         errors = [np.nanmean(np.abs(tifffile.imread(out / "dej.tif") - scan.dej)) for out in outs]
         sizes = [(out / "report.html").stat().st_size / 1e6 for out in outs]
-        rows.append(compared(f"`rcm dej`, a study of {STUDY_STACKS}", folder / "study", 1))
+        rows.append(compared(f"`rcm dej`, a study of {STUDY_STACKS}", folder / "study", 3))
         warm = beside(warm_call(CURRENT), RELEASE, warm_call(release()))
         rows += [{"work": "`locate_dej`, warm", "device": "cpu", **warm}, first]
         rows.append(alone("`rcm dej --no-report`", dej(CURRENT, one, "--no-report")))
@@ -62,13 +88,15 @@ def run():
         if "gpu" in devices():
             for work, path in (("first run", one), ("one stack", one), ("study", folder / "study")):
                 rows.append(alone(f"`rcm dej`, {work}", dej(CURRENT, path, device="gpu"), "gpu"))
+        on_one_core = one_core_table(dej, stacks)
     yield Table(
         f"Whole commands, beside {RELEASE}",
         f"""A simulated fair stack as 60 BMP files of 1000×1000 in the page cache. A command is
-        timed from starting Python to its exit, with all outputs and the report; one stack's time
-        is the median of {ROUNDS}. The warm call is on an array in memory. Both versions run in
-        turns on the same libraries and {thread_count()} threads. Their methods differ: the mean
-        error is {errors[0]:.2f} µm, and {errors[1]:.2f} for the release. The report has
-        {sizes[0]:.1f} MB, and the release's {sizes[1]:.1f}.""",
+        timed from starting Python to its exit, with all outputs and the report; one stack's time is
+        the median of {ROUNDS}, and a study's of 3. The warm call is on an array in memory. Both
+        versions run in turns on the same libraries and {thread_count()} threads. Their methods
+        differ: the mean error is {errors[0]:.2f} µm, and {errors[1]:.2f} for the release. The
+        report has {sizes[0]:.1f} MB, and the release's {sizes[1]:.1f}.""",
         rows,
     )
+    yield on_one_core

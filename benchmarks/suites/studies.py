@@ -31,7 +31,7 @@ SMALL = Microscope(size=300, slices=30, pixel_size=1, z_step=3)
 FULL = Microscope(size=1000, slices=60)
 STACKS, PHOTOGRAPHS = 50, 150
 # Assumed, for the estimate.
-GPUS, GPU_IN_CORES, DISK_MB_S = 8, 10, 1000
+GPUS, CORES, GPU_IN_CORES, DISK_MB_S = 8, 64, 10, 1000
 
 
 def command(*arguments):
@@ -153,21 +153,21 @@ def cost_tables(stack, out):
         [{"stage": name, "core seconds": cost[name], "MB": megabytes.get(name)} for name in cost],
     )
     limits = {
-        "decoding": (GPUS / cost["read"],) * 2,
+        "decoding": (CORES / cost["read"],) * 2,
         "disk": (
             DISK_MB_S / sum(megabytes.values()),
             DISK_MB_S / (megabytes["read"] + megabytes["write"]),
         ),
-        "writing and reports": (GPUS / (cost["write"] + cost["report"]), GPUS / cost["write"]),
-        "compute, were a GPU only one core": (GPUS / cost["dej"],) * 2,
+        "writing and reports": (CORES / (cost["write"] + cost["report"]), CORES / cost["write"]),
+        "compute, on the cores alone": (CORES / cost["dej"],) * 2,
         f"compute, were a GPU {GPU_IN_CORES} cores": (GPU_IN_CORES * GPUS / cost["dej"],) * 2,
     }
     yield Table(
         "Eight GPUs: an estimate",
         f"""Not measured: no GPU ran. Stacks a second that each part alone would allow, from the
-        costs above, for {GPUS} workers that each have one core for the work on the host, and a disk
+        costs above, for {GPUS} GPUs, {CORES} cores for the work on the host, and a disk
         of {DISK_MB_S / 1000:g} GB/s. The smallest figure in a column is the limit. See
-        [studies.md](studies.md).""",
+        [workers.md](workers.md).""",
         [{"part": part, "with reports": a, "`--no-report`": b} for part, (a, b) in limits.items()],
     )
 

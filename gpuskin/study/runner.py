@@ -204,7 +204,7 @@ class Study:
             for result in shown:
                 check_held(request.out)
                 results[result.item.name] = result
-                if result.error and task.single:
+                if result.error and self._task.single:
                     raise OutputError(result.error)
                 if result.error:
                     log.error("%s", result.error)

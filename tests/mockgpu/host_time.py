@@ -14,10 +14,11 @@ import time
 from functools import partial
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from tests import mockgpu
 
-REPLAYS = 7
+REPLAYS = 15
 
 
 def main(path=None, profile=False):
@@ -29,6 +30,7 @@ def main(path=None, profile=False):
     full = Microscope(size=1000, slices=60)
     stack = np.load(path)["stack"] if path else simulate_stack("fair", full).stack
     call = partial(rcm.locate_dej, stack, full.pixel_size, full.z_step, "gpu")
+    threadpool_limits(1)  # The idle threads of BLAS spin, which would count as work.
     assert probe_gpu().state == "ready"
     with driver.mode(driver.RECORD):
         expected = call().dej

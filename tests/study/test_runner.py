@@ -8,7 +8,7 @@ import pytest
 
 import gpuskin
 from gpuskin.errors import InputError, OutputError, UsageError
-from gpuskin.study import Outcome, processing
+from gpuskin.study import Outcome, dispatch
 from gpuskin.study.progress import describe
 from tests.support.cli import summary_of
 from tests.support.studies import copy_study, make_tree, read, redone, rows_of
@@ -204,7 +204,7 @@ def test_the_next_input_is_read_while_one_is_computed(tree, out):
 
 def test_cupy_is_imported_or_ruled_out_before_any_reader_starts(tree, out, monkeypatch):
     events = []
-    monkeypatch.setattr(processing, "may_use_gpu", events.append)
+    monkeypatch.setattr(dispatch, "prepare_device", lambda device, expected: events.append(device))
     copy_study([tree], out, job={"read": lambda item: events.append("read") or "text"})
     assert events == ["auto", "read", "read"]
 
