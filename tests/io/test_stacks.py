@@ -466,6 +466,22 @@ def test_the_files_of_one_ome_stack_are_ordered_by_its_xml(tmp_path, each):
             read_stack(path)
 
 
+@pytest.mark.parametrize("master", ["0.ome.tif", "all.companion.ome"])
+def test_binary_only_files_take_their_metadata_from_the_file_that_they_name(tmp_path, master):
+    names = {first: f"{5 * first % 12}.ome.tif" for first in range(0, 12, 4)}
+    block = '<TiffData FirstZ="{0}" PlaneCount="4"><UUID FileName="{1}">{0}</UUID></TiffData>'
+    blocks = "".join(block.format(*pair) for pair in names.items())
+    whole = tifffile.tiffcomment(save_ome(tmp_path / names[0], STACK[:4], 12, blocks))
+    (tmp_path / "all.companion.ome").write_text(whole)
+    link = f'{whole.partition("<Image>")[0]}<BinaryOnly MetadataFile="{master}"/></OME>'
+    for z, name in names.items():
+        options = {"description": whole if name == master else link, "photometric": "minisblack"}
+        tifffile.imwrite(tmp_path / name, STACK[z : z + 4], metadata=None, **options)
+    stack = read_stack(tmp_path)
+    np.testing.assert_array_equal(stack.pixels, STACK)
+    assert stack.z_step == 1
+
+
 @pytest.mark.parametrize("declared", [8, 16])
 def test_ome_that_miscounts_its_pages_is_refused(tmp_path, declared):
     with pytest.raises(InputError, match=f"has 12 pages, but its header declares {declared}"):

@@ -6,7 +6,10 @@ from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+from tifffile import TiffFile
+
 from gpuskin.errors import InputError
+from gpuskin.io.files import reading
 from gpuskin.io.formats import Place
 from gpuskin.io.spacing import Spacing, microns
 
@@ -16,7 +19,7 @@ LIKELY_STEP_UM = (0.05, 50)
 
 @dataclass(frozen=True)
 class Planes:
-    """How many planes a file declares, their stack's axes, and the `files` that it lies in."""
+    """The planes that a file declares, their stack's axes, and all the `files` of that stack."""
 
     count: int
     sizes: list[tuple[str, int]]
@@ -39,21 +42,30 @@ def _offsets(pixels: Element, planes: int) -> dict[int, float]:
     return {index: round((z - by_index[0]) * scale, 6) for index, z in by_index.items()}
 
 
+def _metadata_in(master: Path) -> Element:
+    """Return the XML that a ``BinaryOnly`` file points to: a companion file's, or an OME-TIFF's."""
+    with reading(master):
+        if master.suffix.lower() in (".ome", ".xml"):
+            return ElementTree.parse(master).getroot()
+        with TiffFile(master, is_ome=False) as tiff:
+            return ElementTree.fromstring(tiff.pages.first.description)
+
+
 def read_planes(path: Path, xml: str, size: tuple[int, int], samples: int, pages: int) -> Planes:
     """Read what `xml` says of the planes of `size` in `path`, which has `pages` of them."""
     root = ElementTree.fromstring(xml)
     own = root.get("UUID")
     if (link := root.find("{*}BinaryOnly")) is not None:
-        companion = path.with_name(link.attrib["MetadataFile"])
-        if companion.suffix.lower() != ".ome" or not companion.is_file():
+        master = path.with_name(link.attrib["MetadataFile"])
+        if not master.is_file():
             return Planes(pages, [], Spacing(), None)
-        root = ElementTree.parse(companion).getroot()
+        root = _metadata_in(master)
     images = [
         pixels
         for pixels in root.iterfind("{*}Image/{*}Pixels")
         if (int(pixels.attrib["SizeY"]), int(pixels.attrib["SizeX"])) == size
     ]
-    if not images:  # It was left behind when the pages were cropped or resized.
+    if not images:  # The pages were cropped or resized after the XML was written.
         return Planes(pages, [], Spacing(), None)
 
     def is_here(block: Element) -> bool:
