@@ -16,7 +16,7 @@ from gpuskin.ops.grey import GreyRange, grey_range, photo_range, to_uint8
 
 # ITU-R BT.601 in 256ths. They add up to 256, so grey that was saved as colour keeps its values.
 LUMA = np.array([77, 150, 29], np.float32) / 256
-BAND_ROWS = 256
+BAND_ROWS, LOOK_UP_BAND = 256, 2**15
 # Lossy compression leaves the channels of a grey image this far apart, as a share of white.
 GREY_TOLERANCE = 0.02
 # A coloured mark or scale bar covers less of an image than this.
@@ -72,6 +72,24 @@ def has_display_table(raster: Raster, samples: np.ndarray) -> bool:
     return bool(smooth and is_colour(raster.palette[:, None].repeat(4, axis=0)))
 
 
+@functools.lru_cache(4)
+def _pair_table(table: bytes) -> np.ndarray:
+    """Return what a `table` of up to 256 bytes makes of each pair of bytes, as ``uint16``."""
+    single = np.frombuffer(table[:256].ljust(256, b"\0"), np.uint8)
+    return single[np.arange(2**16, dtype=np.uint16).view(np.uint8)].view(np.uint16)
+
+
+def _looked_up(indices: np.ndarray, table: bytes) -> np.ndarray:
+    """Return ``table[indices]`` for bytes. Two at a time and in bands, it is much faster."""
+    flat = np.empty(indices.size + indices.size % 2, np.uint8)
+    result = flat[: indices.size].reshape(indices.shape)
+    result[:], pairs = indices, flat.view(np.uint16)
+    for start in range(0, len(pairs), LOOK_UP_BAND):
+        band = pairs[start : start + LOOK_UP_BAND]
+        _pair_table(table).take(band, out=band, mode="wrap")
+    return result
+
+
 def through_palette(raster: Raster, samples: np.ndarray) -> np.ndarray:
     """Return ``(..., channels)`` samples with any palette applied; one channel if it is grey."""
     if (palette := raster.palette) is None:
@@ -79,11 +97,8 @@ def through_palette(raster: Raster, samples: np.ndarray) -> np.ndarray:
     indices = samples[..., 0] if raster.bits != 1 else samples[..., 0] & 1
     if (palette == palette[:, :1]).all():
         palette = palette[:, :1]
-        if indices.dtype == np.uint8:  # `translate` is several times as fast as NumPy's indexing.
-            greys = bytearray(np.ascontiguousarray(indices).data).translate(
-                palette.tobytes()[:256].ljust(256, b"\0")
-            )
-            return np.frombuffer(greys, np.uint8).reshape(*indices.shape, 1)
+        if indices.dtype == np.uint8:
+            return _looked_up(indices, palette.tobytes())[..., None]
     return palette[indices]
 
 

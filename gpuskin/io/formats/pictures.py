@@ -17,6 +17,8 @@ FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "AVIF", "GIF", "JPEG2000", "PPM")
 BAND_ROWS = 256
 # Cameras embed no profile for Adobe RGB, but name it so in EXIF (JEITA CP-3461, DCF 2.0).
 ADOBE_RGB_INDEX = "R03"
+# A BMP's usual header with its palette, and the most that is read of a longer one.
+BMP_HEADER_BYTES, MAX_BMP_HEADER_BYTES = 1078, 2**19
 # For each of Pillow's raw modes that a BMP may have: a pixel's bytes, and which are its channels.
 BMP_PIXELS = {
     "L": (1, slice(None)),
@@ -38,6 +40,22 @@ def _opened(file: BinaryIO) -> ImageFile.ImageFile:
     raise ValueError("it is in no known image format")
 
 
+@functools.lru_cache(4)
+def _bmp_header(header: bytes) -> ImageFile.ImageFile:
+    return _opened(io.BytesIO(header))
+
+
+def _header_of(file: BinaryIO) -> ImageFile.ImageFile:
+    """Open a picture for its attributes alone. The result must not be changed or loaded."""
+    start = file.read(BMP_HEADER_BYTES)
+    if not start.startswith(b"BM"):
+        file.seek(0)
+        return _opened(file)
+    # Pillow takes longer over a palette than the pixels take to read, and slices share theirs.
+    pixels_at = min(int.from_bytes(start[10:14], "little"), MAX_BMP_HEADER_BYTES)
+    return _bmp_header(start + file.read(max(pixels_at - len(start), 0)))
+
+
 def _is_grey(pixels: np.ndarray) -> bool:
     """Tell whether the first three channels of ``(y, x, 3 or 4)`` bytes are equal throughout."""
     # Comparing neighbouring bytes is several times as fast as comparing strided channels.
@@ -47,11 +65,12 @@ def _is_grey(pixels: np.ndarray) -> bool:
     return not any(((band[:, 1:] != band[:, :-1]) & within_pixel).any() for band in bands)
 
 
-def _bmp_view(image: ImageFile.ImageFile, content: bytes) -> np.ndarray | None:
+def _bmp_view(content: bytes) -> np.ndarray | None:
     """Return a read-only ``(y, x, channels)`` view of an uncompressed BMP's bytes, or None.
 
     Grey that was saved as colour has one channel.
     """
+    image = _header_of(io.BytesIO(content))
     codec, _, offset, arguments = image.tile[0]
     if codec != "raw" or not isinstance(arguments, tuple) or arguments[0] not in BMP_PIXELS:
         return None
@@ -68,9 +87,9 @@ def _bmp_view(image: ImageFile.ImageFile, content: bytes) -> np.ndarray | None:
 
 def _decode(path: Path, longest_side: int | None) -> np.ndarray:
     content = read_bytes(path)
-    image = _opened(io.BytesIO(content))
-    if image.format == "BMP" and (view := _bmp_view(image, content)) is not None:
+    if content.startswith(b"BM") and (view := _bmp_view(content)) is not None:
         return view[None]
+    image = _opened(io.BytesIO(content))
     if image.format == "PNG" and image.mode != "P":  # Pillow reduces 16-bit colour to 8 bits.
         return np.atleast_3d(imagecodecs.png_decode(content))[None]
     if longest_side:
@@ -100,7 +119,7 @@ def _palette(image: ImageFile.ImageFile) -> np.ndarray | None:
 def open_picture(path: Path) -> Raster:
     """Read the header of a picture."""
     with path.open("rb") as file:
-        image = _opened(file)
+        image = _header_of(file)
         # PNG's own getexif would decode the pixels, to look for a chunk behind them.
         exif, profile = Image.Image.getexif(image), image.info.get("icc_profile")
         if not profile and ExifTags.IFD.Interop in exif.get_ifd(ExifTags.IFD.Exif):
