@@ -158,7 +158,7 @@ def _shared_patches(
         patch = shared // counts
         if patch.min() == 0:
             return np.empty(0, int), np.empty((0, 2)), np.empty((0, 2, 2))
-        centres = (np.indices(counts).reshape(2, -1).T + 0.5) * patch
+        centres = (np.indices(counts.tolist()).reshape(2, -1).T + 0.5) * patch
         bands = np.repeat(np.eye(counts[0], dtype=np.float32), patch[0], axis=1) / int(patch[0])
         means, places = [], []
         for tile, corner in ((first, np.maximum(offset, 0)), (second, np.maximum(-offset, 0))):

@@ -114,7 +114,7 @@ def test_abutted_tiles_are_reported(tmp_path):
 def test_columns_that_no_seam_joins_are_warned_of(tmp_path):
     (tiles := tmp_path / "tiles").mkdir()
     for row, column in np.ndindex(3, 3):
-        tile = as_bytes(scene())[128 * row + 53 * column :, 128 * column :][:160, :160]
+        tile = as_bytes(scene())[128 * row + 80 * column :, 128 * column :][:160, :160]
         Image.fromarray(tile).save(tiles / f"r{row}_c{column}.png")
     gpuskin("mosaic", "stitch", tiles, "-o", tmp_path / "out", "--no-report")
     assert "no seam joins 3 groups" in summary_of(tmp_path / "out")["warnings"][0]
@@ -208,7 +208,10 @@ def test_from_simulation_to_reports(open_page, tmp_path):
     made, joined, mapped = (tmp_path / name for name in ("<b>&é", "joined", "mapped"))
     options = "--skin", "dark", "--grid", "2x3", "--size", 250, "--pixel-size", 1
     assert gpuskin("mosaic", "simulate", *options, "-o", made).status == 0
-    assert gpuskin("mosaic", "stitch", made / "tiles", "-o", joined).status == 0
+    assert (
+        gpuskin("mosaic", "stitch", (made / "tiles").rename(made / "<i>&é"), "-o", joined).status
+        == 0
+    )
     mosaic = joined / "mosaic.ome.tif"
     assert gpuskin("mosaic", "texture", mosaic, "--clusters", 3, "-o", mapped).status == 0
 
@@ -225,7 +228,8 @@ def test_from_simulation_to_reports(open_page, tmp_path):
         assert cluster["area_mm2"] == pytest.approx(area, rel=0.1)
 
     page = open_page(joined / "report.html")
-    assert "<b>&é" in page.inner_text("h1")
+    assert page.inner_text("h1") == "<i>&é"
+    assert "&lt;b&gt;" not in page.content()  # The folders above an input may name a patient.
     assert colourful(saved_figure(page, "#mosaic")) > 0
     page.uncheck("#show")
     whole = saved_figure(page, "#mosaic")

@@ -23,12 +23,12 @@ if TYPE_CHECKING:
 CUBE, LEVELS = "cube.ome.tif", "levels.csv"
 # A level at which this share of the seams hold settles the layout, and no further one is tried.
 CERTAIN = 0.75
-# Each level's `Run` and the mosaic to copy the layout of, if any, give its mosaic.
+# Stitches one level, given its `Run` and perhaps a mosaic whose layout it is to copy.
 StitchLevel = Callable[[Run, "Mosaic | None"], Stitched]
 
 
 def stitch_cube(
-    run: Run, folder: Path, levels: Mapping[Path, StitchLevel], z_step: float | None
+    run: Run, title: str, levels: Mapping[Path, StitchLevel], z_step: float | None
 ) -> Outcome:
     """Write each level's result into a folder of its own, and then all in one frame.
 
@@ -50,7 +50,7 @@ def stitch_cube(
         with run.stage("stitch"):
             own = run_of(level)
             result = stitch(own, guide)
-            outcome = stitched.finish(own, str(level), result)
+            outcome = stitched.finish(own, f"{title}/{level.name}", result)
         run.summary["warnings"] += [f"{level.name}: {text}" for text in own.summary["warnings"]]
         placed_by = ""
         if above:
@@ -79,7 +79,7 @@ def stitch_cube(
     columns = {name: rows[0][name] for name in ("grid", "order", "start")} | {"levels": len(rows)}
     columns |= {name: sum(row[name] for row in rows) for name in ("seams", "seams_used")}
     figures = {"shape": (len(rows), *shape), "pixel_size_um": above.pixel_size, "z_step_um": z_step}
-    run.finish(figures | columns, partial(page, str(folder), rows, corners))
+    run.finish(figures | columns, partial(page, title, rows, corners))
     thumbnails = [one for row in (rows[0], rows[-1]) for one in row.get("thumbnails", ())]
     return Outcome(columns, {"thumbnails": thumbnails})
 
@@ -92,7 +92,7 @@ def _clearest(attempts: Iterator[Callable[[], Stitched]]) -> Mosaic:
     for attempt in attempts:
         try:
             found = attempt().mosaic
-        except InputError as error:  # If it is not the layout's fault, it will be raised again.
+        except InputError as error:  # A broken tile will raise this again in the second pass.
             errors.append(error)
             continue
         best = max(best or found, found, key=layout_certainty)

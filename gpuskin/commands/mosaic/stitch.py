@@ -26,10 +26,21 @@ from gpuskin.errors import blaming
 from gpuskin.study import Item, Job, Outcome, Run, Summary
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from gpuskin.io.mosaic_tiles import Numbering
+    from gpuskin.io.spacing import Spacing
     from gpuskin.mosaic import Mosaic, Scan
 
 FOUND = "By default it is found from the images."
+
+
+@dataclass
+class _Tiles:
+    """A folder's tiles, with their pixels and spacing if those have been read already."""
+
+    named: Numbering
+    pixels: tuple[np.ndarray, Spacing] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +74,7 @@ class Stitch(StudyCommand):
         stated = Scan(grid, self.order, self.start, overlap)
         job = Job(
             inputs=TILE_FOLDERS,
-            read=partial(_number, stated),
+            read=partial(_read, stated),
             compute=partial(self._compute, stated),
             outputs=(MOSAIC, POSITIONS, SEAMS),
         )
@@ -71,14 +82,14 @@ class Stitch(StudyCommand):
             study.process()
             return study.finish()
 
-    def _compute(self, stated: Scan, run: Run, item: Item, named: dict[Path, Numbering]) -> Outcome:
-        folders = {one: partial(self._stitch, stated, item, named[one]) for one in named}
+    def _compute(self, stated: Scan, run: Run, item: Item, read: dict[Path, _Tiles]) -> Outcome:
+        folders = {one: partial(self._stitch, stated, item, read[one]) for one in read}
         if item.path in folders:
-            return stitched.finish(run, str(item.path), folders[item.path](run, None))
-        return stitch_cube(run, item.path, folders, item.spacing.get("z_step", self.z_step))
+            return stitched.finish(run, item.label, folders[item.path](run, None))
+        return stitch_cube(run, item.label, folders, item.spacing.get("z_step", self.z_step))
 
     def _stitch(
-        self, stated: Scan, item: Item, named: Numbering, run: Run, guide: Mosaic | None
+        self, stated: Scan, item: Item, source: _Tiles, run: Run, guide: Mosaic | None
     ) -> Stitched:
         """Stitch one folder of tiles, in the layout of any `guide`."""
         import numpy as np
@@ -88,6 +99,7 @@ class Stitch(StudyCommand):
         from gpuskin.io.spacing import pixel_size_of
         from gpuskin.mosaic.cube import like
 
+        named = source.named
         likely: Order = "columns" if named.by_columns else "rows"
         scan = replace(
             stated,
@@ -97,8 +109,9 @@ class Stitch(StudyCommand):
             one_scan=named.has_axes,
         )
         pixel_size = pixel_size_for(item, self.pixel_size)
-        with run.reading():  # Not ahead, so that the tiles can be freed before the writing.
-            tiles, spacing = read_tiles(named.files)
+        with run.reading():
+            tiles, spacing = source.pixels or read_tiles(named.files)
+        source.pixels = None  # So that the tiles are freed before the mosaic is written.
         if spacing.x is not None:
             pixel_size = pixel_size_of(named.files[0], spacing, pixel_size)
         with run.stage("stitch"), blaming(named.files[0].parent):
@@ -110,10 +123,13 @@ class Stitch(StudyCommand):
         return Stitched(result, np.array([file.name for file in named.files]), pixel_size)
 
 
-def _number(stated: Scan, item: Item) -> dict[Path, Numbering]:
-    """Number the tiles of each of a cube's levels, or else of the folder itself."""
-    from gpuskin.io.mosaic_tiles import number_tiles
+def _read(stated: Scan, item: Item) -> dict[Path, _Tiles]:
+    """Read a folder of tiles. A cube's levels are only numbered here, and read one at a time."""
+    from gpuskin.io.mosaic_tiles import number_tiles, read_tiles
     from gpuskin.io.search import cube_levels
 
     count = stated.grid and math.prod(stated.grid)
-    return {folder: number_tiles(folder, count) for folder in cube_levels(item.path) or [item.path]}
+    if levels := cube_levels(item.path):
+        return {level: _Tiles(number_tiles(level, count)) for level in levels}
+    named = number_tiles(item.path, count)
+    return {item.path: _Tiles(named, read_tiles(named.files))}

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpuskin.errors import listed
 from gpuskin.io.output import write_csv
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     import numpy as np
 
     from gpuskin.mosaic import Mosaic
-    from gpuskin.report.mosaic_figures import View
 
 MOSAIC, POSITIONS, SEAMS = "mosaic.ome.tif", "positions.csv", "seams.csv"
 COLUMNS = ("grid", "order", "start", "overlap", "seams", "seams_used", "median_score")
@@ -32,21 +32,25 @@ class Stitched(NamedTuple):
 
 def finish(run: Run, title: str, stitched: Stitched) -> Outcome:
     """Write all the outputs of one mosaic."""
+    from gpuskin.backend.threads import meanwhile
     from gpuskin.io.mosaic_images import pyramid, write_pyramid
     from gpuskin.report.mosaic_figures import View
 
     result, names, pixel_size = stitched
-    with run.stage("write", "tifffile"):
-        write_pyramid(run.path(MOSAIC), pyramid(result.image), pixel_size)
-        _write_tables(run, names, result)
-    figures, extras = {"pixel_size_um": pixel_size, **_figures(run, names, result)}, {}
 
-    def draw(summary: Summary) -> str:
+    def pictures() -> tuple[dict[str, Any], dict[str, Any]]:
         view = View(result.image, pixel_size)
-        extras["thumbnails"] = [view.overview("mosaic")]
-        return page(title, view, stitched, summary)
+        return view.zoomable(), view.overview("mosaic")
 
-    return Outcome(columns_of(run.finish(figures, draw)), extras)
+    # Writing keeps only one core busy, so the report's pictures are made beside it.
+    with meanwhile(lambda: pictures() if run.request.report else ({}, {})) as drawn:
+        with run.stage("write", "tifffile"):
+            write_pyramid(run.path(MOSAIC), pyramid(result.image), pixel_size)
+            _write_tables(run, names, result)
+        zoomable, overview = drawn()
+    figures = {"pixel_size_um": pixel_size, **_figures(run, names, result)}
+    summary = run.finish(figures, partial(page, title, zoomable, stitched))
+    return Outcome(columns_of(summary), {"thumbnails": [overview]} if overview else {})
 
 
 def columns_of(summary: Summary) -> Summary:
@@ -118,7 +122,7 @@ def _figures(run: Run, names: np.ndarray, result: Mosaic) -> Summary:
     }
 
 
-def page(title: str, view: View, stitched: Stitched, summary: Summary) -> str:
+def page(title: str, zoomable: dict[str, Any], stitched: Stitched, summary: Summary) -> str:
     """Return the page for a stitched mosaic."""
     import numpy as np
 
@@ -154,7 +158,7 @@ def page(title: str, view: View, stitched: Stitched, summary: Summary) -> str:
         "mosaic/stitch.html",
         title=title,
         summary=summary,
-        view=view.zoomable(),
+        view=zoomable,
         tile=size.max(),
         seams=seams,
         worst=sorted(seams, key=lambda seam: (seam["used"], seam["score"]))[:WORST_SEAMS],

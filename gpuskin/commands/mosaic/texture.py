@@ -235,7 +235,7 @@ def _label(model: TextureModel, run: Run, item: Item, loaded: tuple[np.ndarray, 
         write_map(run.path(CLUSTERS), result.clusters, result.cell * result.pixel_size)
     if result.unlike_share > MAX_UNLIKE_SHARE:
         run.warn(f"{result.unlike_share:.0%} of it is unlike any cluster, so its shares say little")
-    page = pages.TexturePage(str(item.path), image, result)
+    page = pages.TexturePage(item.label, image, result)
     summary = run.finish(_figures(image, result), page.render)
     shares = {f"share_{one['label']}": one["fraction"] for one in summary["clusters"]}
     figures = shares | {name: summary[name] for name in COLUMNS[1:]}
