@@ -62,7 +62,6 @@ def stack_facts(stack: Stack) -> dict[str, Any]:
         "saved_slices": stack.saved_slices,
         "top_slice": stack.used[0],
         "bottom_slice": stack.used[-1],
-        "spacing_stated": stack.spacing_stated,
     }
 
 
@@ -140,9 +139,8 @@ class StoredDEJ:
         count, summary = self.shape[0], self.summary
         top, bottom = summary.get("top_slice", 0), summary.get("bottom_slice", count - 1)
         step = -1 if bottom < top else 1
-        stated = summary.get("spacing_stated", summary["settings"].get("pixel_size") is None)
         used, saved = range(top, bottom + step, step), summary.get("saved_slices", count)
-        return Layout(self.shape, used, saved, self.pixel_size, self.z_step, stated)
+        return Layout(self.shape, used, saved, self.pixel_size, self.z_step)
 
 
 def is_dej_result(folder: Path) -> bool:

@@ -36,7 +36,6 @@ class Layout(NamedTuple):
     saved_slices: int
     pixel_size: float
     z_step: float
-    spacing_stated: bool
 
 
 @dataclass(frozen=True)
@@ -56,8 +55,6 @@ class Stack:
         The first slice's depth below the skin's surface, µm, if the file says.
     used : range
         Which of the `saved_slices` these are. `select` chooses them.
-    spacing_stated : bool
-        Whether the file itself states a pixel size.
     """
 
     path: Path
@@ -67,7 +64,6 @@ class Stack:
     start: float | None
     used: range
     saved_slices: int
-    spacing_stated: bool
 
     def __repr__(self) -> str:
         size, x, z = "×".join(map(str, self.pixels.shape)), self.spacing.x, self.spacing.z
@@ -97,8 +93,7 @@ class Stack:
     @property
     def layout(self) -> Layout:
         """How these slices lie among those that were saved."""
-        spacing = self.pixel_size, self.z_step, self.spacing_stated
-        return Layout(self.pixels.shape, self.used, self.saved_slices, *spacing)
+        return Layout(self.pixels.shape, self.used, self.saved_slices, self.pixel_size, self.z_step)
 
     def select(self, part: slice = slice(None), bottom_up: bool = False) -> "Stack":
         """Return a `part` of the slices as they were saved, turned over if they are `bottom_up`."""
@@ -159,8 +154,7 @@ def read_stack(
     check_size(path, rasters[0].size, MAX_SLICE_PIXELS, "pixels a slice")
     check_size(path, (count,), MAX_SLICES, "slices")
     check_size(path, (count, *rasters[0].size), MAX_VOXELS, "voxels")
-    stated = stack_spacing(rasters[0], order)
-    spacing = stated.given(pixel_size, z_step)
+    spacing = stack_spacing(rasters[0], order).given(pixel_size, z_step)
     if needs_spacing:
         spacing_of(path, spacing)
     owners = [raster for raster in rasters for _ in range(raster.frames)]
@@ -172,7 +166,7 @@ def read_stack(
     pixels = _read_slices(rasters, order.indices, owner_of[0])
     told_range(path, pixels)
     start = owner_of[0].surface_depth if order.start is None else order.start
-    return Stack(path, pixels, spacing, missing, start, range(count), count, stated.x is not None)
+    return Stack(path, pixels, spacing, missing, start, range(count), count)
 
 
 def slice_files(folder: Path) -> list[Path]:

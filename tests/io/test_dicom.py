@@ -3,13 +3,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydicom import dcmread
+from pydicom import Dataset, dcmread
 from pydicom.encaps import encapsulate
 from pydicom.uid import DeflatedExplicitVRLittleEndian, JPEGLosslessSV1, JPEGLSLossless, RLELossless
 
 from gpuskin.errors import InputError
 from gpuskin.io.mosaic_images import read_mosaic
 from gpuskin.io.mosaic_tiles import number_tiles, read_tiles
+from gpuskin.io.notes import noting
 from gpuskin.io.numbering import number_depths
 from gpuskin.io.spacing import Spacing, spacing_of
 from gpuskin.io.stacks import read_stack
@@ -241,3 +242,25 @@ def test_sparse_tiles_go_where_they_say(tmp_path):
 def test_what_is_not_one_mosaic_is_refused(tmp_path, frames, options, cause):
     with pytest.raises(InputError, match=cause):
         read_mosaic(save_dicom(tmp_path / "a.dcm", frames, **options))
+
+
+@pytest.mark.parametrize("counter", ["stored", "position", "instance"])
+def test_z_offsets_that_fall_leave_the_top_to_the_user(tmp_path, counter):
+    millimetres = 0.5 - 0.003 * np.arange(len(STACK))
+    if counter == "instance":
+        for index, frame in enumerate(STACK):
+            offset = at_depths(millimetres[[index]])
+            save_dicom(tmp_path / f"{index}.dcm", frame[None], InstanceNumber=index + 1, **offset)
+    else:
+        offsets = at_depths(millimetres)
+        for index, group in enumerate(offsets["PerFrameFunctionalGroupsSequence"]):
+            group.FrameContentSequence = [Dataset()]
+            if counter == "position":
+                group.FrameContentSequence[0].InStackPositionNumber = index + 1
+        save_dicom(tmp_path / "a.dcm", STACK, **offsets)
+    with noting():
+        with pytest.raises(InputError, match="either end may be the top"):
+            read_stack(tmp_path)
+        stack = read_stack(tmp_path, as_numbered=True)
+    np.testing.assert_array_equal(stack.pixels, STACK)
+    assert stack.z_step == pytest.approx(3)

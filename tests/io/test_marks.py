@@ -22,7 +22,7 @@ def read(tmp_path):
         header, arranged = FORMS[form]
         rows = (",".join(f"{value:.3f}" for value in arranged(*point)) for point in points)
         (tmp_path / "points.csv").write_text("\n".join([header, *rows]))
-        layout = Layout((60, 400, 400), range(60), 60, size, 3, True)
+        layout = Layout((60, 400, 400), range(60), 60, size, 3)
         with noting():
             return read_marks(read_table(tmp_path / "points.csv"), layout, unit)
 

@@ -202,7 +202,6 @@ class LiveStack:
             start=self.watcher.start,
             used=range(count),
             saved_slices=count,
-            spacing_stated=self._stated.x is not None,
         )
 
     def _compute(self, run: Run, item: Item, stack: Stack) -> Callable[[], Outcome]:
