@@ -1,4 +1,8 @@
-"""A stack and its result as napari's layers. All have the axes ``(z, y, x)``, in µm if known."""
+"""A stack and its result as napari's layers, in µm if the spacing is known.
+
+Most have the axes ``(z, y, x)``. The maps, the papillae and the region have ``(y, x)``, so napari
+shows them on every slice.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -8,13 +12,22 @@ import numpy as np
 from gpuskin import ops
 from gpuskin.rcm import DEJResult, Layer
 from gpuskin.rcm.junction.marks import in_first_frame
+from gpuskin.report.stack_thumbnails import DEPTH_COLOURS
 from gpuskin.viewer.stack import OpenStack
 
 # A layer's metadata holds its `OpenStack` and its role under these keys.
 STACK, ROLE = "gpuskin_stack", "gpuskin_role"
 SLICES, LABELS, JUNCTION, SURFACE, MARKS = "slices", "labels", "junction", "surface", "marks"
+DEPTH, CONFIDENCE, CHANGE, PAPILLAE, REGION = "depth", "confidence", "change", "papillae", "region"
 MICRONS = "µm"
-JUNCTION_COLOUR, MARK_COLOUR = "#ffd633", "#ff3d7f"
+JUNCTION_COLOUR, MARK_COLOUR, FORMER_COLOUR = "#ffd633", "#ff3d7f", "#35d6e0"
+# The values of the junction's layer: where it lies, and where it lay before the last mark.
+PRESENT, FORMER = 1, 2
+# The values that a user paints in the region's layer.
+MEASURE, LEAVE_OUT = 1, 2
+REGION_COLOURS = {None: "transparent", MEASURE: "#35e07a", LEAVE_OUT: "#ff3b30"}
+# A mark counts as having moved the junction where it did so by more than this.
+MOVED_UM = 2.0
 LABEL_COLOURS = {
     Layer.EPIDERMIS: "#ff6b57",
     Layer.TRANSITION: JUNCTION_COLOUR,
@@ -23,7 +36,7 @@ LABEL_COLOURS = {
 MESH_SAMPLES = 100
 MARKS_ACROSS = 60
 WHITE_PERCENTILE = 99.7
-# As in shifts.csv, so that a mark is the same after it was moved to the first slice and back.
+# Marks are rounded as shifts.csv is, so that registering one and undoing that gives the same mark.
 MARK_DECIMALS = 3
 
 
@@ -48,15 +61,16 @@ def placing(*sizes: float | None) -> dict[str, Any]:
 
 
 def contrast_limits(pixels: np.ndarray) -> tuple[float, float]:
-    """Return a black and a white that a few glaring pixels do not set."""
+    """Return the levels to show as black and white. A few saturated pixels do not move them."""
     black, white = np.percentile(pixels, (0, WHITE_PERCENTILE)).tolist()
     return black, white if white > black else black + 1
 
 
 def _layer(opened: OpenStack, role: str, kind: str, data: Any, **settings: Any) -> LayerData:
     pixel_size, z_step = opened.spacing
-    settings |= placing(z_step, pixel_size, pixel_size)
-    settings |= {"axis_labels": ("z", "y", "x"), "metadata": {STACK: opened, ROLE: role}}
+    axes = slice(1 if role in (DEPTH, CONFIDENCE, CHANGE, PAPILLAE, REGION) else 0, None)
+    settings |= placing(*(z_step, pixel_size, pixel_size)[axes])
+    settings |= {"axis_labels": ("z", "y", "x")[axes], "metadata": {STACK: opened, ROLE: role}}
     return LayerData(data, {"name": role} | settings, kind)
 
 
@@ -82,19 +96,81 @@ def slices_layer(opened: OpenStack) -> LayerData:
     )
 
 
-def result_layers(opened: OpenStack) -> list[LayerData]:
-    """Return the strata, the voxels that the junction passes through, and its mesh for 3D."""
+def result_layers(opened: OpenStack, former: np.ndarray | None = None) -> list[LayerData]:
+    """Return all that is drawn of the result. `former` is its ``dej`` before the last mark."""
     if (result := opened.result) is None:
         return []
-    nearest = np.nan_to_num(np.rint(result.dej / result.z_step), nan=-1).astype(np.int16)
-    crossed = nearest == np.arange(len(result.shifts), dtype=np.int16)[:, None, None]
+    former = result.dej if former is None else former
     strata = {None: "transparent"} | {int(key): value for key, value in LABEL_COLOURS.items()}
-    line = {None: "transparent", 1: JUNCTION_COLOUR}
+    lines = {None: "transparent", PRESENT: JUNCTION_COLOUR, FORMER: FORMER_COLOUR}
     return [
         _layer(opened, LABELS, "labels", result.labels, colormap=strata, opacity=0.15),
-        _layer(opened, JUNCTION, "labels", crossed.view(np.uint8), colormap=line, opacity=0.6),
+        *_map_layers(opened, result, former),
+        _layer(opened, JUNCTION, "labels", _crossed(result, former), colormap=lines, opacity=0.6),
         _layer(opened, SURFACE, "surface", _mesh(result), colormap="viridis", visible=False),
+        _papillae_layer(opened, result),
     ]
+
+
+def _map_layers(opened: OpenStack, result: DEJResult, former: np.ndarray) -> list[LayerData]:
+    """Return the depth, the confidence, and how far the last mark moved the junction down."""
+    known, change = np.isfinite(result.dej), result.dej - former
+    top, bottom = (np.nanmin(result.dej), np.nanmax(result.dej)) if known.any() else (0, 0)
+    most = max(math.ceil(np.abs(np.nan_to_num(change)).max()), MOVED_UM)
+    deep_is_dark = {"name": "depth", "colors": list(DEPTH_COLOURS)}
+    # Where nothing has moved this is transparent, so that the slice shows through.
+    down_is_red = {"name": "moved", "colors": ["#2f7bffff", "#ffffff00", "#ff3b30ff"]}
+    maps = {
+        DEPTH: (result.dej, deep_is_dark, top, max(bottom, top + 1)),
+        CONFIDENCE: (np.where(known, result.confidence, np.nan), "magma", 0, 1),
+        CHANGE: (change, down_is_red, -most, most),
+    }
+    layers = []
+    for role, (values, colours, low, high) in maps.items():
+        look = {"colormap": colours, "contrast_limits": (float(low), float(high))}
+        layers.append(_layer(opened, role, "image", values, **look, opacity=0.65, visible=False))
+    return layers
+
+
+def _crossed(result: DEJResult, former: np.ndarray) -> np.ndarray:
+    """Return ``uint8 (z, y, x)`` labels of the voxels that the junction passes, or did before."""
+    crossed = np.zeros((len(result.shifts), *result.dej.shape), np.uint8)
+    stayed = np.abs(result.dej - former) <= MOVED_UM
+    for label, depths in ((FORMER, np.where(stayed, np.nan, former)), (PRESENT, result.dej)):
+        y, x = np.nonzero(np.isfinite(depths))
+        nearest = np.rint(depths[y, x] / result.z_step).astype(int)
+        crossed[nearest.clip(0, len(crossed) - 1), y, x] = label
+    return crossed
+
+
+def _papillae_layer(opened: OpenStack, result: DEJResult) -> LayerData:
+    """Return each papilla's summit. napari's status bar shows its measures under the pointer."""
+    papillae = result.papillae
+    return _layer(
+        opened,
+        PAPILLAE,
+        "points",
+        np.column_stack([papillae["y"], papillae["x"]]).astype(float),
+        ndim=2,
+        features={name: papillae[name] for name in papillae.dtype.names or () if name not in "yx"},
+        size=max(result.dej.shape) / MARKS_ACROSS * 2,
+        symbol="triangle_up",
+        face_color="white",
+        border_color="black",
+        visible=False,
+    )
+
+
+def describe_change(former: np.ndarray, dej: np.ndarray) -> str:
+    """Return a sentence on how far a mark moved the junction, from `former` to `dej`."""
+    moved, swapped = np.abs(np.nan_to_num(dej - former)), np.isnan(dej) != np.isnan(former)
+    sentence = (
+        f"The last mark moved {np.mean(moved > MOVED_UM):.1%} of the field by over "
+        f"{MOVED_UM:g} µm, and none by more than {moved.max():.1f} µm."
+    )
+    if swapped.any():
+        sentence += f" Another {swapped.mean():.1%} gained or lost its junction."
+    return sentence
 
 
 def _mesh(result: DEJResult) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -124,7 +200,26 @@ def raw_marks(points: np.ndarray, shifts: np.ndarray, shape: tuple[int, ...]) ->
     return marks[((marks >= -0.5) & (marks <= np.subtract(shape, (0.5, 0, 0)))).all(axis=1)]
 
 
+def region_layer(opened: OpenStack) -> LayerData:
+    """Return the layer that a user paints, with the smaller side of any saved region painted."""
+    painted = np.zeros(opened.shape[1:], np.uint8)
+    if (region := opened.saved_region) is not None:
+        if region.mean() <= 1 / 2:
+            painted[region] = MEASURE
+        else:
+            painted[~region] = LEAVE_OUT
+    return _layer(opened, REGION, "labels", painted, colormap=REGION_COLOURS, opacity=0.3)
+
+
+def painted_region(painted: np.ndarray) -> np.ndarray | None:
+    """Return the ``bool (y, x)`` region that the paint means, or None for the whole field."""
+    region = painted == MEASURE if (painted == MEASURE).any() else painted != LEAVE_OUT
+    return None if region.all() else region
+
+
 def stack_layers(opened: OpenStack) -> list[LayerData]:
     """Return all the layers of a stack, from the bottom up."""
     slices = [slices_layer(opened)] if opened.stack else []
-    return [*slices, *result_layers(opened), marks_layer(opened)]
+    # A region is aligned with the first slice, so it is painted only on registered slices.
+    region = [region_layer(opened)] if opened.result else []
+    return [*slices, *result_layers(opened), *region, marks_layer(opened)]

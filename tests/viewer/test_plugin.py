@@ -48,10 +48,12 @@ def project(first_run, tmp_path):
 
 def test_a_result_opens_as_registered_slices_under_its_labels_in_microns(project, fair):
     result = package.load_result(folder := project / "out/bob/VivaStack #1")
-    slices, labels, junction, surface, marks = shown = read(folder)
-    assert {(one.settings["scale"], one.settings["units"][0]) for one in shown} == {
-        ((2, 1, 1), "µm")
-    }
+    shown = {one.role: one for one in read(folder)}
+    roles = "slices", "labels", "junction", "surface", "marks"
+    slices, labels, junction, surface, marks = map(shown.get, roles)
+    for role, one in shown.items():
+        assert one.settings["scale"] == ((2, 1, 1) if role in roles else (1, 1))
+        assert one.settings["units"][0] == "µm"
     np.testing.assert_array_equal(slices.data, ops.apply_shifts(fair.stack[2:], result.shifts))
     np.testing.assert_array_equal(labels.data, tifffile.imread(folder / "labels.ome.tif"))
     assert np.nanmax(np.abs(2 * junction.data.argmax(axis=0) - result.dej)) <= 1
@@ -59,6 +61,16 @@ def test_a_result_opens_as_registered_slices_under_its_labels_in_microns(project
     z, y, x = vertices[np.unique(triangles)].T
     np.testing.assert_allclose(2 * z, result.dej[y.astype(int), x.astype(int)], atol=1e-4)
     assert (labels.kind, marks.kind, len(marks.data)) == ("labels", "points", 0)
+
+
+@pytest.mark.parametrize("share", [0.1, 0.9])
+def test_a_saved_region_opens_as_paint_that_means_the_same(project, share):
+    opened = OpenStack.from_result(project / "out/bob/VivaStack #1")
+    assert layers.painted_region(layers.region_layer(opened).data) is None
+    opened.saved_region = np.random.default_rng(0).random(opened.shape[1:]) < share
+    painted = layers.region_layer(opened).data
+    assert np.mean(painted > 0) == pytest.approx(0.1, abs=0.01)
+    np.testing.assert_array_equal(layers.painted_region(painted), opened.saved_region)
 
 
 def test_a_saved_correction_is_in_the_studys_table_at_once(project, monkeypatch):

@@ -8,11 +8,13 @@ from PIL import Image
 from scipy import ndimage
 
 import gpuskin as package
+from gpuskin.io.output import write_volume
 from gpuskin.io.photos import read_mask
 from gpuskin.rcm.junction.marks import in_first_frame
 from gpuskin.simulate import simulate_stack
 from gpuskin.simulate.lesion import simulate_lesion
 from gpuskin.simulate.settings import microscope_for
+from gpuskin.viewer.widgets.views import OVERLAYS
 from tests.support.cli import gpuskin, summary_of
 from tests.support.exports import save_slices
 
@@ -119,9 +121,90 @@ def test_stepping_through_a_study_and_saving_by_the_guards_rules(window, tmp_pat
     assert summary_of(out / "p2")["marks"] == 1
     user.press("Next")
     assert (len(user.questions), widget.opened.folder) == (3, out / "p10")
-    assert len(user.viewer.layers) == 5
+    assert len(user.viewer.layers) == 10
     user.press("Next")
     assert widget.status.value.startswith("No later")
+
+
+def opened_result(window, tmp_path, scan):
+    write_volume(tmp_path / "stack.tif", scan.stack, scan.pixel_size, scan.z_step)
+    gpuskin("rcm", "dej", tmp_path / "stack.tif", "-o", tmp_path / "out", "--no-report")
+    user = window("Junction")
+    user.drop(tmp_path / "out")
+    return user
+
+
+def test_a_painted_region_is_measured_saved_and_opened_again(window, tmp_path, dark):
+    user = opened_result(window, tmp_path, dark)
+    widget, layers, out = user.widget, user.viewer.layers, tmp_path / "out"
+    whole = widget.opened.result
+    user.press("xz cut")
+    user.press("Paint to leave out")
+    layers["region"].brush_size = 60
+    user.click((40, 70, 180))
+    y, x = np.indices(whole.dej.shape)
+    flake, region = np.hypot(y - 70, x - 180), widget.opened.result.region
+    assert region[flake > 33].all() and not region[flake < 27].any()
+    layers["region"].undo()
+    user.wait()
+    assert widget.opened.result == whole
+
+    user.press("Paint to measure")
+    layers["region"].brush_size = 160
+    user.click((40, 140, 100))
+    user.press("Paint to leave out")
+    layers["region"].brush_size = 30
+    user.click((40, 140, 100))
+    ring, result = np.hypot(y - 140, x - 100), widget.opened.result
+    assert result.region[(ring > 18) & (ring < 77)].all()
+    assert not result.region[(ring < 12) | (ring > 83)].any()
+    mean = np.nanmean(whole.dej[result.region])
+    assert f"Mean depth: {mean:.1f} µm" in widget.figures.value
+    user.press("Save")
+    np.testing.assert_array_equal(np.asarray(Image.open(out / "region.png")) > 0, result.region)
+    assert summary_of(out)["dej_mean_um"] == pytest.approx(mean)
+
+    layers.clear()
+    user.drop(out)
+    np.testing.assert_array_equal(layers["region"].data > 0, result.region)
+    user.press("Measure the whole field")
+    user.press("Save")
+    assert not (out / "region.png").exists()
+    assert package.load_result(out) == whole
+
+
+def test_the_maps_show_what_a_mark_in_a_stretched_cut_changed(window, tmp_path, dark):
+    user = opened_result(window, tmp_path, dark)
+    widget, layers, views = user.widget, user.viewer.layers, user.widget.views
+    before = widget.opened.result.dej
+    user.press("xz cut")
+    views.stretch.value = 3
+    user.press("Add marks")
+    depth = before[100, 120] + 10
+    user.click((3 * depth, 100, 120))
+    result = widget.opened.result
+    place = in_first_frame(result.marks, result.shifts)[0] * (dark.z_step, 1, 1)
+    assert place == pytest.approx((depth, 100, 120), abs=1)
+    change = result.dej - before
+    assert change[100, 120] > 5
+    np.testing.assert_array_equal(layers["change"].data, change)
+    assert f"none by more than {np.nanmax(np.abs(change)):.1f} µm" in widget.figures.value
+    column = layers["junction"].data[:, 100, 120]
+    lines = dark.z_step * np.array([np.flatnonzero(column == label)[0] for label in (1, 2)])
+    assert lines == pytest.approx((result.dej[100, 120], before[100, 120]), abs=1)
+    assert not any(layer.visible for layer in layers if layer.ndim == 2)
+
+    pictures = set()
+    for name in reversed(OVERLAYS):
+        views.overlay.value = name
+        pictures.add(user.viewer.screenshot(flash=False).tobytes())
+    views.papillae.value = True
+    pictures.add(user.viewer.screenshot(flash=False).tobytes())
+    assert len(pictures) == len(OVERLAYS) + 1
+    assert user.viewer.dims.range[0].step == dark.z_step
+    np.testing.assert_array_equal(layers["depth"].data, result.dej)
+    summits = np.column_stack([result.papillae["y"], result.papillae["x"]])
+    assert len(summits) and np.array_equal(layers["papillae"].data, summits)
 
 
 def test_the_sample_and_a_mosaic_are_drawn(window, tmp_path):
