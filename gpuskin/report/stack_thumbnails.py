@@ -48,7 +48,8 @@ def depth_thumbnail(
 
 def _depth_map(result: "DEJResult") -> dict[str, Any]:
     ends = np.nanmin(result.dej), np.nanmax(result.dej)
-    return depth_thumbnail("depth map", result.dej, result.pixel_size, *ends)
+    measured = np.where(result.region, result.dej, np.float32(np.nan))
+    return depth_thumbnail("depth map", measured, result.pixel_size, *ends)
 
 
 def _cut(stack: np.ndarray, result: "DEJResult") -> dict[str, Any]:
