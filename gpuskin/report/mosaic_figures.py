@@ -11,7 +11,7 @@ from PIL import Image
 from gpuskin.backend import thread_map
 from gpuskin.report.page import image_uri, thumbnail
 
-# A page holds this many of a mosaic's pixels, in about 5 MB. Browsers draw no longer side.
+# The most pixels that a page holds, which take about 5 MB, and the longest side that browsers draw.
 ZOOMED_PIXELS, LONGEST_SIDE = 16_000_000, 16_000
 OVERVIEW_PIXELS = 220
 WHITE_PERCENTILE = 99.8
@@ -60,7 +60,7 @@ class View:
         self.shape, self.pixel_size, self.white = image.shape[:2], pixel_size, white(image)
         too_large = math.sqrt(math.prod(self.shape) / ZOOMED_PIXELS), max(self.shape) / LONGEST_SIDE
         self._reduction = step = math.ceil(max(too_large))
-        # In bands, since a copy of the whole in floats would be four times its size.
+        # It is reduced band by band, since a float copy of the whole would be four times its size.
         bands = np.split(image, range(64 * step, len(image), 64 * step))
         self._pixels = np.concatenate(thread_map(self._reduced, bands))
 

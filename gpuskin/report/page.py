@@ -34,12 +34,12 @@ def _templates() -> jinja2.Environment:
 
 
 def render(template: str, **content: Any) -> str:
-    """Fill a template, such as ``rcm/dej.html``. Every string is escaped, and so stays text."""
+    """Fill a template, such as ``rcm/dej.html``. Every string is escaped for HTML."""
     return _templates().get_template(template).render(**content)
 
 
 def new_figure(width: float, height: float) -> Figure:
-    """Return an empty figure, sized in inches, that touches none of pyplot's global state."""
+    """Return an empty figure, sized in inches, without using pyplot's global state."""
     from matplotlib.figure import Figure
 
     return Figure((width, height), dpi=110, layout="constrained")
@@ -86,7 +86,7 @@ def thumbnail(
     stretched : bool
         Whether it fills a fixed box, with a scale for each axis, as a cut through a stack does.
     lines : mapping of str to ndarray, optional
-        By colour: distances from the top at even steps across, in `unit`. NaN is a gap.
+        For each colour, a line's distances from the top, in `unit`, at even steps. NaN is a gap.
     key : mapping, optional
         A colour bar's ``colours``, and the texts at its ``top`` and ``bottom``.
     legend : mapping of str to str, optional

@@ -14,7 +14,7 @@ from gpuskin.rcm.junction.marks import in_first_frame
 
 JUNCTION_COLOUR, SURFACE_COLOUR, CORNEUM_COLOUR = "#ffc400", "#35c4e0", "#35c97a"
 MARK_COLOUR, UNKNOWN_COLOUR = "#ff3d7f", "#d5d8dc"
-# A cut is the mean of a band this wide, which calms the speckle.
+# A cut is the mean of a band this wide, which reduces the speckle.
 CUT_WIDTH_UM = 3.0
 WHITE_PERCENTILE = 99.5
 SCALE_BARS_UM, BAR_SHARE = (500, 200, 100, 50, 20, 10), 0.3

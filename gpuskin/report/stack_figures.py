@@ -13,7 +13,7 @@ from gpuskin.ops import to_uint8
 from gpuskin.ops.resample import resample
 from gpuskin.report.page import image_uri
 
-# Together these hold a page under 6 MB, whatever the stack's size and noise.
+# These limits keep a page under 6 MB, whatever the stack's size and noise.
 PREVIEW_PIXELS = 512
 PREVIEW_VOXELS = 16_000_000
 SLICE_BYTES = 4_600_000
@@ -30,7 +30,7 @@ _INT16 = np.iinfo(np.int16)
 
 @dataclass(frozen=True)
 class Preview:
-    """A registered stack, reduced and stretched for display; sizes in µm."""
+    """A registered stack, reduced and brightened for display. Sizes are in µm."""
 
     pixels: np.ndarray
     height: float

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from gpuskin.rcm import DEJResult
 
 MAP_SAMPLES, CUT_SAMPLES, LINE_SAMPLES = 100, 250, 50
-# A cut is the mean of this many rows, which calms the speckle.
+# A cut is the mean of this many rows, which reduces the speckle.
 CUT_ROWS = 5
 # Viridis, from shallow to deep.
 DEPTH_COLOURS = ("#fde725", "#5ec962", "#21918c", "#3b528b", "#440154")
@@ -55,7 +55,7 @@ def _depth_map(result: "DEJResult") -> dict[str, Any]:
 def _cut(stack: np.ndarray, result: "DEJResult") -> dict[str, Any]:
     slices, height, width = stack.shape
     step, shifts = math.ceil(width / CUT_SAMPLES), np.rint(result.shifts).astype(int)
-    # Each slice is read where the skin has moved to.
+    # Adding each slice's shift registers the cut.
     y = shifts[:, 0, None, None] + (height // 2 + np.arange(CUT_ROWS) - CUT_ROWS // 2)[:, None]
     x = shifts[:, 1, None, None] + np.arange(width // step * step)
     rows = stack[np.arange(slices)[:, None, None], y.clip(0, height - 1), x.clip(0, width - 1)]

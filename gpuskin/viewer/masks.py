@@ -22,7 +22,7 @@ COMMAND = "napari lesion mask"
 class Lesion:
     """An upright ``(y, x, 3)`` photograph and its ``bool (y, x)`` mask.
 
-    `quality` is the segmenter's estimate of its own mask, and None for a correction.
+    `quality` is the segmenter's estimate of how good its mask is. A corrected mask has None.
     """
 
     item: Item
@@ -67,7 +67,9 @@ class Corrections:
             raise InputError(f"{item.path}: its mask is empty; paint the lesion first")
         path = self._correction(item) or self.folder / (item.place + segment.MASK_ENDING)
         if path.suffix.lower() != ".png":
-            raise OutputError(f"{path}: would contest the new mask, which is a PNG; move it away")
+            raise OutputError(
+                f"{path}: is not a PNG, so the photograph would have two masks; move it away"
+            )
         request = Request(command=COMMAND, inputs=[item.path], out=self.folder, overwrite=overwrite)
         name = path.relative_to(self.folder).as_posix()
         with holding(request), ResultFolder(request, self.folder, [item.path], name) as folder:

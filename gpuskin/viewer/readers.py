@@ -26,7 +26,7 @@ from gpuskin.viewer.folders import quality_of, results_in
 from gpuskin.viewer.layers import LayerData, stack_layers
 from gpuskin.viewer.stack import OpenStack
 
-# Numbered images are taken as slices unless their names or their folder's say otherwise.
+# Numbered images are slices, unless this is in their names or in their folder's.
 _OF_TILES = re.compile("tile|mosaic", re.IGNORECASE)
 
 
@@ -84,7 +84,7 @@ def _holds_tiles(folder: Path) -> bool:
 
 
 def sample_stack() -> list[LayerData]:
-    """Return a simulated stack. It lies in a temporary file, so that its result can be saved."""
+    """Return a simulated stack. It is written to a temporary file, since Save needs one."""
     from gpuskin.simulate import Microscope, simulate_stack
 
     scan = simulate_stack("dark", Microscope(size=400, slices=48, pixel_size=1, z_step=2))

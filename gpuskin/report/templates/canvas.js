@@ -1,8 +1,8 @@
-// Plots on a canvas: axes, lines, colour scales and legends. All is drawn into the canvas, so that
-// a saved figure is whole.
+// Plots on a canvas: axes, lines, colour scales and legends. Labels are drawn into the canvas too,
+// so that a saved figure has them.
 
 const INK = "#1c2330", UNKNOWN = "#d5d8dc", FONT = "13.5px system-ui, sans-serif";
-// A canvas has this many pixels to one of the page's, which is enough for print.
+// Canvas pixels to a CSS pixel. Three are enough for print.
 const OVERSAMPLING = 3;
 // Evenly spaced stops of Matplotlib's viridis and magma, and of ColorBrewer's RdBu.
 const COLOUR_MAPS = {
@@ -43,7 +43,7 @@ function imageOf(pixels) {
   return image;
 }
 
-/** Return an image whose pixels `colourAt(column, row)` gives as RGB or RGBA, or not at all. */
+/** Return an image whose pixels `colourAt(column, row)` gives as RGB or RGBA, or as null for clear. */
 function paint(columns, rows, colourAt) {
   const pixels = new ImageData(columns, rows);
   for (let row = 0, at = 0; row < rows; row++) {
@@ -74,7 +74,7 @@ class Field {
     return [(column + 0.5) * this.width / this.columns, (row + 0.5) * this.height / this.rows];
   }
 
-  /** Interpolate linearly. Beside an unknown sample, the nearest one counts. */
+  /** Interpolate linearly. Next to an unknown sample, return the nearest sample instead. */
   at(x, y) {
     const column = clamp(x / this.width * this.columns - 0.5, 0, this.columns - 1);
     const row = clamp(y / this.height * this.rows - 0.5, 0, this.rows - 1);

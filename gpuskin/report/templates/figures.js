@@ -7,9 +7,9 @@ function roundBelow(most) {
 }
 
 /**
- * Draw a scale bar into the bottom left corner of a view, whose sizes are in the context's units.
- * `across` is the width that the view shows, in `unit`. Where its height has another scale, `down`
- * is the height that it shows, and gets a bar of its own.
+ * Draw a scale bar into the bottom left corner of a picture of `width` by `height` context units.
+ * `across` is the true width that it shows, in `unit`. For a picture whose axes differ in scale, give
+ * `down`, its true height, which then gets a second bar.
  */
 function scaleBar(context, width, height, across, {down, unit = "µm"} = {}) {
   const label = size => unit === "µm" && size >= 1000 ? `${size / 1000} mm` : `${size} ${unit}`;

@@ -24,7 +24,7 @@ class StackView {
     this.move({});
   }
 
-  /** Tell whether the checkbox `id` is ticked. What has no checkbox is shown. */
+  /** Tell whether the checkbox `id` is ticked. It counts as ticked on a page that lacks it. */
   shows(id) { return document.getElementById(id)?.checked ?? true; }
 
   onMove(listener) { this.listeners.push(listener); }

@@ -92,7 +92,7 @@ class JunctionWidget(Panel):
         self._viewer = napari_viewer
         self.opened: OpenStack | None = None
         self._shifts = np.empty((0, 2))
-        # What the last fit was given, even if it failed, so that a failure is not tried for ever.
+        # What the last fit was given, even if it failed, so that a failed fit is not repeated.
         self._tried: Edits | None = None
         # The junction before the last change to the marks.
         self._former: np.ndarray | None = None

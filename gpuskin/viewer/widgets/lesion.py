@@ -73,7 +73,7 @@ class LesionWidget(Panel):
             self._go_to(self._corrections, self._index + step)
 
     def _go_to(self, corrections: Corrections, index: int) -> None:
-        # The old one goes first, so that a damaged photograph can be stepped over.
+        # The index moves before the photograph is read, so that Next can get past a damaged one.
         for layer in (self._photo, self.mask):
             if layer is not None and layer in self._viewer.layers:
                 self._viewer.layers.remove(layer)
