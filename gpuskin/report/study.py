@@ -49,7 +49,6 @@ class Entry:
     status: str
     notes: Sequence[str]
     figures: Mapping[str, Any]
-    spacing: Mapping[str, float] = field(default_factory=dict)
     subject: Mapping[str, str]
     thumbnails: Sequence[Mapping[str, Any]]
 

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import shutil
 from itertools import combinations
 from xml.etree import ElementTree
 
@@ -13,7 +14,7 @@ from gpuskin.report.page import thumbnail
 from gpuskin.report.study import Entry, UserSheet, review_page
 from tests.support.browser import downloaded, has_colour, saved_figure
 from tests.support.cli import gpuskin, summary_of
-from tests.support.studies import copy_study, make_tree
+from tests.support.studies import copy_study, make_tree, redone, rows_of
 
 PICTURE = thumbnail("cut", np.zeros((8, 8), np.uint8), (90, 500), stretched=True)
 TEXT_BOXES = """plot => [...plot.querySelectorAll("text")].map(text => {
@@ -72,7 +73,7 @@ def test_stacks_show_their_junction_and_one_without_is_counted_apart(dark, tmp_p
     assert "succeeded: 1\nno_junction: 1\n" in gpuskin("rcm", "dej", tmp_path / "in", "-o", out).out
     page = open_page(out / "report.html")
     assert page.locator(".card").all_inner_texts()[0] == "1\nsucceeded"
-    assert names(page) == ["b.tif", "a.tif"]
+    assert [name[-5:] for name in names(page)] == ["b.tif", "a.tif"]
     assert summary_of(out / "b")["reason"] in page.inner_text("#results .input")
     cut = saved_figure(page, "[aria-label='a.tif cut']").astype(int)
     cut, caption = np.split(
@@ -82,7 +83,16 @@ def test_stacks_show_their_junction_and_one_without_is_counted_apart(dark, tmp_p
     rows = np.nonzero(cut[..., 0] - cut[..., 2] > 150)[0]
     depth = (rows.mean() + 0.5) / len(cut) * len(dark.stack) * dark.z_step - dark.z_step / 2
     assert depth == pytest.approx(np.nanmean(dark.dej[len(dark.dej) // 2]), abs=3)
-    assert page.locator("[aria-label='a.tif depth map']").is_visible()
+
+    page.check("[aria-label='Exclude a.tif']")
+    sheet = shutil.copy(downloaded(page, "#download"), tmp_path / "sheet.csv")
+    gpuskin("rcm", "dej", tmp_path / "in", "--sheet", sheet, "-o", out)
+    page.reload()
+    assert page.locator("tr:has(.excluded) [aria-label='a.tif depth map']").is_visible()
+    page.click("tr:has(.excluded) a")
+    assert page.inner_text("h1") == rows_of(out)[0]["input"]
+    page.click("text=Back to the study")
+    assert page.url == (out / "report.html").as_uri()
 
 
 def test_plots_show_medians_and_ticks_leave_them(tmp_path, open_page):
@@ -107,6 +117,29 @@ def test_plots_show_medians_and_ticks_leave_them(tmp_path, open_page):
     assert names(page) == ["p2/é, c.jpg"]
     page.check("#results input")
     assert len(places(page, f"{plot} .points")) == 3
+
+
+def test_a_downloaded_sheet_excludes_and_still_serves_later_subjects(tmp_path, open_page):
+    tree = make_tree(tmp_path / "in", ["p1/a.jpg", "p1/=b.jpg", "p2/é, c.jpg"])
+    out, sheet = tmp_path / "out", tmp_path / "sheet.csv"
+    sheet.write_text('input;id;group;z_step\np1;007;young;2,5\np2;-3;"+<b>""old""";\np3;9;late;3\n')
+    copy_study([tree], out, sheet=sheet)
+    before = rows_of(out)
+    page = open_page(out / "report.html")
+    assert sorted(names(page)) == sorted(row["input"] for row in before)
+    page.check("[aria-label='Exclude p1/=b.jpg']")
+    shutil.copy(downloaded(page, "#download"), sheet)
+    make_tree(tree, ["p1/new.jpg", "p3/new.jpg"])
+    assert redone(copy_study([tree], out, sheet=sheet)) == ["p1/new.jpg", "p3/new.jpg"]
+    excluded, kept, new, other, late = rows_of(out)
+    assert (excluded["status"], excluded["id"], [kept, other]) == ("excluded", "007", before[1:])
+    assert (new["status"], new["group"], late["group"]) == ("ok", "young", "late")
+    page.reload()
+    assert (ticked(page), page.inner_text("#ticked")) == ([excluded["input"]], "1 ticked")
+    page.uncheck("[aria-label='Exclude p1/=b.jpg']")
+    shutil.copy(downloaded(page, "#download"), sheet)
+    assert redone(copy_study([tree], out, sheet=sheet)) == []
+    assert rows_of(out)[0] == before[0]
 
 
 def test_the_review_outlasts_back_a_reload_and_a_later_run(tmp_path, open_page):

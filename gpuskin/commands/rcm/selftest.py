@@ -73,7 +73,7 @@ class SelfTest(JunctionOptions, SavedStackOptions, StudyCommand):
 
         def page(summary: Summary) -> str:
             content = selftest_page.drawing(test)
-            return render("rcm/selftest.html", title=str(item.path), summary=summary, **content)
+            return render("rcm/selftest.html", title=item.label, summary=summary, **content)
 
         run.finish(figures, page)
         extras = {"thumbnails": selftest_page.thumbnails(test)} if self.report else {}

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, get_args
 import napari
 import numpy as np
 from magicgui.widgets import ComboBox, FileEdit, FloatSpinBox
+from qtpy.QtCore import QTimer
 
 from gpuskin.choices import Skin
 from gpuskin.rcm import DEJResult
@@ -176,8 +177,12 @@ class JunctionWidget(Panel):
             region.brush_size = max(max(region.data.shape) // BRUSHES_ACROSS, 1)
             # `paint` comes at the end of a stroke. An undo gives only `set_data`.
             for event in (region.events.paint, region.events.data, region.events.set_data):
-                event.connect(self._follow_edits)
+                event.connect(self._follow_paint)
         self.views.arrange()
+
+    def _follow_paint(self) -> None:
+        # napari may announce a change before it has made it.
+        QTimer.singleShot(0, self.native, self._follow_edits)
 
     def _settle(self) -> None:
         """Catch up with what the user did while the last piece of work ran."""

@@ -23,6 +23,7 @@ class Window:
     def wait(self):
         deadline = time.monotonic() + 150
         QApplication.processEvents()
+        QApplication.processEvents()  # What the first events have put off.
         while self.widget.busy:
             assert time.monotonic() < deadline
             time.sleep(0.005)

@@ -49,7 +49,7 @@ def test_marks_mend_a_surface_and_the_command_line_agrees(window, tmp_path):
     user.press("Locate the junction", wait=False)
     assert widget.busy
     user.wait()
-    assert all(tuple(layer.scale) == pytest.approx(voxel) for layer in layers)
+    assert all(tuple(one.scale) == pytest.approx(voxel[-one.ndim :]) for one in layers)
     unmarked = widget.opened.result
     user.press("Add marks")
     for number in range(MARKS):
@@ -73,7 +73,8 @@ def test_marks_mend_a_surface_and_the_command_line_agrees(window, tmp_path):
     assert widget.status.value.startswith("Saved")
     if path := os.environ.get("GPUSKIN_SCREENSHOT"):
         user.press("xz cut")
-        user.viewer.dims.set_point(1, layers["marks"].data[1, 1] * scan.pixel_size)
+        widget.views.stretch.value = 2
+        user.viewer.dims.set_point(1, layers["marks"].data[-1, 1] * scan.pixel_size)
         user.wait()
         user.viewer.screenshot(path, canvas_only=False, flash=False)
     spacing = "--pixel-size", scan.pixel_size, "--z-step", scan.z_step
@@ -168,6 +169,7 @@ def test_a_painted_region_is_measured_saved_and_opened_again(window, tmp_path, d
     user.drop(out)
     np.testing.assert_array_equal(layers["region"].data > 0, result.region)
     user.press("Measure the whole field")
+    assert widget.opened.result == whole
     user.press("Save")
     assert not (out / "region.png").exists()
     assert package.load_result(out) == whole
@@ -205,6 +207,24 @@ def test_the_maps_show_what_a_mark_in_a_stretched_cut_changed(window, tmp_path, 
     np.testing.assert_array_equal(layers["depth"].data, result.dej)
     summits = np.column_stack([result.papillae["y"], result.papillae["x"]])
     assert len(summits) and np.array_equal(layers["papillae"].data, summits)
+
+
+def test_a_result_with_no_junction_takes_a_mark_and_an_empty_region_is_refused(
+    window, tmp_path, dark
+):
+    user = opened_result(window, tmp_path, replace(dark, stack=dark.stack[::-1]))
+    widget, layers = user.widget, user.viewer.layers
+    assert "Quality: none" in widget.figures.value
+    widget.views.overlay.value, widget.views.papillae.value = "Depth map", True
+    user.press("Add marks")
+    user.click((30, 100, 100))
+    assert "gained or lost its junction" in widget.figures.value
+    assert np.isfinite(layers["depth"].data).any()
+    layers["region"].fill((0, 0), 2)
+    user.wait()
+    assert "the region is empty" in widget.status.value
+    user.press("Measure the whole field")
+    assert widget.status.value == ""
 
 
 def test_the_sample_and_a_mosaic_are_drawn(window, tmp_path):
