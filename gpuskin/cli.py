@@ -120,14 +120,14 @@ app = _gather()
 
 
 class _Messages(logging.Handler):
-    """Prints to whatever standard error is now, since a progress bar stands in for it."""
+    """Looks up standard error for each message, since a progress bar replaces it."""
 
     def emit(self, record: logging.LogRecord) -> None:
         with suppress(OSError):  # A closed pipe or terminal must not cost the result.
             print(printable(record.getMessage()), file=sys.stderr, flush=True)
 
 
-def _spare_the_libraries() -> None:
+def _collect_garbage_less_often() -> None:
     """Keep the garbage collector from walking every imported object, at the start and at exit."""
     young, middle, old = gc.get_threshold()
     gc.set_threshold(20 * young, middle, 10 * old)
@@ -140,7 +140,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     debug, words = "--debug" in given, [word for word in given if word != "--debug"]
     if arguments is None:  # Typer expands wildcards on Windows only if it reads them itself.
         sys.argv[1:] = words
-        _spare_the_libraries()
+        _collect_garbage_less_often()
     for stream in (sys.stdout, sys.stderr):
         # A legacy console has no µ, and names can hold anything.
         if hasattr(stream, "reconfigure"):

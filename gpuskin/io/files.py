@@ -18,7 +18,7 @@ IMAGE_SUFFIXES = (
     *(".webp", ".avif", ".gif", ".jp2", ".pgm", ".ppm"),
 )
 DICOM_SUFFIXES = (".dcm", ".dicom")
-# Images that are not read. Most raw files are TIFFs inside, whose first page is a preview.
+# Formats that we refuse by name. Most raw files are TIFFs inside, and we would read their preview.
 FOREIGN_SUFFIXES = (
     *(".heic", ".heif", ".jxl", ".psd"),
     *(".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2"),
@@ -76,7 +76,7 @@ def check_size(path: Path, shape: tuple[int, ...], limit: int, unit: str = "pixe
 
 
 def is_hidden(name: str) -> bool:
-    """Tell whether a file or folder is a system's own, such as macOS's ``._*``."""
+    """Tell whether a file or folder belongs to the operating system, such as macOS's ``._*``."""
     return _HIDDEN.fullmatch(name) is not None
 
 
@@ -120,7 +120,7 @@ def image_files(folder: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> lis
 
 
 def is_dicom(path: Path) -> bool:
-    """Tell whether `path` is a DICOM image. Archives name them by a number or UID alone."""
+    """Tell whether `path` is a DICOM image. Those from an archive often have no extension."""
     if path.suffix.lower() in DICOM_SUFFIXES:
         return not path.is_dir()
     if path.name == "DICOMDIR" or path.suffix.strip(".0123456789") or not path.is_file():

@@ -14,11 +14,11 @@ SAMPLE_SIDE = 400
 COLOUR_TOLERANCE = 0.08
 # Soft edges and JPEG ringing leave some pixels between a mask's two colours, but never this share.
 MAX_MIDTONE_SHARE = 0.15
-# And they leave this share exactly at one of the two, as no photograph does.
+# In a mask, at least this share has exactly one of the two colours. In a photograph, far less.
 MIN_EXACT_SHARE = 0.4
-# A third colour is a class if it reaches this share of the smaller class.
+# A third colour counts as a class if its area is over this share of the smaller class's.
 MAX_THIRD_SHARE = 0.03
-# A frame holds this share of the border, and the hole in it at least this share of the image.
+# A frame covers at least this share of the border, and its hole this share of the image.
 FRAME_SHARE, HOLE_SHARE = 0.9, 0.002
 # A lesion that holds more of the border than this is possible, but worth a look.
 DOUBTFUL_BORDER_SHARE = 0.6
@@ -38,11 +38,11 @@ def _commonest(colours: np.ndarray) -> np.ndarray:
 
 
 def two_colours(path: Path, image: np.ndarray, lossy: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Return the commonest colour of ``(y, x, channels)``, and the commonest far from it."""
+    """Return the commonest colour of ``(y, x, channels)``, and the commonest unlike it."""
     sample = _reduced(image).astype(np.float32)
     first = _commonest(sample.reshape(-1, sample.shape[2]))
     from_first = np.abs(sample - first).max(axis=2)
-    if not from_first.any():  # Any lesion fell between the samples.
+    if not from_first.any():  # The sample missed the lesion, if there is one.
         return first, image[
             np.unravel_index((image != first).any(axis=2).argmax(), image.shape[:2])
         ]
@@ -53,7 +53,7 @@ def two_colours(path: Path, image: np.ndarray, lossy: bool) -> tuple[np.ndarray,
         return first, second
     if np.mean(off > COLOUR_TOLERANCE) > MAX_MIDTONE_SHARE or np.mean(off == 0) < MIN_EXACT_SHARE:
         raise InputError(f"{path}: is not a mask; save the lesion in white on black, with no greys")
-    # Soft edges spread over many values, and a third class has one.
+    # Soft edges spread over many values, whereas a third class has a single value.
     others = off[off > (COLOUR_TOLERANCE if lossy else 0)]
     third = np.unique(others, return_counts=True)[1].max(initial=0)
     smaller = min(np.sum(from_first < from_second), np.sum(from_first > from_second))

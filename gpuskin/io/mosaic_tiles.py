@@ -21,7 +21,8 @@ from gpuskin.io.spacing import Spacing
 MAX_TILES = 4096
 MAX_TILE_PIXELS = 4096 * 4096
 MAX_BYTES = 2**32
-# Numbers that fill less of their range than this are no count. A diamond fills half of its grid.
+# Numbers must fill this share of their range to be a count, or of their grid to be rows and
+# columns. A diamond-shaped scan fills half of its grid.
 MIN_FILLED, MIN_GRID_FILLED = 0.75, 0.5
 # Stage coordinates of one row differ by less than this share of the step between rows.
 JITTER = 0.1
@@ -144,7 +145,7 @@ def number_tiles(folder: Path, count: int | None = None) -> Numbering:
     for slow, fast in itertools.combinations(indices, 2):
         if grid := _as_grid(files, slow, fast, count):
             return grid
-    if is_dicom(files[0]):  # Archives name them anyhow.
+    if is_dicom(files[0]):  # An archive's file names say nothing of the order.
         instances = [open_image(file).places[0].number for file in files]
         indices.insert(0, Field("", [number or 0 for number in instances]))
     for field in indices:

@@ -1,4 +1,4 @@
-"""The one matcher: which mask, depth map, label or row of a sheet belongs to which input.
+"""Matching each mask, depth map, label and row of a sheet to its input.
 
 An input's name is its path below the inputs' common folder. Two names fit if they have one stem,
 and the folders of one lie, in order, among those of the other.
@@ -33,7 +33,7 @@ def spelling(text: str) -> str:
 
 
 def key(text: str) -> str:
-    """Return what all ways of typing one name have in common."""
+    """Return `text` for comparing: in one letter case, and as `spelling` gives it."""
     return spelling(text).casefold()
 
 
@@ -53,7 +53,7 @@ def _owner(folder: str) -> str:
 
 
 class _Name(NamedTuple):
-    """A name as it is compared, and the `typed` parts, which only settle a tie."""
+    """A name's parts as they are compared. The parts as `typed` only break ties."""
 
     stem: str
     folders: tuple[str, ...]
@@ -67,7 +67,7 @@ class _Name(NamedTuple):
         suffix = f".{end}".lower() if front and f".{end}".lower() in KNOWN_SUFFIXES else ""
         last = re.sub(r"(?i)(?<=.)\.ome$", "", front if suffix else last)
         stem, owners = loose_key(last), (_owner(folder) for folder in typed)
-        # PH2 keeps an image's files in folders of its name. But folder 1 may well hold a 1.jpg.
+        # A folder named after the image, as in PH2, is ignored, unless it may be a patient's number.
         silent = ("",) if stem.isdecimal() else ("", stem)
         folders = tuple(owner for owner in owners if owner not in silent)
         return cls(stem, folders, suffix, (*typed, last))
@@ -86,7 +86,7 @@ class _Name(NamedTuple):
 
 
 def _candidates(names: Sequence[_Name], others: Sequence[_Name]) -> Iterator[tuple[int, int]]:
-    """Yield pairs that include all in which the first name's folders lie among the second's."""
+    """Yield the pairs worth comparing: those that share a stem and the name's rarest folder."""
     index: dict[tuple[str, str], list[int]] = defaultdict(list)
     for position, other in enumerate(others):
         for folder in {"", *other.folders}:
@@ -137,7 +137,7 @@ def match(names: Sequence[str], others: Sequence[str]) -> list[Match]:
         *_candidates(ours, theirs),
         *((i, j) for j, i in _candidates(theirs, ours)),
     ):
-        # p2/x is not the x that lies beside the inputs' folder p2.
+        # If the inputs have both x and a folder p2, then p2/x does not mean that x.
         elsewhere = known.intersection(theirs[other].folders[-1:]).difference(ours[name].folders)
         if not elsewhere and (closeness := ours[name].closeness(theirs[other])):
             fits[other][name] = closeness
@@ -282,7 +282,7 @@ class Companions:
         real = self._real
         inputs = {real[path]: name for name, path in self._inputs.items()}
         marked = {f for f in self.files if without_ending(f.stem, self._role.endings) != f.stem}
-        # Side by side, x.jpg and x.png could each be the other's mask. It is not the JPEG.
+        # Of x.jpg and x.png in one folder, either could be the mask. We take the JPEG as the photo.
         doubtful = [
             file
             for file in self.files
@@ -299,12 +299,12 @@ class Companions:
     def _match(
         self, names: list[str], files: list[Path]
     ) -> tuple[dict[str, list[Path]], dict[str, tuple[Path, str]]]:
-        """Return each input's files, or else the one that it shares, and with whom."""
+        """Return each input's files; and for contested inputs, the file and the rival input."""
         found: dict[str, list[Path]] = {}
         contested = {}
         wanted = [self._outer + self._stem(name) for name in names]
         stems = {file: file.relative_to(self.folder).with_suffix("").as_posix() for file in files}
-        # A file that says what it is goes before one that only shares the input's name.
+        # x_mask.png is preferred to x.png, so the second pass overwrites the first.
         for endings in dict.fromkeys([(), self._role.endings]):
             # But arm_lesion.png is not the mask of arm.jpg if there is an arm_lesion.jpg.
             taken = {file for own in found.values() for file in own}

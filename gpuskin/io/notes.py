@@ -1,4 +1,4 @@
-"""What a reader guessed or passed over, on its way to the summary and the user."""
+"""Collects the readers' warnings, findings and skipped files, for the summary and the user."""
 
 import warnings
 from collections.abc import Iterator
@@ -21,9 +21,9 @@ class Notes:
     warnings : list of str
         Sentences, each of which names its file.
     facts : dict
-        What was settled in the ordinary way, under its key in the summary.
+        Routine findings, such as the slices' order, by their keys in the summary.
     passed_over : dict of Path to str
-        Why each file or folder is no input.
+        Why each skipped file or folder was not taken as an input.
     """
 
     warnings: list[str] = field(default_factory=list)

@@ -15,18 +15,18 @@ from gpuskin.errors import InputError
 from gpuskin.io.formats import Place, Raster
 from gpuskin.io.notes import record, warn
 
-# Stages and rounding leave a stated depth this far from its even place, in steps.
+# A stated depth may be this many steps off an even spacing, from rounding or the stage's error.
 DEPTH_TOLERANCE = 0.35
 # A larger number in a name is a time since 1970, not a count.
 LARGEST_COUNT = 1e9
-# More numbered images of another name than this are part of the series, or a second one.
+# Up to this many numbered images with unlike names are skipped. More may be a second series.
 MAX_NUMBERED_STRAYS = 2
 # A number is a counter if at least this share of its steps are equal, to this tolerance.
 COUNTER_SHARE, COUNTER_TOLERANCE = 0.7, 0.15
 # Times in whole seconds step by 1 and 2 at an even pace, if at least this share of the steps are 2.
 MIN_ROUNDED_SHARE = 1 / 4
 HALF_A_DAY = 12 * 3600
-# Zero is set near the surface, so a stack reaches above it by no more than this share of its depth.
+# Depth zero is set near the skin's surface, so at most this share of a stack lies above it.
 MAX_SHARE_ABOVE_ZERO = 1 / 4
 _NUMBERS = (r"([0-9]+(?:[.,][0-9]+)?)", r"([0-9]+)")
 _DEPTH_LABEL = re.compile(r"(^|[^a-z])(z|depth)[ =]*$")
@@ -39,7 +39,7 @@ _CLOCK = re.compile(
     (?:(?P<mark>[-_.:\ ]?)|h) (?P<minutes>[0-5]\d)
     (?(mark)(?P=mark)|m) (?P<seconds>[0-5]\d)
     (?:[-_.,]?(?P<fraction>\d{3}|\d{6}))?
-    (?!\d|(?P=mark)\d\d(?!\d))              # Or it was a date, and the time follows.
+    (?!\d|(?P=mark)\d\d(?!\d))              # Rejects a date that has a time after it.
     """,
     re.VERBOSE,
 )
@@ -65,7 +65,7 @@ def _downwards(positions: Sequence[float]) -> list[float]:
 
 
 def _clocks(stems: list[str]) -> list[re.Match[str]]:
-    """Return the time in each name, if no two are equal. A date may look like one too."""
+    """Return the first time that differs in all names. Earlier matches may be a shared date."""
     for clocks in zip(*map(_CLOCK.finditer, stems), strict=False):
         if len({clock[0] for clock in clocks}) == len(stems):
             return list(clocks)
@@ -79,7 +79,7 @@ def _seconds(clock: re.Match[str]) -> float:
 
 def _time_field(clocks: list[re.Match[str]]) -> Field:
     seconds = [_seconds(clock) % HALF_A_DAY for clock in clocks]
-    # The clock may pass noon or midnight, so the scan began after the longest pause on its dial.
+    # A scan may cross noon or midnight, so it is taken to start after the longest gap in 12 hours.
     dial = sorted(seconds)
     _, start = max(pairwise([dial[-1] - HALF_A_DAY, *dial]), key=lambda pair: pair[1] - pair[0])
     return Field("", [(second - start) % HALF_A_DAY for second in seconds], is_time=True)
@@ -121,7 +121,7 @@ def without_strays(files: Sequence[Path]) -> list[Path]:
     if not numbered:
         return list(files)
     pattern, suffix = Counter(forms[file] for file in numbered).most_common(1)[0][0]
-    # A slice may have been given a remark at its end, but it begins as the others do.
+    # A slice's name may end in a remark, such as "dermis", but it begins as the others do.
     kept = [file for file in numbered if forms[file][0].startswith(pattern.partition("0")[0])]
     kept = [file for file in kept if forms[file][0] == pattern or forms[file][1] == suffix]
     kept = kept if len(numbered) - len(kept) <= MAX_NUMBERED_STRAYS else numbered
@@ -139,7 +139,7 @@ def without_strays(files: Sequence[Path]) -> list[Path]:
 
 
 def _counted(values: Sequence[float]) -> list[int]:
-    """Count steps from neighbour to neighbour, so that the rounding of depths does not add up."""
+    """Return each value's index. Steps are rounded one by one, so their errors do not add up."""
     ordered = sorted(values)
     steps = [after - before for before, after in pairwise(ordered)]
     least = min(steps)
@@ -269,7 +269,7 @@ def number_depths(path: Path, depths: Sequence[float]) -> tuple[list[int], float
 
 @dataclass(frozen=True)
 class Order:
-    """Each frame's index in its stack, file after file; the step and first depth, µm, if stated."""
+    """Each frame's index in the stack, in the files' order; and any stated step and start, µm."""
 
     indices: list[int]
     step: float | None = None

@@ -31,8 +31,8 @@ BLANK_ROW, FOOTER_ROW, SCENE_ROW = 0.98, 0.6, 0.25
 MIN_TEXT_SHARE = 0.002
 # What scanners and scripts write where they measured nothing, beside NaN and huge floats.
 NO_DATA = (0, -1, -999, -9999, 9999, -32768, 32767, 65535)
-# Such a value marks holes if it lies this share of the others' range outside it. A map's lowest or
-# highest value does too, whatever it is, if it lies the second share outside.
+# How far outside the other values' range, in multiples of that range, a value must lie to mark
+# holes: if it is one of NO_DATA, and if it is any other minimum or maximum.
 NO_DATA_MARGIN, EXTREME_MARGIN = 1 / 20, 4
 HUGE = 1e30
 # For each EXIF orientation: whether to transpose, and then the step along y and along x.
@@ -64,7 +64,7 @@ def has_display_table(raster: Raster, samples: np.ndarray) -> bool:
     if raster.palette is None or raster.format == "ImageJ":
         return raster.palette is not None
     if has_inverting_ramp(raster):
-        # Other programs arrive at that ramp by sorting their greys. Confocal images are dark.
+        # Other programs may write the same palette and mean it. We choose the darker reading.
         return bool(samples.mean() < 128)
     colours = raster.palette[:, :3].astype(int)
     steps = np.abs(np.diff(colours, axis=0)).max(axis=1)
@@ -103,7 +103,7 @@ def through_palette(raster: Raster, samples: np.ndarray) -> np.ndarray:
 
 
 class Intensities:
-    """Reads files whose brightness is a measurement, each by the rule that the first calls for.
+    """Reads slices or tiles. The first file decides whether palettes are applied to all.
 
     Attributes
     ----------
@@ -161,7 +161,7 @@ def to_grey(image: np.ndarray) -> np.ndarray:
 
 
 def told_range(path: Path, images: np.ndarray) -> GreyRange:
-    """Return the `grey_range` of ``(..., y, x)`` images, and note it."""
+    """Return the `grey_range` of ``(..., y, x)`` images, and record it for the summary."""
     with blaming(path):
         levels = grey_range(images)
     record(grey_range=list(levels))
@@ -212,7 +212,7 @@ def _pads_a_square(bottom: np.ndarray, rows: int) -> bool:
     strip, above = bottom[-rows:], bottom[:-rows][-MAX_FOOTER_ROWS:]
     background = np.median(strip)
     flat, flat_above = (np.mean(abs(part - background) <= FLATNESS) for part in (strip, above))
-    # A black slice is flat too, but then only text stands out.
+    # A black slice is as flat as a footer, so there the footer must show text.
     text = np.mean(abs(strip - background) > min(TEXT_CONTRAST, 2 * np.ptp(above))) > MIN_TEXT_SHARE
     # A stitched mosaic's ragged edge is mostly flat too, but never all the way across.
     begins = np.mean(abs(strip[0] - background) <= RINGING) > BLANK_ROW

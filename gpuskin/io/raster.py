@@ -1,4 +1,4 @@
-"""The one decoder: every image file is opened here, by its content and not by its extension."""
+"""Opening any image file. Its format is recognised by its content, not its extension."""
 
 from pathlib import Path
 

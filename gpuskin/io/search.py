@@ -34,7 +34,7 @@ _VIVASCOPE_SNAPSHOTS = re.compile(
     re.IGNORECASE,
 )
 _VIVASCOPE_CUBE = re.compile(r"viva ?cube(?![a-z]).*", re.IGNORECASE)
-# How tiles and slices are named. Mosaics are often numbered too, so a number alone says nothing.
+# Names of tiles and slices. A number alone is not enough, since mosaics are often numbered too.
 _PART = re.compile(r"v\d{7}|(.*[^a-z])?(tile|slice)\W?_?\d.*|.*r\d+\W?_?c\d+", re.IGNORECASE)
 _NO_MOSAICS = ("cube.ome.tif", "features.ome.tif", "clusters.tif", "true-layers.tif")
 Content = Literal["slice", "stack", "mosaic", "unreadable"]
@@ -97,7 +97,7 @@ def stacks_in(folder: Path) -> list[Path]:
     for file in sorted({*image_files(folder), *filter(is_dicom, files_in(folder))}):
         if of_slices and file in in_series:
             continue
-        # A single image numbered like the stacks beside it is a stack that went wrong.
+        # A single image that is numbered like the stacks beside it is probably an aborted scan.
         expected = "stack" in contents and file in in_series and _can_hold_stack(file)
         if (content := _content(file)) in ("stack", "unreadable") or (
             expected and content == "slice"
@@ -136,7 +136,7 @@ def assembled_in(folder: Path) -> list[Path]:
         pass_over(folder, "it holds tiles, slices or single frames")
         return []
     for file in (file for file in files if file.name in _NO_MOSAICS):
-        pass_over(file, "it is a result of gpuskin's, and no single mosaic")
+        pass_over(file, "it is one of gpuskin's results, not a mosaic")
     return [file for file in files if file.name not in _NO_MOSAICS]
 
 
@@ -158,13 +158,13 @@ def is_mask_name(path: Path) -> bool:
 
 
 def photo_files(folder: Path) -> list[Path]:
-    """List the images directly in `folder`, with those that will fail for their format."""
+    """List the images directly in `folder`, including those whose format will be refused."""
     files = files_in(folder)
     images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES or is_dicom(file)]
     stems = {file.stem for file in images}
     for file in (file for file in files if file.suffix.lower() in FOREIGN_SUFFIXES):
         if file.stem in stems:  # As a camera keeps a raw file beside its JPEG.
-            pass_over(file, "its format is not read, and it has a namesake that is")
+            pass_over(file, "its format is not read, and a readable image has the same name")
         else:
             images.append(file)
     return images

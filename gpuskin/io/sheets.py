@@ -21,7 +21,7 @@ from gpuskin.io.naming import key
 MAX_CELLS = 50_000_000
 WORKBOOKS, OTHER_WORKBOOKS = (".xlsx", ".xlsm"), (".xls", ".xlsb", ".ods", ".numbers")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOKS, *OTHER_WORKBOOKS)
-# What Excel saves. Left to choose among all encodings, the library takes short French for Big5.
+# The encodings that Excel saves. Given all, the detector mistakes short French text for Big5.
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 SEPARATORS = "\t;,|"
 SAMPLE_BYTES, SAMPLE_ROWS = 8 << 20, 30
@@ -42,13 +42,13 @@ class Row:
     cells: list[str]
 
     def __getitem__(self, column: int) -> str:
-        """Return a cell as it was meant. Past the row's end it is empty."""
+        """Return a cell without spaces or a formula guard around it; empty past the row's end."""
         cell = self.cells[column] if column < len(self.cells) else ""
         return _GUARD.sub(r"\1", _INVISIBLE.sub("", cell).strip()).strip()
 
     @property
     def texts(self) -> list[str]:
-        """All its cells as they were meant."""
+        """All its cells, cleaned as indexing cleans them."""
         return [self[column] for column in range(len(self.cells))]
 
 
@@ -72,7 +72,7 @@ def number(text: str) -> float | None:
 
 
 def _separator(lines: list[str]) -> str:
-    """Return the separator that cuts the most lines alike. Titles mislead `csv.Sniffer`."""
+    """Return the separator that gives most lines equal width. Titles mislead `csv.Sniffer`."""
 
     def agreement(separator: str) -> int:
         rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
@@ -84,13 +84,13 @@ def _separator(lines: list[str]) -> str:
 def _text_rows(path: Path) -> Iterator[Row]:
     with path.open("rb") as file:
         start = file.read(SAMPLE_BYTES) + file.readline()
-    # In UTF-16, that cuts the last line's end in two.
+    # In UTF-16, readline stops halfway through a line's end, so an odd length is padded.
     text = from_bytes(start + b"\n" * (len(start) % 2), cp_isolation=ENCODINGS, threshold=9).best()
     if text is None or "\0" in str(text):
         raise InputError(f"{path}: is not a text table; save it as CSV UTF-8, or as xlsx")
     with path.open(encoding=text.encoding) as lines:
         head = [lines.readline().removeprefix("\ufeff"), *islice(lines, SAMPLE_ROWS)]
-        # One more line comes back as an empty row, unless a quote is still open.
+        # The added line detects an unclosed quote: otherwise it is read as an empty row.
         reader = csv.reader(
             chain(head, lines, ["\n"]), delimiter=_separator(head), skipinitialspace=True
         )

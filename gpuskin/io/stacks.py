@@ -22,14 +22,14 @@ from gpuskin.io.spacing import Spacing, pixel_size_of, spacing_of
 MAX_SLICES = 1000
 MAX_SLICE_PIXELS = 4096 * 4096
 MAX_VOXELS = 2**31
-# A stated step stands if the slices' own depths agree with it to this share.
+# The stated z step is used if the slices' own depths agree with it to within this share.
 STEP_TOLERANCE = 0.02
-# With more gaps than this, the numbers are likelier to mean something else.
+# If more than this share of the numbers is missing, they probably do not count slices.
 MAX_MISSING_SHARE = 0.25
 
 
 class Layout(NamedTuple):
-    """A stack without its pixels: what places a user's marks and labels in it. See `Stack`."""
+    """A stack's geometry, which is needed to place marks and labels in it. See `Stack`."""
 
     shape: tuple[int, ...]
     used: range
@@ -209,7 +209,7 @@ def _order_by_names(rasters: Sequence[Raster], as_numbered: bool) -> Order:
 
 
 def stack_spacing(first: Raster, order: Order | None) -> Spacing:
-    """Return a stack's spacing. Its slices' depths count for more than the step that it states."""
+    """Return a stack's spacing. Its slices' depths override a stated step that disagrees."""
     stated, measured = first.spacing.z, order and order.step
     if not measured or (stated and math.isclose(stated, measured, rel_tol=STEP_TOLERANCE)):
         return first.spacing
@@ -230,7 +230,7 @@ def gap_error(before: Path, after: Path, index: int) -> InputError:
 
 
 class SliceReader:
-    """Reads the files of one stack as grey ``(frames, y, x)``. The first settles the footer."""
+    """Reads the files of one stack as grey ``(frames, y, x)``. The first sets the footer's size."""
 
     def __init__(self, first: Raster) -> None:
         self._intensities = Intensities(first, MAX_SLICE_PIXELS)

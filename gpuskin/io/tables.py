@@ -21,7 +21,7 @@ from gpuskin.io.sheets import (
 
 TOTALS = ("total", "sum", "mean", "average")
 CHUNK_ROWS = 2048
-# Fewer rows than this may count up by chance.
+# A shorter column of whole numbers may look like row numbers by chance.
 MIN_COUNTED_ROWS = 8
 # Row numbers fill at least this share of their range.
 MIN_COUNTED_SHARE = 3 / 4
@@ -61,7 +61,7 @@ def _counts_rows(table: Table, column: int) -> bool:
 
 
 def _is_text(table: Table, column: int) -> bool:
-    """Tell whether a column holds only words. Numbers with a unit are to be corrected."""
+    """Tell whether a column holds only words. One of numbers with units is refused later."""
     texts = filter(None, (table.text(row, column) for row in table.rows))
     first = next(texts, "")
     return first[:1].isalpha() and number(first) is None and all(t[0].isalpha() for t in texts)

@@ -20,7 +20,7 @@ MIN_PATCH_PIXELS = 32
 ABOVE_CHANCE = 1.5
 # Cells match between near levels. Between far ones only papillae and furrows do, and need binning.
 BINNINGS = (1, 4)
-# An order that the images show counts as much as this share of the seams.
+# Added to a level's certainty if its images show the tiles' order.
 SHOWN_ORDER = 0.1
 # The search for a large movement sees the whole mosaic at this size.
 OVERVIEW_PIXELS = 1024

@@ -37,7 +37,7 @@ CLIP_SD, MIN_SD = 4.0, 1e-4
 LOG_OFFSET, MIN_LOG_OFFSET = 0.05, 1e-12
 # Predicting the rim's values needs this many inner cells for each feature, and has this ridge.
 MIN_CELLS_A_FEATURE, RIDGE = 5, 0.01
-# Brightness, and bright detail on a dark ground, would be lost among so many filters.
+# Extra weights, without which the many filters would outvote brightness and skewness.
 EMPHASIS = {"moment_mean": 2.0, "moment_skewness": 3.0}
 
 

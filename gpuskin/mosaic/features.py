@@ -19,9 +19,9 @@ from gpuskin.ops.texture.gabor import WAVELENGTHS, WINDOW_REACH, inner_features
 CELL_UM = 25.0
 MIN_CELL_PIXELS, MAX_CELL_PIXELS = 16, 512
 MAX_CELLS = 2**19
-# Wider blocks outgrow the cache, and are slower. Large cells need them, or all would be halo.
+# Wider blocks outgrow the cache, and are slower. Large cells need them, to outweigh the halo.
 BLOCK_PIXELS, MAX_BLOCK_PIXELS, MIN_BLOCK_CELLS = 1000, 2000, 10
-# So no more than this many are in memory, however many cores there are.
+# The most blocks in memory at a time, however many cores there are.
 BLOCKS_AT_ONCE = 32
 BYTES_PER_PIXEL = 64
 # A cell is empty if it is flat, or has under this share of the brighter cells' light.
@@ -123,7 +123,7 @@ def _cell_pixels(shape: tuple[int, ...], wanted: float) -> int:
 
 
 def _split(cells: int, most: int, halo: int) -> int:
-    """Return how many cells each of the equal blocks answers that cover `cells` with least work."""
+    """Return the block size, in cells and without the halo, that covers `cells` fastest."""
     sides = {scipy.fft.next_fast_len(core + 2 * halo, real=True) for core in range(1, most + 1)}
     return min(sides, key=lambda side: side * -(-cells // (side - 2 * halo))) - 2 * halo
 

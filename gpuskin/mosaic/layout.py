@@ -18,16 +18,16 @@ CORNERS: tuple[Corner, ...] = get_args(Corner)
 MAX_OVERLAP = 0.7
 # Each layout is judged by the seams of a few tiles, and of more only if those leave doubt.
 PROBED_TILES = (6, 24)
-# The few settle it if a layout leads by this many seams, and this share match along each axis.
+# The few tiles suffice if a layout leads by this many seams, and this share match along each axis.
 CLEAR_LEAD, CLEAR_SHARE = 1.5, 0.7
 # Unrelated tiles match at up to this share of their seams.
 ACCIDENTAL_SHARE = 0.15
-# In seams: what a claimed seam that does not match costs, and the least lead that counts.
+# In matched seams: the penalty for a predicted seam that fails, and the least lead that counts.
 UNMATCHED_COST, MIN_LEAD = 0.02, 0.5
-# Abutted edges run on if their continuity, over all of a layout's seams, has this many SDs.
+# Abutted edges are continuous if their continuity, over all of a layout's seams, has this many SDs.
 CONTINUOUS = 4.0
-# A claimed seam costs this share of the usual continuity. A half would be the likelihood ratio,
-# but tissue may run on better along one axis than along the other.
+# Each predicted seam is penalised by this share of the mean continuity. A likelihood ratio would
+# give a half, but tissue may be more continuous along one axis than along the other.
 CLAIM_COST = 1 / 3
 
 
@@ -174,7 +174,7 @@ def _candidates(scan: Scan, numbers: np.ndarray) -> tuple[list[Layout], list[Lay
 
 
 class _Probe:
-    """Matches the seams that layouts claim, each only once."""
+    """Matches the seams that candidate layouts predict, each only once."""
 
     def __init__(self, matcher: Matcher, reach: float) -> None:
         self._matcher, self._reach = matcher, reach
@@ -235,7 +235,7 @@ def _clear_leader(matched: np.ndarray, tried: np.ndarray) -> int | None:
 def _by_overlaps(
     probe: _Probe, expected: list[Layout], others: list[Layout]
 ) -> tuple[list[Layout], Basis]:
-    """Return the layouts that the overlaps leave in the running, likeliest first."""
+    """Return the layouts that the overlaps do not rule out, likeliest first."""
     few, many = PROBED_TILES
     # The thumbnails usually settle it, and the search for narrow overlaps costs as much again.
     for _ in range(2):
@@ -245,7 +245,7 @@ def _by_overlaps(
     layouts = expected + others
     matched, tried = probe.support(layouts, many)
     unexpected = np.arange(len(layouts)) >= len(expected)
-    # Or a strip folded into a grid would win by the accidental matches between its folds.
+    # Few matches along an axis count as none, or chance matches would make a strip into a grid.
     matched[unexpected[:, None] & (matched < 2 * ACCIDENTAL_SHARE * tried)] = 0
     matched, tried = matched.sum(axis=1), tried.sum(axis=1)
     if matched.max() < max(MIN_LEAD, ACCIDENTAL_SHARE * tried[matched.argmax()]):
@@ -256,7 +256,7 @@ def _by_overlaps(
 
 
 def _by_edges(matcher: Matcher, layouts: list[Layout]) -> Layout | None:
-    """Return the layout whose abutted edges run on best, if they do so beyond doubt."""
+    """Return the layout whose abutted edges are most continuous, if they clearly are."""
     joins = [matcher.continuity(axis) for axis in (0, 1)]
 
     def continuities(layout: Layout) -> np.ndarray:

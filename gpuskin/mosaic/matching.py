@@ -24,7 +24,7 @@ FINE_BOX, COARSE_BOX = 3, 7
 FILTER_REACH = (FINE_BOX + COARSE_BOX) // 2 - 1
 # In mean absolute values. It keeps specks from outvoting the rest.
 CLIP = 2.0
-# Of an edge's cosine waves, those below this number are mostly shading.
+# An edge's DCT coefficients below this index are mostly shading.
 SLOWEST_WAVE = 4
 # With fewer tiles, their mean is more scene than fixed pattern.
 MIN_TILES_FOR_PATTERN, PATTERN_TILES = 5, 32
@@ -184,7 +184,7 @@ class Matcher:
         return self._as_matches(table, 1)
 
     def continuity(self, axis: int) -> np.ndarray:
-        """Say how well each tile's far edge runs on into each tile's near edge, with no overlap.
+        """Score how well each tile's far edge continues into each tile's near edge, if they abut.
 
         Returns
         -------
@@ -196,7 +196,7 @@ class Matcher:
             lines = to_host(facing(self.thumbnails, axis)[:, row]).astype(float)
             lines /= np.maximum(lines.mean(axis=1, keepdims=True), 1e-9)
             lines -= self._pattern(lines[~self.blank])
-            # The faster half of the waves is lost to the stage's error.
+            # The stage's error decorrelates the upper half of the frequencies.
             waves = scipy.fft.dct(lines, axis=1)[:, SLOWEST_WAVE : lines.shape[1] // 2]
             waves *= ~self.blank[:, None] * np.sqrt(np.arange(waves.shape[1]) + SLOWEST_WAVE)
             spectra.append(waves / np.maximum(np.linalg.norm(waves, axis=1, keepdims=True), 1e-9))

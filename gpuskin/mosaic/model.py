@@ -30,7 +30,7 @@ MAX_FITTED_CELLS = 2**17
 MAX_PROTOTYPES = 2**13
 # The features' scales are in pixels. A field of 1000 px and one of 1024 still count as alike.
 PIXEL_SIZE_TOLERANCE = 0.05
-# The share of the fitted cells that lie within a model's reach.
+# A model's `reach` is the distance to a prototype within which this share of its cells lie.
 USUAL_SHARE = 0.99
 
 
@@ -136,7 +136,7 @@ def check_comparable(pixel_size: float, usual: float) -> None:
     if not is_comparable(pixel_size, usual):
         raise InputError(
             f"has pixels of {pixel_size:.3g} µm, but the clusters are for {usual:.3g} µm; textures"
-            " compare only at one pixel size, so map it apart"
+            " compare only at one pixel size, so map it by itself"
         )
 
 
@@ -186,7 +186,7 @@ def fit_texture(
     with backend.active():
         scaling = Scaling.fit(sample)
         scores = scaling.scores(sample)
-        # Levels are relative to each mosaic's own, so among several they would tell of its mixture.
+        # Levels are relative to a mosaic's median, which depends on its tissues, so do not compare.
         axes = principal_axes(scores, components, with_levels=len(sides) == 1)
         points = coordinates(scores, axes)
         if by_means:

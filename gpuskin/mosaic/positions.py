@@ -7,7 +7,7 @@ from scipy.sparse.linalg import spsolve
 from gpuskin.mosaic.layout import Layout
 from gpuskin.mosaic.seams import Seams
 
-# The usual step places a tile that matches nothing, and is too weak to move one that does.
+# The weight of the usual step. It places unmatched tiles, and is too weak to move matched ones.
 STEP_WEIGHT = 1e-7
 # Weaker still: it only fixes the whole mosaic's place.
 ANCHOR_WEIGHT = 1e-3 * STEP_WEIGHT
@@ -63,7 +63,7 @@ def solve_positions(seams: Seams, layout: Layout) -> tuple[np.ndarray, np.ndarra
         residual = np.ones(len(trust))
         for _ in range(ROBUST_ROUNDS):
             _, residual = solve(trust / np.maximum(residual, MIN_RESIDUAL))
-        # That fit leaves half the seams exact, so a lens's distortion shows in the upper ones.
+        # That fit makes half of the residuals zero, so the usual misfit is read above the median.
         usual = np.percentile(residual[used], RESIDUAL_PERCENTILE)
         tolerance = max(MIN_TOLERANCE_PIXELS, TOLERATED_RESIDUALS * usual)
         used &= residual <= np.maximum(tolerance, TOLERATED_ERRORS * errors)

@@ -10,7 +10,7 @@ from gpuskin.mosaic.matching import WIDEST_OVERLAP, Matcher
 from gpuskin.mosaic.parameters import StitchParameters
 from gpuskin.mosaic.refinement import choose_binning, refine
 
-# Abutted tiles seem to overlap by a pixel or two, as the scene runs on across the seam.
+# Abutted tiles seem to overlap by a pixel or two, as the scene continues across the seam.
 MIN_OVERLAP_PIXELS = 3.5
 # Offsets within this share of a tile agree on the stage's step.
 AGREEMENT = 0.02
@@ -20,7 +20,7 @@ SEVERAL, SEVERAL_SHARE = 3, 0.2
 ACCIDENTAL_SHARE = 0.1
 # The search is narrowed to the overlaps of this many seams, plus this share of a tile.
 SAMPLED_SEAMS, SEARCH_MARGIN = 12, 0.03
-# A refinement tries few offsets, so this many SDs less evidence make it certain.
+# A refinement tries few offsets, so its threshold of certainty is lower by this many SDs.
 REFINED_DISCOUNT = 1
 
 

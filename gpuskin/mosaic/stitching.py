@@ -21,7 +21,7 @@ from gpuskin.ops.grey import as_images, grey_range
 MIN_TILE_SIDE = 48
 # The search reaches this share of a tile past a stated overlap.
 OVERLAP_MARGIN = 0.1
-# This share of the tiles, or one, may match nothing without speaking against the grid.
+# This share of the tiles, or one tile, may match nothing without the grid being refused.
 SPOILT_SHARE = 0.05
 
 
@@ -212,7 +212,7 @@ def _check_found_grid(
     alone: np.ndarray,
     min_held: float,
 ) -> None:
-    """Refuse what fits only in part, as a grid that lacks its last tile fits a strip."""
+    """Refuse an inferred grid that has failed seams. A scan may have lost its last tile."""
     rows, columns = layout.grid
     excused = alone if (alone & ~blank).sum() <= max(1, SPOILT_SHARE * len(alone)) else blank
     held = used[~excused[seams.pairs].any(axis=1)]

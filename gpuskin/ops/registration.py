@@ -14,7 +14,7 @@ from gpuskin.ops.grey import as_images
 LOOK_BACK = 5
 # A match is poor when it scores under this share of the recent ones.
 POOR_SHARE = 0.6
-# Repeated slices score 1, and must not make the next true step look poor.
+# The usual score is capped, since duplicate slices score 1 and would make the next look poor.
 MAX_USUAL_SCORE = 0.75
 
 

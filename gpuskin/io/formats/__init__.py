@@ -16,7 +16,7 @@ MAX_CHANNELS = 5
 
 
 class Place(NamedTuple):
-    """What a file says of where a frame lies in its stack, from the most telling to the least.
+    """Where a file says that a frame lies in its stack. The most reliable field is first.
 
     Attributes
     ----------
@@ -38,7 +38,7 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True)
 class Raster:
-    """An image file whose header has been read. Nothing in it tells of a patient.
+    """An image file whose header has been read. It holds no patient data.
 
     Attributes
     ----------
@@ -50,7 +50,7 @@ class Raster:
         A frame's height and width, as stored.
     channels : int
     decode : callable
-        The format's half of `read`.
+        Decodes the pixels for `read`.
     axes : str
         As stored, in tifffile's letters; ``S`` is colour.
     spacing : Spacing

@@ -16,7 +16,7 @@ from gpuskin.io.spacing import Spacing, microns
 MICRONS_PER_RESOLUTION_UNIT = {2: 25_400.0, 3: 1e4, 4: 1e3, 5: 1.0}
 # A plain resolution tag coarser than this was meant for a screen, printer or scanner.
 COARSEST_TAGGED_PIXEL_UM = 2.5
-# Equal blocks of pages are channels or stacks of their own if they are longer than this.
+# Blocks of equal length are taken as separate stacks or channels if they have more pages than this.
 LONGEST_BLOCK = 16
 # By default the file's bytes would be held twice over beside the image.
 READ_BUFFER_BYTES = 4 << 20
@@ -71,7 +71,7 @@ def _decode(path: Path, as_colour: bool, longest_side: int | None) -> np.ndarray
             block.asarray(buffersize=READ_BUFFER_BYTES).reshape(-1, *page.shape) for block in blocks
         ]
         samples = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        if len(blocks) > 1 and blocks[0].kind == "generic":  # Grouped by compression, out of turn.
+        if len(blocks) > 1 and blocks[0].kind == "generic":  # tifffile regrouped the pages.
             samples = samples[np.argsort([one.index for block in blocks for one in block if one])]
         if as_colour:
             samples = np.moveaxis(samples, 0, -1)[None]
@@ -79,7 +79,7 @@ def _decode(path: Path, as_colour: bool, longest_side: int | None) -> np.ndarray
             samples = np.moveaxis(samples, 1 + page.axes.index("S"), -1)
         else:
             samples = samples[..., None]
-        # ImageJ marks its inverting lookup table so, which leaves the values as they are.
+        # In ImageJ's files this tag means an inverting lookup table, which only changes the display.
         if page.photometric == PHOTOMETRIC.MINISWHITE and not tiff.is_imagej:
             if samples.dtype.kind == "u":
                 return (2**page.bitspersample - 1) - samples
@@ -114,7 +114,7 @@ def _palette(page: TiffPage) -> np.ndarray | None:
 
 
 def _stated_planes(path: Path, tiff: TiffFile, blocks: list[TiffPageSeries]) -> Planes:
-    """Return what the file states about its planes, if its pages bear that out."""
+    """Return what the file states about its planes, and check it against its pages."""
     page, count = blocks[0].keyframe, sum(map(_frames, blocks))
     if tiff.pages.first.is_ome:
         size = (page.imagelength, page.imagewidth)
