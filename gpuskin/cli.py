@@ -124,7 +124,9 @@ class _Messages(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         with suppress(OSError):  # A closed pipe or terminal must not cost the result.
-            print(printable(record.getMessage()), file=sys.stderr, flush=True)
+            text = record.getMessage()
+            lines = text.split("\n") if record.levelno == logging.DEBUG else [text]  # A traceback.
+            print(*map(printable, lines), sep="\n", file=sys.stderr, flush=True)
 
 
 def _collect_garbage_less_often() -> None:

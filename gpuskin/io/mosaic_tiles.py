@@ -13,7 +13,7 @@ from gpuskin.backend import thread_map
 from gpuskin.errors import InputError
 from gpuskin.io.files import check_size, is_dicom, series_files
 from gpuskin.io.naming import natural_order
-from gpuskin.io.numbering import Field, name_fields, without_strays
+from gpuskin.io.numbering import SCAN_LABEL, Field, name_fields, without_strays
 from gpuskin.io.pixels import Intensities, is_colour, to_grey, told_range
 from gpuskin.io.raster import open_image
 from gpuskin.io.spacing import Spacing
@@ -27,8 +27,8 @@ MIN_FILLED, MIN_GRID_FILLED = 0.75, 0.5
 # Stage coordinates of one row differ by less than this share of the step between rows.
 JITTER = 0.1
 _ROW, _COLUMN = (re.compile(rf"(^|[^a-z])({names})$") for names in ("y|r|row", "x|c|col|column"))
-# Labels of a number that tells scans or channels apart, and of one that counts a scan's tiles.
-_SCAN = re.compile(r"(^|[^a-z])(ch|chan|channel|w|z|time|tp|rep|repeat|run|cycle|round|level)$")
+# Labels of a number that tells mosaics apart, and of one that counts a mosaic's tiles.
+_SCAN = re.compile(rf"{SCAN_LABEL.pattern}|(^|[^a-z])(z|time|level)$")
 _POSITION = re.compile(r"(^|[^a-z])(p|pos|position|tile|s|site|m|f|fov|field|xy)$")
 # These may also stand for "tile" or "column", so they tell scans apart only beside a position.
 _PERHAPS_SCAN = re.compile(r"(^|[^a-z])(t|c|scan)$")

@@ -67,7 +67,7 @@ class _Name(NamedTuple):
         suffix = f".{end}".lower() if front and f".{end}".lower() in KNOWN_SUFFIXES else ""
         last = re.sub(r"(?i)(?<=.)\.ome$", "", front if suffix else last)
         stem, owners = loose_key(last), (_owner(folder) for folder in typed)
-        # A folder named after the image, as in PH2, is ignored, unless it may be a patient's number.
+        # A folder named after the image, as in PH2, is ignored. A number may be a patient's.
         silent = ("",) if stem.isdecimal() else ("", stem)
         folders = tuple(owner for owner in owners if owner not in silent)
         return cls(stem, folders, suffix, (*typed, last))

@@ -30,6 +30,9 @@ HALF_A_DAY = 12 * 3600
 MAX_SHARE_ABOVE_ZERO = 1 / 4
 _NUMBERS = (r"([0-9]+(?:[.,][0-9]+)?)", r"([0-9]+)")
 _DEPTH_LABEL = re.compile(r"(^|[^a-z])(z|depth)[ =]*$")
+# Labels of a number that tells channels or scans apart.
+SCAN_LABEL = re.compile(r"(^|[^a-z])(ch|chan|channel|w|tp|rep|repeat|run|cycle|round)$")
+_STACK_LABEL = re.compile(r"(^|[^a-z])(c|scan|stack|series)$")
 _DEPTH_UNIT = re.compile(r" ?([uμ]m|micron)")
 # 10-14-20, 10h14m20 or 101420.
 _CLOCK = re.compile(
@@ -191,6 +194,12 @@ def _check_agreement(files: Sequence[Path], indices: list[int], other: Field) ->
         if rounded and steps.min() > 0 and np.ptp(other.values - line) < 1.1:
             return
         wrong = np.abs(steps - usual) > DEPTH_TOLERANCE * usual
+    elif SCAN_LABEL.search(other.label) or _STACK_LABEL.search(other.label):
+        other_scan = files[order[np.flatnonzero(steps)[0] + 1]]
+        raise InputError(
+            f"{files[order[0]]} and {other_scan.name} are named as two scans or channels; give each"
+            " a folder of its own, or, if they are one stack, give --as-numbered"
+        )
     else:
         return
     if wrong.any():

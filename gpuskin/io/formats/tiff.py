@@ -16,7 +16,7 @@ from gpuskin.io.spacing import Spacing, microns
 MICRONS_PER_RESOLUTION_UNIT = {2: 25_400.0, 3: 1e4, 4: 1e3, 5: 1.0}
 # A plain resolution tag coarser than this was meant for a screen, printer or scanner.
 COARSEST_TAGGED_PIXEL_UM = 2.5
-# Blocks of equal length are taken as separate stacks or channels if they have more pages than this.
+# Blocks of equal length are separate stacks or channels if they have more pages than this.
 LONGEST_BLOCK = 16
 # By default the file's bytes would be held twice over beside the image.
 READ_BUFFER_BYTES = 4 << 20
@@ -71,7 +71,7 @@ def _decode(path: Path, as_colour: bool, longest_side: int | None) -> np.ndarray
             block.asarray(buffersize=READ_BUFFER_BYTES).reshape(-1, *page.shape) for block in blocks
         ]
         samples = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        if len(blocks) > 1 and blocks[0].kind == "generic":  # tifffile regrouped the pages.
+        if len(blocks) > 1 and blocks[0].kind == "generic":  # Its pages were regrouped.
             samples = samples[np.argsort([one.index for block in blocks for one in block if one])]
         if as_colour:
             samples = np.moveaxis(samples, 0, -1)[None]
