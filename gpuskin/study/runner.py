@@ -26,7 +26,7 @@ from gpuskin.report.study import review_page
 from gpuskin.study import finding
 from gpuskin.study.dispatch import dispatch
 from gpuskin.study.folder import HAND_FILES, ResultFolder
-from gpuskin.study.hand_work import HandWork
+from gpuskin.study.hand_work.in_force import HandWork
 from gpuskin.study.items import REPORT, RESULTS, SUMMARY, Item, Outcome, Request, Result, Summary
 from gpuskin.study.job import Job
 from gpuskin.study.lock import check_held, holding, tidy

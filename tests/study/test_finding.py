@@ -152,3 +152,11 @@ def test_a_path_without_inputs_is_reported(tmp_path):
     assert "gone: no such file" in gone
     with pytest.raises(InputError, match="empty: holds no stacks"):
         find_inputs(STACKS, paths[1:], tmp_path / "out")
+
+
+@pytest.mark.skipif(os.name == "nt", reason="links need a privilege")
+def test_an_input_that_links_lead_to_is_found_once(tmp_path):
+    make_tree(tmp_path, [*slices("p1/scan"), "p1/note.txt"])
+    for name, target in (("latest", "p1"), ("a", "p1/scan"), ("self", "self")):
+        (tmp_path / name).symlink_to(target)
+    assert list(places(STACKS, [tmp_path], tmp_path / "out")) == ["p1/scan"]

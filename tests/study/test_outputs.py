@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import socket
 import subprocess
 import sys
 from itertools import count
@@ -13,7 +14,7 @@ import pytest
 from gpuskin.errors import OutputError, UsageError
 from gpuskin.io import output
 from gpuskin.io.output import write_text
-from gpuskin.study import Request
+from gpuskin.study import Request, lock
 from gpuskin.study.lock import holding
 from gpuskin.study.run import one_result
 from tests.support.cli import summary_of
@@ -220,3 +221,21 @@ def test_no_record_shows_where_the_inputs_lie(tmp_path):
     assert "x.jpg" in records
     assert "p1" not in records
     assert tmp_path.name not in records
+
+
+@pytest.mark.skipif(os.name == "nt", reason="replaces flock")
+@pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK])
+def test_without_locks_a_running_command_is_respected_and_a_dead_one_is_not(monkeypatch, number):
+    def flock(*_):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr("fcntl.flock", flock)
+    monkeypatch.setattr(lock, "LEASE_SECONDS", 0.6)
+    make("old")
+    with holding(Request(command="a", inputs=[], out=Path("out"))):
+        marker = Path("out", lock.LEASE).read_text()
+        with pytest.raises(OutputError, match="another gpuskin command"):
+            make("new")
+    Path("out", lock.LEASE).write_text(marker.replace(socket.gethostname(), "another-host"))
+    make("new")
+    assert snapshot()["a.txt"] == "new"

@@ -2,13 +2,16 @@ import os
 import shutil
 import threading
 import time
+import weakref
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import gpuskin
 from gpuskin.errors import InputError, OutputError, UsageError
-from gpuskin.study import Outcome, dispatch
+from gpuskin.study import Outcome, content, dispatch, processing, records
+from gpuskin.study.finding import PHOTOS
 from gpuskin.study.progress import describe
 from tests.support.cli import summary_of
 from tests.support.studies import copy_study, make_tree, read, redone, rows_of
@@ -236,3 +239,66 @@ def test_names_stay_text_and_links_lead_to_results(tmp_path, out, open_page, mon
 def test_a_file_of_an_unknown_format_is_named(tree, out):
     copy_study([make_tree(tree, ["a/y.czi", "a/.hidden"])], out)
     assert list(summary_of(out)["passed_over"]) == [str(tree / "a/y.czi")]
+
+
+def test_a_result_is_written_while_the_next_is_computed_and_few_inputs_are_held(tmp_path, out):
+    class Pixels:
+        pass
+
+    held, most, computing = weakref.WeakSet(), [], [threading.Event() for _ in range(13)]
+    computing[12].set()
+
+    def read(item):
+        held.add(pixels := Pixels())
+        return pixels
+
+    def compute(run, item, pixels):
+        computing[index := int(item.path.stem)].set()
+        most.append(len(held))
+        return lambda: Outcome({"overlapped": bool(pixels) and computing[index + 1].wait(20)})
+
+    tree = make_tree(tmp_path / "many", [f"{index}.jpg" for index in range(12)])
+    job = {"inputs": replace(PHOTOS, read_ahead=1), "read": read, "compute": compute}
+    assert all(one.figures["overlapped"] for one in copy_study([tree], out, job=job).results)
+    assert max(most) <= 3
+
+
+@pytest.fixture
+def digested(monkeypatch):
+    names, sha256_of = [], content.sha256_of
+    monkeypatch.setattr(content, "sha256_of", lambda path: names.append(path) or sha256_of(path))
+    return names
+
+
+def test_an_input_is_digested_once_when_it_is_new_or_changed_and_else_not(tree, out, digested):
+    for text, count in ("one", 2), (None, 0), ("changed", 1):
+        make_tree(tree, {"a/x.jpg": text} if text else {})
+        digested.clear()
+        copy_study([tree], out)
+        assert len(digested) == count
+
+
+def test_where_times_can_hide_a_change_inputs_are_digested_every_time(tree, out, monkeypatch):
+    monkeypatch.setattr(records, "STAMPS_SHOW_CHANGES", False)
+    for module in (content, processing):
+        monkeypatch.setattr(module, "stamp_of", str)
+    copy_study([tree], out)
+    assert redone(copy_study([make_tree(tree, {"a/x.jpg": "ONE"})], out)) == ["a/x.jpg"]
+
+
+def test_an_input_that_changes_while_it_is_read_fails(tree, out):
+    def read_and_change(item):
+        text = read(item)
+        item.path.write_text(text + " and more")
+        return text
+
+    assert "changed while" in copy_study([tree], out, job={"read": read_and_change}).errors[0]
+
+
+def test_no_page_shows_the_folders_above_inputs_that_are_given_by_absolute_paths(tmp_path):
+    tree = make_tree(tmp_path / "ID_4815/in", {"a/x.jpg": "odd", "b.jpg": "broken", "c.czi": ""})
+    (sheet := tree.parent / "sheet.csv").write_text("input,age\nx,1\nz,2\n")
+    for paths in ([tree], [tree / "a"]):
+        copy_study(paths, out := tree.parent / "out", sheet=sheet)
+        assert "ID_4815" not in (out / "report.html").read_text(encoding="utf-8")
+        assert [Path(row["input"]) for row in rows_of(out)] == [Path("a/x.jpg"), Path("b.jpg")]

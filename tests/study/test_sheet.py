@@ -106,3 +106,45 @@ def test_a_sheet_of_other_patients_is_refused_but_a_moved_studys_is_not(run):
     with pytest.raises(InputError, match="another patient's"):
         run("input,age\nbob/x,50\ncarl/b,60\n", "p2")
     assert column(run("input,age\nold/p1/x,50\nold/p2/x,60\n")[1], "age") == ["50", "", "60"]
+
+
+@pytest.fixture
+def trial(tmp_path):
+    names = [
+        f"{who}/{when}/{where}.jpg"
+        for who in ("07", "08")
+        for when in ("D0", "D7")
+        for where in ("arm", "leg")
+    ]
+    tree = make_tree(tmp_path / "trial", names)
+
+    def run(text=None, levels="subject/visit/site"):
+        (sheet := tmp_path / "sheet.csv").write_text(text or "")
+        copy_study([tree], tmp_path / "out", levels=levels, sheet=sheet if text else None)
+        return rows_of(tmp_path / "out")
+
+    return run
+
+
+def test_levels_become_columns(trial, tmp_path):
+    assert list(trial()[5].items())[3:6] == [("subject", "08"), ("visit", "D0"), ("site", "leg")]
+    assert list(trial(levels="-/visit")[2].items())[3:5] == [("visit", "D7"), ("length", "13")]
+    with pytest.raises(UsageError, match="fewer folders"):
+        trial(levels="a/b/c/d")
+    make_tree(tmp_path, ["trial/09/arm.jpg"])
+    with pytest.raises(UsageError, match=r"09/arm\.jpg: lies in fewer folders"):
+        trial(levels="subject/visit")
+
+
+def test_a_sheet_matches_rows_by_levels_and_the_more_specific_row_wins(trial):
+    rows = trial(
+        "Subject,site,input,arm,exclude\n7,,,vehicle,\n7,leg,,active,\n8,,,none,yes\n,,08/D7/leg.jpg,,no\n"
+    )
+    assert column(rows, "arm") == ["vehicle", "active"] * 2 + ["none"] * 4
+    assert column(rows, "status")[3:] == ["ok", "excluded", "excluded", "excluded", "ok"]
+    for text, cause in {
+        "subject,visit,dose\n7,,1\n,D7,2\n": "on line 2 but '2' on line 3",
+        "input,subject\n07,08\n": "contradicts the folders",
+    }.items():
+        with pytest.raises(InputError, match=cause):
+            trial(text)

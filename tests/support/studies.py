@@ -26,6 +26,7 @@ class Copy(StudyCommand):
     ending: str = "!"
     title: str = ""
     z_step: float | None = None
+    corrections: Path | None = None
 
     def compute(self, run, item, text):
         """Copy the text, unless it asks for a mishap."""

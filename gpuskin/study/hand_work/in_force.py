@@ -1,0 +1,129 @@
+"""The hand work that is in force for one run of a study."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from gpuskin.errors import UsageError
+from gpuskin.io.notes import warn
+from gpuskin.study.folder import set_aside
+from gpuskin.study.hand_work.corrections import with_corrections
+from gpuskin.study.hand_work.stacks import with_marks
+from gpuskin.study.hand_work.store import Store
+from gpuskin.study.items import Item
+from gpuskin.study.migration import earlier_hand_work
+from gpuskin.study.processing import Task
+from gpuskin.study.roster import Roster, members_of, study_record
+from gpuskin.study.run import log
+from gpuskin.study.sheet import Sheet, with_levels
+
+
+class HandWork:
+    """What is given now, and what the output folder remembers. Nothing is written before `save`.
+
+    Attributes
+    ----------
+    sheet : Path or None
+    levels : sequence of str
+    table : Sheet or None
+        The `sheet` as `describe` has matched it.
+    """
+
+    def __init__(self, task: Task, roster: Roster) -> None:
+        request = self._request = task.request
+        self._roster, self._store = roster, Store(request, roster.root)
+        self._dropped: list[Path] = []
+        self.sheet, self._corrections = request.sheet, request.corrections
+        if roster.continues and not self._store.exists:
+            self.sheet, self._corrections = earlier_hand_work(task)
+        self.sheet, self.levels = self._sheet_in_force(self.sheet), self._levels_in_force()
+        self.table: Sheet | None = None
+
+    def _sheet_in_force(self, given: Path | None) -> Path | None:
+        request, store = self._request, self._store
+        if given or "sheet" in request.forget or not store.sheet:
+            store.sheet, store.former = None, {}
+            return given
+        if not self._roster.continues:
+            if not request.overwrite:
+                return None  # The run will be refused for the results that are in its way.
+            raise UsageError(
+                f"{request.out}: remembers a sheet that was given for other inputs; give --sheet,"
+                " or --forget sheet"
+            )
+        if (source := store.source_of(store.sheet)) and source.is_file():
+            log.info("Using the sheet %s, as before", source)
+            return source
+        name = Path(store.sheet.source).name
+        warn(f"{name} is no longer found, so the study's copy of that sheet is used")
+        return store.copy_of(store.sheet)
+
+    def _levels_in_force(self) -> Sequence[str]:
+        request, stored = self._request, self._store.levels
+        if request.levels or "levels" in request.forget or not self._roster.continues:
+            return request.levels
+        if stored and self._roster.widened:
+            raise UsageError(
+                f"{request.out}: its --levels {'/'.join(stored)} were those of another folder; give"
+                " --levels for this one, or --forget levels"
+            )
+        return stored
+
+    def describe(self, items: Sequence[Item]) -> list[Item]:
+        """Return `items` with what the levels and the sheet say of each."""
+        if self.levels and self._roster.alone:
+            raise UsageError("--levels names a study's folders; give the folder above them")
+        items = with_levels(items, self.levels) if self.levels else list(items)
+        if self.sheet:
+            self.table = Sheet(self.sheet, items, self._roster.root, self.levels)
+            items = list(map(self.table.described, items))
+            self.table.warn_of_unknown(items)
+        return items
+
+    def attach(
+        self, task: Task, items: list[Item], others: list[Item]
+    ) -> tuple[list[Item], list[Item]]:
+        """Return the given `items` and the study's `others`, with the hand work of each."""
+        if self.table and not self._request.sheet:
+            if self.table.has_strays:
+                self._note_gone(task, {item.name for item in (*items, *others)})
+            items = [self._unless_misnamed(task, self.table, item) for item in items]
+        if task.job.marked:
+            items, self._dropped = with_marks(task, items, others, self._store)
+            others = [replace(one, companions=task.folder(one).hand_files()) for one in others]
+        if task.job.corrected:
+            forget = {item.name for item in items if "corrections" in self._request.forget}
+            every = with_corrections(task, items + others, self._corrections, forget, self._store)
+            items, others = every[: len(items)], every[len(items) :]
+        return items, others
+
+    def _note_gone(self, task: Task, present: set[str]) -> None:
+        for item in members_of(study_record(self._request), self._request.out, ""):
+            if item.name not in present:
+                self._store.former |= {c.digest: item.name for c in task.folder(item).record.inputs}
+
+    def _unless_misnamed(self, task: Task, table: Sheet, item: Item) -> Item:
+        """Make `item` stale if the remembered sheet's names have come to mean other content."""
+        if item.problem or item.excluded:
+            return item
+        folder, former, causes = task.folder(item), self._store.former, []
+        if table.names(item):
+            if folder.holds_another_input() and folder.contents:
+                causes = ["it has changed since the sheet was given"]
+        elif former and not folder.record.inputs:
+            names = (former[c.digest] for c in folder.contents if c.digest in former)
+            causes = [f"it was {name} when the sheet was given" for name in names]
+        remedy = "check its row, and give --sheet again"
+        return replace(item, stale=f"{causes[0]}; {remedy}") if causes else item
+
+    def save(self) -> None:
+        """Record the hand work for later runs, and drop what ``--forget`` names."""
+        store = self._store
+        if self.sheet and not (store.sheet and self.sheet == store.copy_of(store.sheet)):
+            store.sheet = store.keep(self.sheet)
+        store.levels = self.levels
+        # Without a record, the next run would take the summary's sheet and corrections again.
+        store.save(even_if_empty=bool(self._corrections or self._request.forget))
+        while self._dropped:
+            file = self._dropped.pop()
+            log.info("%s: is no longer used, and is kept as %s", file, set_aside(file))
