@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from gpuskin.io.stacks import Stack
     from gpuskin.lesion.embedding import Transformer
     from gpuskin.mosaic import TextureModel
-    from gpuskin.rcm import DEJModel, DEJResult
+    from gpuskin.rcm import DEJModel, DEJResult, Layers
 
 UNCHECKED = "release 0.1.0 found this junction without checking it; look at it, or locate it again"
 
@@ -53,7 +53,12 @@ def _pixels_of(stack: Stack | np.ndarray, result: DEJResult) -> np.ndarray:
 
 
 def save_result(
-    result: DEJResult, folder: str | Path, stack: Stack | None = None, *, overwrite: bool = False
+    result: DEJResult,
+    folder: str | Path,
+    stack: Stack | None = None,
+    *,
+    layers: Layers | None = None,
+    overwrite: bool = False,
 ) -> None:
     """Write the files of ``rcm dej``, except its report, so that `load_result` gives `result` back.
 
@@ -63,6 +68,8 @@ def save_result(
     folder : str or Path
     stack : Stack, optional
         From `read_stack`. Its path is noted, so that napari and ``rcm evaluate`` show its slices.
+    layers : rcm.Layers, optional
+        From `rcm.measure_layers`. Its files and measures are saved as ``--layers`` saves them.
     overwrite : bool
         Replace whatever is in the way. Without it, only what this function saved for the same
         stack is replaced, and only if nobody has changed it.
@@ -72,6 +79,7 @@ def save_result(
     errors.InTheWayError
         If a file that must be kept is in the way. Nothing has then been written.
     """
+    from gpuskin.io.layers import LAYER_FILES, write_layers
     from gpuskin.io.marks import write_marks
     from gpuskin.io.output import write_json
     from gpuskin.io.photos import write_mask
@@ -86,7 +94,7 @@ def save_result(
     out, inputs = Path(folder), [stack.path.absolute()] if stack else []
     request = Request(command="save_result", inputs=inputs, out=out, overwrite=overwrite)
     summary = results.new_summary(request.command, inputs, {}, result.device)
-    summary["warnings"] = result.warnings
+    summary["warnings"] = [*result.warnings, *(layers.warnings if layers else ())]
     if stack:
         _pixels_of(stack, result)
         summary |= results.stack_facts(stack)
@@ -98,7 +106,7 @@ def save_result(
         ResultFolder(request, out, [], contents=contents, by_content=True) as saved,
     ):
         try:
-            saved.check([*results.DEJ_FILES, SUMMARY])
+            saved.check([*results.DEJ_FILES, *(LAYER_FILES if layers else ()), SUMMARY])
         except InTheWayError as error:
             remedy = "choose another folder, or pass overwrite=True"
             raise InTheWayError(error.path, error.cause, remedy) from None
@@ -107,7 +115,9 @@ def save_result(
             write_marks(saved.stage(results.MARKS), result.marks, spaced.layout)
         if not result.region.all():
             write_mask(saved.stage(results.REGION), result.region)
-        write_json(saved.stage(SUMMARY), summary | results.write_dej(saved.stage, result))
+        summary |= results.write_dej(saved.stage, result)
+        summary |= write_layers(saved.stage, layers) if layers else {}
+        write_json(saved.stage(SUMMARY), summary)
         saved.commit()
 
 

@@ -107,3 +107,16 @@ def test_importing_is_instant_and_nothing_but_the_plugins_widgets_imports_qt():
     )
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
     assert not {b"napari", b"qtpy", b"magicgui", b"PySide6", b"PyQt6"} & set(ended.stdout.split())
+
+
+def test_marks_a_region_and_layers_are_saved_as_the_command_saves_them(tmp_path, stack):
+    region = np.pad(np.ones((200, 200), bool), 25)
+    guided = rcm.locate_dej(stack, marks=[(12, 100, 70)], region=region)
+    layers = rcm.measure_layers(stack, guided)
+    gpuskin.save_result(guided, tmp_path, stack, layers=layers)
+    saved = cli.summary_of(tmp_path)
+    cli.gpuskin("rcm", "dej", stack.path, "-o", tmp_path, "--no-report", "--layers", "--overwrite")
+    assert gpuskin.load_result(tmp_path) == guided
+    assert [saved[name] for name in layers.measures] == [
+        cli.summary_of(tmp_path)[name] for name in layers.measures
+    ]

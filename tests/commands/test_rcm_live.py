@@ -1,5 +1,7 @@
 import csv
 import json
+import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -14,9 +16,11 @@ from gpuskin import rcm
 from gpuskin.commands.rcm import live_watch
 from gpuskin.commands.rcm.live_page import page as live_page
 from gpuskin.study import folder as result_folder
+from gpuskin.viewer.stack import OpenStack
 from tests.support.cli import gpuskin, summary_of
 from tests.support.dicom import save_dicom
 from tests.support.exports import save_slices
+from tests.support.studies import rows_of
 
 SPACING = ("--pixel-size", "1", "--z-step", "2")
 KEYS = [
@@ -211,3 +215,82 @@ def test_the_page_refreshes_itself(open_page, tmp_path, dark):
     path.write_text(live_page("stack", (dark.stack[-1], estimate, 1)), encoding="utf-8")
     page.get_by_text(f"{estimate.mosaic_depth_um:.1f} µm").wait_for()
     page.get_by_alt_text("Map of the junction's depth").wait_for()
+
+
+@pytest.fixture
+def small(dark, fair):
+    """Two scans that are quick to take, and whose first slices are the same."""
+    return dark.stack[:10, :100, :100], fair.stack[:10, :100, :100]
+
+
+def once(folder, out, *options):
+    return gpuskin("rcm", "live", folder, *SPACING, "--idle", 0, "-o", out, *options)
+
+
+def test_archiving_a_stack_and_reusing_its_name_costs_no_result(tmp_path, small, monkeypatch):
+    folder, out, name = tmp_path / "visit/VivaStack #1", tmp_path / "out", "VivaStack #1"
+
+    def microscope():
+        save_slices(folder, small[0])
+        wait_until(lambda: saved_slices(out / name) == 10)
+        for file in sorted(folder.iterdir())[:2]:
+            os.utime(file)
+        for file in sorted(folder.iterdir()):
+            time.sleep(0.08)
+            file.unlink()
+        save_slices(folder, small[1][:8])
+        wait_until(lambda: saved_slices(out / f"{name} (2)") == 8)
+        save_slices(folder, small[1][8:], 8)
+
+    _, lines = live_while(microscope, folder.parent, out, monkeypatch)
+    assert [line["slice"] for line in lines] == [*range(10)] * 2
+    assert [saved_slices(out / one) for one in (name, f"{name} (2)")] == [10, 10]
+    for file in sorted(folder.iterdir())[:4]:  # The command starts again midway through a move.
+        file.unlink()
+    assert once(folder.parent, out, "--no-report", "--overwrite").out == ""
+    assert [(row["input"], row["status"]) for row in rows_of(out)] == [
+        (name, "ok"),
+        (f"{name} (2)", "ok"),
+    ]
+
+
+def test_a_visits_marks_count_and_the_viewer_brings_its_table_up_to_date(tmp_path, small):
+    visit, out = tmp_path / "visit", tmp_path / "out"
+    for number, scan in enumerate(small, 1):
+        save_slices(visit / f"VivaStack #{number}", scan)
+    once(visit, out, "--no-report")
+    OpenStack.from_result(first := out / "VivaStack #1").save(first, np.array([[5.0, 50, 50]]))
+    assert [row["marks"] for row in rows_of(out)] == ["1", "0"]
+    shutil.copy(first / "marks.csv", out / "VivaStack #2")
+    once(visit, out, "--no-report")
+    assert [row["marks"] for row in rows_of(out)] == ["1", "1"]
+    shutil.rmtree(visit / "VivaStack #1")
+    (first / "marks.csv").unlink()
+    once(visit, out, "--no-report")
+    assert [row["status"] for row in rows_of(out)] == ["stale", "ok"]
+
+
+def test_the_page_of_a_shallow_stack_warns_and_follows_a_restart(open_page, tmp_path, small):
+    once(save_slices(tmp_path / "ID_4815/stack", small[0]), out := tmp_path / "out")
+    page = open_page(path := out / "live.html")
+    # One call, since the page may reload between two.
+    text, report, bar = page.evaluate(
+        """() => [document.body.innerText, document.querySelector("a").href,
+                  document.querySelector(".bar").offsetWidth / document.images[0].width]"""
+    )
+    assert "Not deep enough" in text and "scan deeper" in text
+    assert "Finished" not in text and "depth for a mosaic\n" not in text and "ID_4815" not in text
+    assert report == (out / "report.html").as_uri()
+    assert "20 µm" in text and bar == pytest.approx(0.2, abs=0.01)
+    path.write_text(live_page("stack"), encoding="utf-8")
+    page.get_by_text("Waiting for the first slice").wait_for()
+
+
+def test_the_page_of_a_killed_command_says_that_it_is_old(open_page, tmp_path, small, monkeypatch):
+    latest = small[0][0], rcm.LiveDEJ(1, 2).push(small[0][0]), 1
+    for age, said, unsaid in (0, "Keep going", "No update"), (300, "No update for 5 min", "Keep"):
+        with monkeypatch.context() as patch:
+            patch.setattr(time, "time", lambda then=time.time() - age: then)  # noqa: B008
+            (tmp_path / f"{age}.html").write_text(live_page("stack", latest), encoding="utf-8")
+        text = open_page(tmp_path / f"{age}.html").inner_text("body")
+        assert said in text and unsaid not in text and "Updated at" in text

@@ -107,3 +107,24 @@ def test_a_file_finished_between_the_scan_and_the_read_is_handed_out_once(tmp_pa
     monkeypatch.setattr(watch, "SETTLE_SECONDS", 0)
     watcher = watch.SliceWatcher(tmp_path)
     assert [arrival.index for _ in range(4) if (arrival := watcher.poll())] == [0]
+
+
+def test_a_file_under_a_temporary_name_is_handed_out_once(tmp_path):
+    watcher, taken = watch.SliceWatcher(tmp_path), []
+    for index, name in enumerate(["tmp9x_4", "a3f0c1", "~zq", "tmp0"]):
+        (temporary := tmp_path / f"{name}.bmp").write_bytes(content(index))
+        for _ in range(4):
+            taken += [arrival.index] if (arrival := watcher.poll()) else []
+            time.sleep(watch.SETTLE_SECONDS / 2)
+        temporary.rename(tmp_path / f"v{index}.bmp")
+        taken += indices(watcher)
+    assert taken == [0, 1, 2, 3]
+
+
+def test_slices_that_are_moved_away_during_the_scan_keep_their_places(tmp_path):
+    watcher, taken = watch.SliceWatcher(tmp_path), []
+    for index in range(6):
+        (tmp_path / f"v{index}.bmp").write_bytes(content(index))
+        taken += indices(watcher)
+        (tmp_path / f"v{index - 1}.bmp").unlink(missing_ok=True)
+    assert taken == [*range(6)]
