@@ -1,7 +1,7 @@
 """A GPU: CuPy and Numba CUDA, on batches as large as its memory allows."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import cupy
@@ -11,6 +11,7 @@ import cupyx.scipy.ndimage
 
 import gpuskin_kernels.cuda
 from gpuskin.backend.base import Array, Backend, batch_slices
+from gpuskin.backend.threads import serial_blas
 from gpuskin.errors import DeviceError
 
 # The rest is left for FFT plans and for other users of the card.
@@ -55,14 +56,20 @@ class GpuBackend(Backend):
         self.xp, self.fft, self.ndimage = cupy, cupyx.scipy.fft, cupyx.scipy.ndimage
         self.kernels = gpuskin_kernels.cuda
         self._index = index
-        with self.active():
+        with self._current():
             self._copies = cupy.cuda.Stream(non_blocking=True)
 
-    def active(self) -> AbstractContextManager[Any]:  # noqa: D102
+    @contextmanager
+    def active(self) -> Iterator[None]:  # noqa: D102
+        # The host's few matrix products would otherwise leave a thread spinning on every core.
+        with self._current(), serial_blas():
+            yield
+
+    def _current(self) -> AbstractContextManager[Any]:
         return cupy.cuda.Device(self._index)
 
     def put(self, array: Array) -> Array:  # noqa: D102
-        with self.active():
+        with self._current():
             return cupy.asarray(array)
 
     def stream(self, array: Array, item_bytes: int) -> Iterator[Array]:  # noqa: D102
@@ -84,19 +91,19 @@ class GpuBackend(Backend):
     def _start_upload(self, host: Array) -> tuple[Array, Any]:
         pinned = cupyx.empty_pinned(host.shape, host.dtype)
         pinned[...] = host
-        with self.active():
+        with self._current():
             # The copy may be handed memory that queued kernels still read.
             self._copies.wait_event(cupy.cuda.get_current_stream().record())
             with self._copies:
                 return cupy.asarray(pinned), self._copies.record()
 
     def _finish_upload(self, batch: Array, copied: Any) -> Array:
-        with self.active():
+        with self._current():
             cupy.cuda.get_current_stream().wait_event(copied)
         return batch
 
     def _batch_size(self, item_bytes: int) -> int:
-        with self.active():
+        with self._current():
             free = cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
         return max(min(int(free * FREE_MEMORY_SHARE), BATCH_BYTES) // item_bytes, 1)
 

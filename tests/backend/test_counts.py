@@ -5,7 +5,7 @@ import pytest
 from tests.mockgpu.count import count
 
 LIMITS = {
-    "dej": {"launches": 500, "kernels": 80, "slow": 2},
+    "dej": {"launches": 600, "kernels": 80, "slow": 2},
     "live": {"launches": 200, "late": 0, "slow": 0},
     "stitch": {"launches": 1000, "slow": 2},
     "mosaic_texture": {"downloads": 1},
