@@ -2,6 +2,7 @@
 
 import io
 import textwrap
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -55,7 +56,7 @@ def _draw_map(axes: Axes, result: DEJResult) -> None:
         (~result.region, None, 0.7),
     ):
         if area.any():
-            style = {"colors": "white", "hatches": [hatch], "alpha": opacity}
+            style: dict[str, Any] = {"colors": "white", "hatches": [hatch], "alpha": opacity}
             axes.contourf(area, (0.5, 1.5), extent=(0, width, 0, height), origin="lower", **style)
             axes.set_title("Hatched is not trusted, and pale is outside the region", size="small")
     axes.set(xlim=(0, width), ylim=(height, 0))

@@ -16,7 +16,8 @@ STATES = ("failed", "stale", "none", "check", "warned", "good", "ok", "excluded"
 # Figures that estimate how good a mask is. Within a state, the lowest comes first.
 SCORES = ("quality", "mask_quality")
 _SUBJECT = re.compile(
-    r"(sheet_)?(subject|patient|participant|volunteer|person|donor)s?[ _.-]?(id|name|code|no\.?)?",
+    r"(sheet_)?(subject|patient|participant|volunteer|person|donor|animal)s?"
+    r"[ _.-]?(id|name|code|no\.?)?",
     re.IGNORECASE,
 )
 

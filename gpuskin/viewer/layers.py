@@ -69,7 +69,8 @@ def contrast_limits(pixels: np.ndarray) -> tuple[float, float]:
 def _layer(opened: OpenStack, role: str, kind: str, data: Any, **settings: Any) -> LayerData:
     pixel_size, z_step = opened.spacing
     axes = slice(1 if role in (DEPTH, CONFIDENCE, CHANGE, PAPILLAE, REGION) else 0, None)
-    settings |= placing(*(z_step, pixel_size, pixel_size)[axes])
+    sizes: list[float | None] = [z_step, pixel_size, pixel_size]
+    settings |= placing(*sizes[axes])
     settings |= {"axis_labels": ("z", "y", "x")[axes], "metadata": {STACK: opened, ROLE: role}}
     return LayerData(data, {"name": role} | settings, kind)
 

@@ -215,7 +215,7 @@ def test_a_point_finds_only_its_own_row_and_thickness_comes_first(tmp_path, open
 def test_subjects_are_counted_once_and_stale_rows_not_at_all(tmp_path, open_page):
     depths = {"ann": [0, 0, 0, 0], "bob": [5, 7], "cat": [10]}
     entries = [
-        entry(f"{name}/{n}", {"Subject ID": name, "arm": "a"}, depth_um=depth)
+        entry(f"{name}/{n}", {"Subject ID": name, "arm": "a"}, depth_um=depth, direction_deg=n)
         for name, own in depths.items()
         for n, depth in enumerate(own)
     ]
@@ -225,6 +225,7 @@ def test_subjects_are_counted_once_and_stale_rows_not_at_all(tmp_path, open_page
     plot = "[aria-label='depth (µm) by arm']"
     assert "3 subjects7 inputs" in page.text_content(plot)
     heights, ((_, median),) = places(page, f"{plot} .points")[:, 1], places(page, ".medians")
+    assert page.locator("[aria-label='direction (°) by arm']").is_visible()  # With no median.
     assert 10 * (heights.max() - median) / np.ptp(heights) == pytest.approx(6, abs=0.05)
     cards = page.locator(".card").all_inner_texts()
     assert {"3\nsubjects measured", "1\nstale, with no figures"} <= set(cards)

@@ -93,8 +93,9 @@ function inRows({add, write}, points, groups, across, top) {
 /**
  * Return an svg of `points`, each {x, y, doubtful, found, subject, name}. With `groups`, x is one of
  * those names. Points that are `found` get a ring. `choose` is called with the point that is clicked.
+ * `bars` draws each group's median.
  */
-function plot(points, {title, across, groups, choose}) {
+function plot(points, {title, across, groups, choose, bars = true}) {
   const COLUMNS_WIDTH = 220, MOST_COLUMNS = 4, SOUND = "#1c4f8f", DOUBTFUL = "#e08a00", INK = "#1c2330";
   const svg = svgElement(null, "svg", {
     role: "img", "aria-label": `${title} by ${across}`, tabindex: 0,
@@ -128,14 +129,14 @@ function plot(points, {title, across, groups, choose}) {
     dots(points.filter(point => point.doubtful === doubtful),
          {class: "points", stroke, "stroke-opacity": 0.8, "stroke-width": size});
   }
-  add("path", {class: "medians", d: medians.join(""), stroke: INK, "stroke-width": 2});
+  if (bars) add("path", {class: "medians", d: medians.join(""), stroke: INK, "stroke-width": 2});
 
   const key = add("text", {class: "legend", x: PLOT_WIDTH / 2, y: bottom + 15, fill: QUIET, "font-size": 9.5});
   for (const [shown, symbol, fill, meaning] of [
     [true, "●", SOUND, "input"],
     [points.some(point => point.doubtful), "●", DOUBTFUL, "to check"],
     [found.length, "○", INK, "found"],
-    [groups, layout === upright ? "━" : "┃", INK, independent(points).averaged ? "median of subjects" : "median"],
+    [groups && bars, layout === upright ? "━" : "┃", INK, independent(points).averaged ? "median of subjects" : "median"],
   ]) {
     if (!shown) continue;
     svgElement(key, "tspan", {fill, dx: key.children.length && 8}, symbol);

@@ -104,7 +104,8 @@ function drawPlots() {
       x: placeOf(row), y: measure.of(row), name: row.name, subject: subjectColumn?.of(row),
       doubtful: row.state === "check", found: found.has(row),
     }));
-    return points.length ? [plot(points, {title: measure.title, across: by.title, groups, choose: goTo})] : [];
+    const bars = !measure.name.endsWith("direction_deg");  // 179° is next to 1°, so a median means nothing.
+    return points.length ? [plot(points, {title: measure.title, across: by.title, groups, choose: goTo, bars})] : [];
   }));
 }
 
