@@ -196,7 +196,7 @@ def _deflated(volume: np.ndarray) -> dict[str, Any]:
 
     # On the long runs of a label volume, zlib-ng is several times as fast as tifffile's own choice.
     return {
-        "data": (zlibng_encode(plane.tobytes(), level=2) for plane in volume),
+        "data": (zlibng_encode(plane.ravel(), level=2) for plane in volume),
         "shape": volume.shape,
         "dtype": volume.dtype,
         "compression": "zlib",

@@ -59,7 +59,7 @@ def migrate_item(task: Task, item: Item) -> Member | None:
     out, folder = task.request.out, task.folder(replace(item, place=old["place"]))
     files = {}
     for name, (size, modified_ns) in old["outputs"].items():
-        written = Written(size, modified_ns, sha256="")
+        written = Written(size, modified_ns, checksum="")
         if written.describes(out / name, trust_time=True):
             written = Written.of(out / name)
         files[(out / name).relative_to(folder.path).as_posix()] = written

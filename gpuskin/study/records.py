@@ -19,28 +19,44 @@ RECORDS = ".gpuskin"
 STUDY, LIVE = "/", "/live"
 # On Windows st_ctime is the time of creation, so a file can be rewritten and keep its stamp.
 STAMPS_SHOW_CHANGES = os.name != "nt"
+CHUNK_BYTES, SHA256_DIGITS = 1 << 18, 64
+
+
+def _crc32_of(path: Path) -> str:
+    from imagecodecs import zlibng_crc32
+
+    value = 0
+    with path.open("rb", buffering=0) as file:
+        while chunk := file.read(CHUNK_BYTES):
+            value = zlibng_crc32(chunk, value)
+    return f"{value:08x}"
 
 
 @dataclass(frozen=True)
 class Written:
-    """A file as gpuskin wrote it."""
+    """A file as gpuskin wrote it.
+
+    Its `checksum` only has to show an edit, so it is a CRC-32, which takes a fraction of the time
+    of a SHA-256. Release 0.2.0 stored the latter.
+    """
 
     size: int
     modified_ns: int
-    sha256: str
+    checksum: str
 
     @classmethod
     def of(cls, path: Path) -> "Written":
         """Describe the file at `path`."""
         status = path.stat()
-        return cls(status.st_size, status.st_mtime_ns, sha256_of(path))
+        return cls(status.st_size, status.st_mtime_ns, _crc32_of(path))
 
     def describes(self, path: Path, trust_time: bool = False) -> bool:
         """Tell whether `path` holds these bytes. With `trust_time`, an equal time is enough."""
         try:
             status = path.stat()
             same_time = trust_time and status.st_mtime_ns == self.modified_ns
-            return status.st_size == self.size and (same_time or sha256_of(path) == self.sha256)
+            checksum_of = sha256_of if len(self.checksum) == SHA256_DIGITS else _crc32_of
+            return status.st_size == self.size and (same_time or checksum_of(path) == self.checksum)
         except OSError:
             return False
 
@@ -116,7 +132,9 @@ def save_record(path: Path, record: Record) -> None:
         return [one.digest, one.parts, one.stamp]
 
     def files(written: Mapping[str, Written]) -> dict[str, list]:
-        return {name: [file.size, file.modified_ns, file.sha256] for name, file in written.items()}
+        return {
+            name: [file.size, file.modified_ns, file.checksum] for name, file in written.items()
+        }
 
     stored: dict[str, Any] = {
         "format_version": RECORD_FORMAT,
@@ -196,8 +214,8 @@ def load_record(path: Path) -> Record:
     def files(written: Mapping[str, list]) -> dict[str, Written]:
         # A record must not be able to claim a file outside its folder.
         return {
-            name: Written(size, modified_ns, sha256)
-            for name, (size, modified_ns, sha256) in written.items()
+            name: Written(size, modified_ns, checksum)
+            for name, (size, modified_ns, checksum) in written.items()
             if not PurePath(name).anchor and ".." not in PurePath(name).parts
         }
 
