@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, get_args
 import typer
 
 from gpuskin.choices import Device, HandWork
+from gpuskin.commands.settings import STORED
 from gpuskin.errors import printable
 from gpuskin.study import Job, Request, Run, Summary
 from gpuskin.study.items import REPORT
@@ -103,8 +104,6 @@ class Command:
     def request(self) -> Request:
         """Return the options as the runner takes them."""
         options = {field.name: getattr(self, field.name) for field in fields(self)}
-        shared = {field.name for field in fields(StudyCommand)}
-        settings = {name: value for name, value in options.items() if name not in shared}
         files = [
             value for name, value in options.items() if isinstance(value, Path) and name != "out"
         ]
@@ -113,7 +112,7 @@ class Command:
             command=self.name,
             inputs=self.inputs,
             out=self.out,
-            settings=settings,
+            settings={name: options[name] for name in STORED[self.name]},
             protected=frozenset(path.resolve() for path in (*self.inputs, *files)),
             device=self.device,
             report=self.report,

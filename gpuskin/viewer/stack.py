@@ -11,6 +11,7 @@ from gpuskin import rcm
 from gpuskin.api import result_of
 from gpuskin.choices import Skin
 from gpuskin.commands.rcm.dej import DEJ, AcquiredDEJ
+from gpuskin.commands.settings import JUNCTION
 from gpuskin.errors import InputError, InTheWayError, UsageError, blaming
 from gpuskin.io.marks import read_marks, write_marks
 from gpuskin.io.notes import warn
@@ -25,13 +26,7 @@ from gpuskin.study import Item
 from gpuskin.study.content import content_of
 from gpuskin.study.finding import meanings_of
 from gpuskin.study.folder import ResultFolder
-from gpuskin.viewer.folders import result_folder, source_of
-
-# The settings in a summary that the viewer runs ``rcm dej`` with again. It holds the hand work.
-SETTINGS = (
-    *("pixel_size", "z_step", "fill_gaps", "as_numbered", "slices", "bottom_up"),
-    *("skin", "model", "surface_at", "layers", "report"),
-)
+from gpuskin.study.saved import result_folder, source_of
 
 
 class OpenStack:
@@ -205,7 +200,7 @@ class OpenStack:
 def _options_of(stored: StoredDEJ, folder: Path) -> dict[str, Any]:
     """Return the options of ``rcm dej`` that give a stored result."""
     settings, summary, layout = stored.summary["settings"], stored.summary, stored.layout
-    options = {name: settings[name] for name in SETTINGS if name in settings}
+    options = {name: settings[name] for name in (*JUNCTION, "report") if name in settings}
     if not settings:  # A notebook saved it.
         options = {
             "pixel_size": stored.pixel_size,

@@ -7,10 +7,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpuskin.commands.base import StudyCommand
+from gpuskin.commands.settings import STORED
 from gpuskin.errors import InputError
 from gpuskin.io.output import whole_file
 from gpuskin.study import Job, Outcome
 from gpuskin.study.finding import PHOTOS
+
+STORED["copy"] = "ending", "title", "z_step", "corrections"
 
 
 def read(item):
