@@ -124,8 +124,7 @@ def find_layout(matcher: Matcher, scan: Scan, reach: float) -> tuple[Layout, Bas
     layouts = expected + others
     basis: Basis = "assumed"
     if scan.overlap != 0:
-        # A stated overlap does not narrow this search, in which it would only weaken the evidence.
-        probe = _Probe(matcher, max(reach, matcher.parameters.max_overlap))
+        probe = _Probe(matcher, reach)
         layouts, basis = _by_overlaps(probe, expected, others)
     if len(layouts) > 1 and (continuous := _by_edges(matcher, layouts)):
         layouts, basis = [continuous], "edges" if basis == "assumed" else basis

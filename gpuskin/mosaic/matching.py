@@ -32,6 +32,9 @@ STRIPE_TILES = 8
 # A tile is blank under this share of the contrast at this percentile of the tiles.
 BLANK_CONTRAST, USUAL_PERCENTILE = 0.1, 75
 BYTES_PER_PIXEL = 80
+# Two tiles show one view if they correlate this well, when reduced to this many cells a side.
+SAME_VIEW, VIEW_CELLS = 0.7, 16
+MIN_TILES_FOR_REPEATS, MAX_REPEATS = 4, 5
 # The widest search: the overlap and the sideways offset, as shares of a tile.
 WIDEST_OVERLAP, WIDEST_SIDEWAYS = 0.9, 0.4
 
@@ -182,6 +185,25 @@ class Matcher:
             item_bytes=BYTES_PER_PIXEL * edges[0][0].size,
         )
         return self._as_matches(table, 1)
+
+    def repeated_share(self) -> float:
+        """Return the share of the tiles, blank ones aside, whose view another tile repeats."""
+        count, height, width = self.thumbnails.shape
+        cell = max(min(height, width) / VIEW_CELLS, 1)
+        cells = resample(self.thumbnails, cell, (int(height / cell), int(width / cell)))
+        cells = to_host(cells)[~self.blank]
+        if len(cells) < MIN_TILES_FOR_REPEATS:
+            return 0
+        # The offset keeps black regions from outweighing the skin.
+        logs = np.log(np.abs(cells) + np.abs(cells).mean(axis=(1, 2), keepdims=True))
+        views = (logs - box_mean(logs, FINE_BOX)).reshape(len(logs), -1)
+        # What all tiles share comes from the optics. If little else is left, that is no evidence.
+        least = np.linalg.norm(views, axis=1, keepdims=True) / 2 + 1e-9
+        views -= np.median(views, axis=0)
+        views /= np.maximum(np.linalg.norm(views, axis=1, keepdims=True), least)
+        repeats = (views @ views.T > SAME_VIEW).sum(axis=1) - 1
+        # Many tiles that are all alike show the background.
+        return float(np.mean((repeats > 0) & (repeats <= min(MAX_REPEATS, count // 2 - 1))))
 
     def continuity(self, axis: int) -> np.ndarray:
         """Score how well each tile's far edge continues into each tile's near edge, if they abut.

@@ -10,7 +10,7 @@ class StitchParameters:
     Attributes
     ----------
     max_overlap : float
-        The largest overlap that is searched at first, as a share of a tile, unless one is stated.
+        The largest overlap that is searched at first, as a share of a tile.
         A seam with no certain match is then searched up to 0.9.
     max_sideways : float
         The largest offset along a seam, likewise. The wider search reaches 0.4.

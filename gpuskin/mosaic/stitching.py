@@ -23,6 +23,9 @@ MIN_TILE_SIDE = 48
 OVERLAP_MARGIN = 0.1
 # This share of the tiles, or one tile, may match nothing without the grid being refused.
 SPOILT_SHARE = 0.05
+# Signs of two scans: over this share of the tiles is repeated, or at most this share of the seams
+# between two rows or columns matches.
+MAX_REPEATED_SHARE, MAX_TORN_SHARE = 0.5, 0.4
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,9 @@ class Mosaic:
     @property
     def islands(self) -> int:
         """How many groups of tiles hold together by their seams. A whole mosaic is one."""
-        return int((np.bincount(_groups(self.seams, self.used, len(self.positions))) > 1).sum())
+        first, second = self.seams.pairs[self.used].T
+        links = coo_array((np.ones(len(first)), (first, second)), shape=(len(self.positions),) * 2)
+        return int((np.bincount(connected_components(links)[1]) > 1).sum())
 
     @property
     def misfits(self) -> np.ndarray:
@@ -140,17 +145,24 @@ def stitch(
     if overlay is not None:
         grey = grey.copy()
         grey[:, overlay] = np.median(grey[:, ::8, ::8], axis=(1, 2))[:, None]
-    reach = parameters.max_overlap if scan.overlap is None else scan.overlap + OVERLAP_MARGIN
+    # A stated overlap never narrows the search, since a faint peak stands out less in a narrow one.
+    reach = max(parameters.max_overlap, (scan.overlap or 0) + OVERLAP_MARGIN)
     with backend.active():
         matcher = Matcher(backend, grey, parameters)
+        may_be_two_scans = not (scan.grid or scan.one_scan)
+        if may_be_two_scans and matcher.repeated_share() > MAX_REPEATED_SHARE:
+            raise InputError(
+                "most of its tiles show the same skin as another, as in two scans or channels;"
+                " give each a folder of its own, or, if they are one scan, give --grid ROWSxCOLS"
+            )
         layout, basis = find_layout(matcher, scan, reach)
         seams = measure_seams(matcher, layout, scan.overlap, reach)
         positions, used = solve_positions(seams, layout)
         scores = _tile_scores(seams, used, len(tiles))
         if used.any() and not (scan.grid or scan.line or layout.grid[0] == layout.grid[1]):
             _check_found_grid(layout, seams, used, matcher.blank, scores == 0, parameters.min_held)
-        if not (scan.grid or scan.one_scan):
-            _check_one_scan(layout, seams, used, matcher.blank, parameters.min_held)
+        if may_be_two_scans:
+            _check_one_scan(layout, seams, used, scores == 0, parameters.min_held)
         corners, blank = np.rint(positions).astype(int), matcher.blank
         levels = Levels.unchanged(len(tiles))
         if level:
@@ -180,27 +192,23 @@ def _tile_scores(seams: Seams, used: np.ndarray, count: int) -> np.ndarray:
     return totals / np.maximum(np.bincount(ends, minlength=count), 1)
 
 
-def _groups(seams: Seams, used: np.ndarray, count: int) -> np.ndarray:
-    """Return a label for each of `count` tiles, which is the same for those that seams join."""
-    first, second = seams.pairs[used].T
-    links = coo_array((np.ones(len(first)), (first, second)), shape=(count, count))
-    return connected_components(links)[1]
-
-
 def _check_one_scan(
-    layout: Layout, seams: Seams, used: np.ndarray, blank: np.ndarray, min_held: float
+    layout: Layout, seams: Seams, used: np.ndarray, alone: np.ndarray, min_held: float
 ) -> None:
-    """Refuse groups of tiles that each match well, and that meet along seams which do not."""
-    groups = _groups(seams, used, len(blank))
-    joined = np.bincount(groups)[groups] > 1
-    first, second = groups[seams.pairs.T]
-    between = (first != second) & joined[seams.pairs].all(axis=1)
-    # One failed seam parts a strip, and faint tiles fall into groups by chance.
-    if between.sum() > 1 and min(used[first == second].mean(), joined[~blank].mean()) >= min_held:
+    """Refuse a grid that matches well, except along whole lines between its rows or columns."""
+    between_matched = ~alone[seams.pairs].any(axis=1)
+    lines = 2 * layout.cells[seams.pairs[:, 0], seams.axes] + seams.axes
+    lines, used = lines[between_matched], used[between_matched]
+    counts = np.bincount(lines)
+    # One failed seam says nothing, so a strip is never refused here.
+    torn = ((counts > 1) & (np.bincount(lines, used) <= MAX_TORN_SHARE * counts))[lines]
+    # Where many tiles are too faint to match, whole lines fail by chance.
+    if torn.any() and used[~torn].sum() >= min_held * (~torn).sum() > 0 and alone.mean() < 1 / 2:
         raise InputError(
-            f"its tiles form {len(set(groups[joined]))} groups that do not match each other, as two"
-            " scans or channels would; give each a folder of its own, or, if they are one scan,"
-            " give --grid {}x{}".format(*layout.grid)
+            "its tiles form groups that do not match each other, as two scans or channels would;"
+            " give each a folder of its own, or, if they are one scan, give --grid {}x{}".format(
+                *layout.grid
+            )
         )
 
 

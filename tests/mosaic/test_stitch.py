@@ -174,11 +174,15 @@ def test_a_detectors_fixed_rows_and_columns_move_no_tile(grid, rows, columns):
     np.testing.assert_allclose(found.positions, corners, atol=0.5)
 
 
-@pytest.mark.parametrize(("grid", "line"), [((3, 3), 9), ((2, 4), None), ((5, 5), None)])
+@pytest.mark.parametrize(
+    ("grid", "line"), [((3, 3), 9), ((2, 2), None), ((2, 4), None), ((5, 5), None)]
+)
 def test_two_scans_are_not_stitched_as_one(grid, line):
-    tiles = np.tile(cut_tiles(scan_cells(grid))[0], (2, 1, 1))
-    with pytest.raises(InputError, match="--grid"):
-        stitch(tiles, Scan(line=line))
+    first, _ = cut_tiles(scan_cells(grid))
+    for moved, cause in (scene()[2:, 1:], "the same skin"), (scene()[::-1], "--grid"):
+        second, _ = cut_tiles(scan_cells(grid), image=moved / 2)
+        with pytest.raises(InputError, match=cause):
+            stitch(np.concatenate([first, second]), Scan(line=line))
 
 
 def test_a_grid_that_is_the_wrong_way_round_is_refused():
