@@ -48,8 +48,7 @@ def read_marks(table: Table, layout: Layout, unit: MarksUnit | None = None) -> n
     for row, point in zip(table.rows, points, strict=True):
         if np.isnan(point).any():
             raise InputError(f"{table.path}: line {row.line} lacks its slice, y or x")
-    in_order = [table.header[column] for column in sorted(columns)]
-    fiji = in_order == ["X", "Y", "Slice"] and bool((points[:, 0] >= 1).all())
+    fiji = not napari and bool((points[:, 0] >= 1).all()) and _is_fijis(table, columns)
     if len(points) and (fiji or napari):
         points[:, 0] -= fiji
         scale = _scale_of(table.path, points, layout, unit, napari)
@@ -72,6 +71,25 @@ def write_marks(path: Path, marks: np.ndarray, layout: Layout) -> None:
     """Write ``(n, 3)`` marks on the slices that `layout` uses, as `read_marks` reads them."""
     saved = layout.used[0] + marks[:, 0] * layout.used.step
     write_csv(path, MARK_COLUMNS, np.column_stack([saved, marks[:, 1:]]) + 0.0)
+
+
+def _is_fijis(table: Table, columns: list[int]) -> bool:
+    """Tell whether a table's slice, y and x `columns` are Fiji's, which counts slices from 1."""
+    names = [table.header[column] for column in columns]
+    # Fiji numbers its rows in a column with no name, and measures area and mean by default.
+    has_its_extras = table.find("area", "mean") is not None or any(
+        not name and row[column] == "1"
+        for column, name in enumerate(table.header)
+        for row in table.rows
+    )
+    if names == ["Slice", "Y", "X"]:
+        return has_its_extras or columns == sorted(columns, reverse=True)
+    if has_its_extras and columns != sorted(columns):
+        raise InputError(
+            f"{table.path}: may count its slices from 0 or, as Fiji does, from 1; give it the"
+            " columns slice, y, x in that order for 0, or call them X, Y and Slice for 1"
+        )
+    return False
 
 
 def _are_multiples(values: np.ndarray, step: float) -> bool:

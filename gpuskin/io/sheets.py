@@ -21,7 +21,7 @@ from gpuskin.io.naming import key
 MAX_CELLS = 50_000_000
 WORKBOOKS, OTHER_WORKBOOKS = (".xlsx", ".xlsm"), (".xls", ".xlsb", ".ods", ".numbers")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOKS, *OTHER_WORKBOOKS)
-# The encodings that Excel saves. Given all, the detector mistakes short French text for Big5.
+# The encodings that Excel saves. The first that fits is used: a detector misjudges short texts.
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 SEPARATORS = "\t;,|"
 SAMPLE_BYTES, SAMPLE_ROWS = 8 << 20, 30
@@ -85,7 +85,8 @@ def _text_rows(path: Path) -> Iterator[Row]:
     with path.open("rb") as file:
         start = file.read(SAMPLE_BYTES) + file.readline()
     # In UTF-16, readline stops halfway through a line's end, so an odd length is padded.
-    text = from_bytes(start + b"\n" * (len(start) % 2), cp_isolation=ENCODINGS, threshold=9).best()
+    readings = from_bytes(start + b"\n" * (len(start) % 2), cp_isolation=ENCODINGS, threshold=9)
+    text = min(readings, key=lambda one: ENCODINGS.index(one.encoding), default=None)
     if text is None or "\0" in str(text):
         raise InputError(f"{path}: is not a text table; save it as CSV UTF-8, or as xlsx")
     with path.open(encoding=text.encoding) as lines:

@@ -71,3 +71,13 @@ def test_points_in_inches_are_refused(read):
 
 def test_our_own_columns_are_always_in_pixels(read):
     np.testing.assert_array_equal(read("own", IN_A_CORNER, 0.5, "um"), IN_A_CORNER)
+
+
+def test_fijis_table_still_counts_from_1_when_it_is_rearranged(tmp_path):
+    layout, path = Layout((60, 400, 400), range(60), 60, 1, 3), tmp_path / "points.csv"
+    path.write_text("Slice,Y,X, \n15,61,57,1\n")
+    with noting():
+        assert read_marks(read_table(path), layout).tolist() == [[14, 61, 57]]
+    path.write_text(" ,x,y,slice\n1,57,61,15\n")
+    with pytest.raises(InputError, match="from 0 or"):
+        read_marks(read_table(path), layout)

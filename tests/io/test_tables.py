@@ -298,3 +298,8 @@ def test_a_workbooks_dates_and_padded_numbers_come_as_they_are_shown(tmp_path):
     book.active["C2"].number_format = "000"
     book.save(tmp_path / "sheet.xlsx")
     assert sheets.read_table(tmp_path / "sheet.xlsx").rows[0].texts == ["a", "2024-05-01", "007"]
+
+
+def test_short_utf_8_is_not_taken_for_windows_1252(saved):
+    table = read_features(saved("image,size,hue\na,1.5,2\nb,−0.25,3\nc,1200.75,4\n"))
+    assert table.values[1, 0] == -0.25
