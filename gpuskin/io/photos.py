@@ -4,6 +4,8 @@ Only pixels leave this module: EXIF details, which can name a patient or a place
 beyond the orientation and the colour space.
 """
 
+import struct
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,9 +33,12 @@ MAX_PHOTO_PIXELS = 2**28
 # A mask or map is compared with its photograph on a grid with this many points a side.
 GRID_SIDE = 64
 # It is confirmed as upright if it explains the colours this many times as well as when turned.
-CLEARLY_BETTER = 2.0
+CLEARLY_BETTER = 4.0
 # Turning it makes no difference if it correlates this well with its turned self.
 SYMMETRIC = 0.95
+# Our own masks name us as their software, since they are known to show a photograph as displayed.
+SOFTWARE = "gpuskin"
+PNG_HEADER_BYTES = 33
 
 
 @dataclass(frozen=True)
@@ -115,7 +120,8 @@ def _laid_on(
     Some programs ignore EXIF, so a file with no tag of its own may show the unturned photograph.
     It is turned only if `drawn_on` or its shape says so.
     """
-    if photo is None or raster.orientation > 1 or photo.orientation <= 1:
+    is_ours = raster.software == SOFTWARE
+    if photo is None or raster.orientation > 1 or photo.orientation <= 1 or is_ours:
         return upright(image, raster.orientation)
     turned = upright(image, photo.orientation)
     if drawn_on is not None:
@@ -188,4 +194,7 @@ def write_mask(path: Path, mask: np.ndarray) -> None:
     with whole_file(path) as partial:
         levels = np.multiply(mask, np.uint8(255), order="C")
         runs, unfiltered = imagecodecs.PNG.STRATEGY.RLE, imagecodecs.PNG.FILTER.NONE
-        partial.write_bytes(imagecodecs.png_encode(levels, strategy=runs, filter=unfiltered))
+        png = imagecodecs.png_encode(levels, strategy=runs, filter=unfiltered)
+        text = f"tEXtSoftware\0{SOFTWARE}".encode()
+        chunk = struct.pack(f">I{len(text)}sI", len(text) - 4, text, zlib.crc32(text))
+        partial.write_bytes(png[:PNG_HEADER_BYTES] + chunk + png[PNG_HEADER_BYTES:])

@@ -236,7 +236,7 @@ def test_a_mask_lies_on_the_lesion_of_a_turned_photograph(tmp_path, orientation,
     for name, pixels in (("photo.png", RGB), ("tagged.png", LEVELS)):
         Image.fromarray(pixels).save(tmp_path / name, exif=exif)
     expected = np.asarray(ImageOps.exif_transpose(Image.open(tmp_path / "tagged.png"))) > 0
-    write_mask(tmp_path / "mask.png", expected if drawn == "displayed" else MASK)
+    Image.fromarray(expected if drawn == "displayed" else MASK).save(tmp_path / "mask.png")
     photo = read_photo(tmp_path / "photo.png")
     np.testing.assert_array_equal(read_mask(tmp_path / "tagged.png", photo), expected)
     tifffile.imwrite(tmp_path / "depth.tif", np.float32(500 + 9 * read_mask(tmp_path / "mask.png")))
@@ -255,9 +255,12 @@ def test_a_darker_spot_opposite_the_lesion_does_not_attract_its_mask(tmp_path, d
     lesion[8:24, 8:24], exif[ExifTags.Base.Orientation] = True, 3
     stored = np.uint8(200 - 50 * lesion - 80 * lesion[::-1, ::-1])
     Image.fromarray(stored).save(tmp_path / "photo.png", exif=exif)
-    write_mask(tmp_path / "mask.png", lesion if drawn == "stored" else lesion[::-1, ::-1])
+    Image.fromarray(lesion if drawn == "stored" else lesion[::-1, ::-1]).save(tmp_path / "mask.png")
+    photo = read_photo(tmp_path / "photo.png")
     with pytest.raises(InputError, match="--drawn-on"):
-        read_mask(tmp_path / "mask.png", read_photo(tmp_path / "photo.png"))
+        read_mask(tmp_path / "mask.png", photo)
+    write_mask(tmp_path / "ours.png", lesion[::-1, ::-1])
+    np.testing.assert_array_equal(read_mask(tmp_path / "ours.png", photo), lesion[::-1, ::-1])
 
 
 def with_rim(skin, lesion, rim, width, sides=4):

@@ -72,6 +72,8 @@ class Raster:
         The number of files over which its stack is stated to be spread.
     tiled : bool
         Whether it is a DICOM mosaic.
+    software : str or None
+        The program that wrote it, if it is a PNG that says so.
     doubts : tuple of str
         What was guessed about the file. `read` warns of them.
     """
@@ -94,6 +96,7 @@ class Raster:
     series: Hashable = None
     parts: int = 1
     tiled: bool = False
+    software: str | None = None
     doubts: tuple[str, ...] = ()
 
     def read(self, max_pixels: int, longest_side: int | None = None) -> np.ndarray:

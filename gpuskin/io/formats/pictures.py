@@ -138,4 +138,5 @@ def open_picture(path: Path) -> Raster:
             profile=profile,
             palette=_palette(image),
             cmyk=image.mode == "CMYK",
+            software=image.info.get("Software"),
         )

@@ -79,7 +79,7 @@ def _decode(path: Path, as_colour: bool, longest_side: int | None) -> np.ndarray
             samples = np.moveaxis(samples, 1 + page.axes.index("S"), -1)
         else:
             samples = samples[..., None]
-        # In ImageJ's files this tag means an inverting lookup table, which only changes the display.
+        # For ImageJ this tag means an inverting lookup table, which only changes the display.
         if page.photometric == PHOTOMETRIC.MINISWHITE and not tiff.is_imagej:
             if samples.dtype.kind == "u":
                 return (2**page.bitspersample - 1) - samples
