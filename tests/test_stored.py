@@ -56,3 +56,33 @@ def test_a_texture_model_still_tells_epidermis_from_dermis():
     found = mosaic.map_texture(tifffile.imread(STORED / "texture.tif"), 0.5, model=model)
     assert found.clusters.tolist() == [[1, 1, 1, 2, 2, 2], [1, 1, 1, 2, 2, 2]]
     assert found.unlike_share < 0.1
+
+
+LESION = STORED.parent / "2/lesion"
+
+
+@pytest.mark.parametrize("method", ["kernel", "stepwise", "bayes"])
+def test_a_lesion_model_of_format_2_keeps_its_covariates_threshold_and_screening(tmp_path, method):
+    options = "--model", LESION / f"{method}-model.json", "--sheet", LESION / "sheet.csv"
+    outcome = gpuskin("lesion", "classify", LESION / "features.csv", *options, "-o", tmp_path)
+    assert outcome.status == 0
+    expected = pd.read_csv(LESION / f"{method}-predictions.csv")
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "predictions.csv"), expected, atol=1e-5)
+    table = pd.read_csv(LESION / "features.csv", index_col="image")
+    subjects = pd.read_csv(LESION / "sheet.csv").to_dict("records")
+    answers = load_model(options[1]).classify_features(table.values, list(table), subjects)
+    found = [answer.probabilities["1"] for answer in answers]
+    np.testing.assert_allclose(found, expected.p_1, atol=1e-5)
+
+
+def test_the_segmenters_weights_of_format_2_give_the_mask_and_quality_that_they_gave():
+    model = SegmenterModel.from_json(json.loads((LESION / "segmenter.json").read_text()))
+    found = lesion.segment_lesion(np.asarray(Image.open(STORED / "lesion.png")), model=model)
+    assert (found.mask.sum(), found.quality) == pytest.approx((3278, 0.9444), rel=0.005)
+
+
+def test_a_lesion_model_of_format_3_names_its_target():
+    model = load_model(STORED.parent / "3/lesion-model.json")
+    table = pd.read_csv(LESION / "features.csv", index_col="image")
+    answer = model.classify_features(table.values, list(table))[5]
+    assert (model.target, answer.prediction) == ("melanoma", "1")

@@ -68,7 +68,9 @@ def identity(cell: str | None) -> str | None:
 
 def kind_of_header(header: str) -> Kind | None:
     """Return what a column identifies, as for ``Patient No.`` but not for ``patient_age``."""
-    words = " ".join(_FILLERS.sub("", _words(header)).split())
+    words = " ".join(_FILLERS.sub("", _words(re.sub("[°º]", "o ", header))).split())
+    if re.match("(number|no|nr) of ", _words(header)):  # That is a count.
+        return None
     nouns: dict[Kind, str] = {"patient": _PATIENT, "lesion": _LESION, "uncertain": _UNCERTAIN}
     for kind, noun in nouns.items():
         numbered = rf"(?:{noun}) ?(?:{_NUMBER})|(?:{_NUMBER}) ?(?:{noun})"

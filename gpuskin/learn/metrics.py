@@ -16,6 +16,10 @@ Z = float(ndtri(0.975))
 # With fewer groups than this, the data cannot show how alike the rows of a group are. Intervals
 # then count each group as one observation.
 FEW_GROUPS = 30
+# In a cross-validation the folds' models share most of their rows, so their errors are not
+# independent. A class then counts as this many groups fewer, but at least half. Without that,
+# intervals for ten simulated patients cover the truth in under 90% of runs.
+LOST_GROUPS = 2.5
 # The bounds of `newcombe_interval` are found among this many steps from 0 to 1.
 AUC_STEPS = 10_000
 # A calibration curve has at most this many bins, each of at least this many rows.
@@ -97,6 +101,10 @@ def group_count(groups: np.ndarray) -> float:
     return float(sizes.sum() ** 2 / (sizes @ sizes))
 
 
+def _independent(groups: float, refitted: bool) -> float:
+    return max(groups - LOST_GROUPS, groups / 2) if refitted else groups
+
+
 def wilson_interval(share: float | np.ndarray, trials: float) -> np.ndarray:
     """Return the 95% interval of a share. Unlike the bootstrap's, it has a width at 0 and at 1."""
     centre, half = (
@@ -106,15 +114,15 @@ def wilson_interval(share: float | np.ndarray, trials: float) -> np.ndarray:
     return (np.array([centre - half, centre + half]) / (1 + Z**2 / trials)).round(12)
 
 
-def share_interval(hits: np.ndarray, groups: np.ndarray, worth: float = 1) -> np.ndarray:
+def share_interval(hits: np.ndarray, groups: np.ndarray, refitted: bool = False) -> np.ndarray:
     """Return the 95% interval of the mean of ``bool (n,)``, whose rows come in `groups`.
 
     It is Wilson's, for as many trials as would give the variance that the groups show. Few
-    groups cannot show it, and each then counts as `worth` trials.
+    groups cannot show it, and each then counts as one trial. `refitted` is for a cross-validation.
     """
     share, trials = float(hits.mean()), group_count(groups)
     if trials < FEW_GROUPS:
-        trials *= worth
+        trials = _independent(trials, refitted)
     elif 0 < share < 1:
         variance = (np.bincount(groups, hits - share) ** 2).sum() / len(hits) ** 2
         trials = np.clip(share * (1 - share) / max(variance, 1e-12), trials, len(hits))
@@ -122,14 +130,14 @@ def share_interval(hits: np.ndarray, groups: np.ndarray, worth: float = 1) -> np
 
 
 def balanced_accuracy_interval(
-    labels: np.ndarray, decisions: np.ndarray, groups: np.ndarray, worth: float = 1
+    labels: np.ndarray, decisions: np.ndarray, groups: np.ndarray, refitted: bool = False
 ) -> np.ndarray:
     """Return the 95% interval of the mean recall, from the recalls' own (the MOVER method)."""
     classes = [labels == label for label in np.unique(labels)]
     hits = [decisions[rows] == labels[rows] for rows in classes]
     recalls = np.array([one.mean() for one in hits])
     bounds = [
-        share_interval(one, groups[rows], worth) for one, rows in zip(hits, classes, strict=True)
+        share_interval(one, groups[rows], refitted) for one, rows in zip(hits, classes, strict=True)
     ]
     reach = np.linalg.norm(bounds - recalls[:, None], axis=0) / len(classes)
     drawn = interval(
@@ -143,14 +151,16 @@ def balanced_accuracy_interval(
 
 
 def auc_interval(
-    ranking: Ranking, positive: np.ndarray, groups: np.ndarray, worth: float = 1
+    ranking: Ranking, positive: np.ndarray, groups: np.ndarray, refitted: bool = False
 ) -> np.ndarray:
     """Return the 95% interval of an AUC: the bootstrap's, widened where that is too narrow."""
     auc, drawn = ranking.auc(), interval(ranking.auc, positive.astype(int), groups)
     sides = group_count(groups[positive]), group_count(groups[~positive])
     if min(sides) >= FEW_GROUPS and drawn[0] < drawn[1]:
         return drawn
-    return spanning(drawn, newcombe_interval(auc, worth * sides[0], worth * sides[1]))
+    return spanning(
+        drawn, newcombe_interval(auc, *(_independent(side, refitted) for side in sides))
+    )
 
 
 def newcombe_interval(auc: float, positives: float, negatives: float) -> np.ndarray:

@@ -43,7 +43,7 @@ def _share(found: Predictions, hits: np.ndarray, rows: np.ndarray) -> Estimate:
     """Return the share of `rows` that are `hits`."""
     if not rows.any():
         return UNDEFINED
-    return hits[rows].mean(), metrics.share_interval(hits[rows], found.groups[rows], found.worth)
+    return hits[rows].mean(), metrics.share_interval(hits[rows], found.groups[rows], found.refitted)
 
 
 def _observed_over_expected(found: Predictions, label: int) -> Estimate:
@@ -59,7 +59,7 @@ def _class_estimates(found: Predictions, label: int) -> dict[str, Estimate]:
     """Return one class's scores against the rest."""
     own, called, auc = found.labels == label, found.decisions == label, UNDEFINED
     if ranking := found.rankings.get(label):
-        auc = ranking.auc(), metrics.auc_interval(ranking, own, found.groups, found.worth)
+        auc = ranking.auc(), metrics.auc_interval(ranking, own, found.groups, found.refitted)
     return {
         "auc": auc,
         "sensitivity": _share(found, called, own),
@@ -83,7 +83,7 @@ def _estimates(found: Predictions, classes: Sequence[str], positive: int) -> dic
     """Return each score and its 95% interval. A class's own scores are those of `positive`."""
     by_class = [_class_estimates(found, label) for label in range(len(classes))]
     accuracy = metrics.balanced_accuracy_interval(
-        found.labels, found.decisions, found.groups, found.worth
+        found.labels, found.decisions, found.groups, found.refitted
     )
     overall = by_class[positive] | {
         "auc": _mean_auc(found, [one["auc"] for one in by_class]),

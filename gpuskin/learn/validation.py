@@ -29,8 +29,8 @@ class Predictions:
     probabilities : ndarray, (n, classes)
     """
 
-    # How many independent observations an interval counts each group as.
-    worth: ClassVar[float] = 1
+    # Whether the rows were predicted by models that were fitted on each other.
+    refitted: ClassVar[bool] = False
 
     labels: np.ndarray
     groups: np.ndarray
@@ -75,9 +75,7 @@ class Validation(Predictions):
         One for each fold.
     """
 
-    # The folds' models share most of their rows, so their errors are not independent. With ten
-    # simulated patients, intervals that count each in full cover the truth in under 90% of runs.
-    worth: ClassVar[float] = 2 / 3
+    refitted: ClassVar[bool] = True
 
     folds: np.ndarray
     models: tuple[Model, ...]

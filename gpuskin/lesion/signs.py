@@ -24,14 +24,14 @@ SIGNS = {
     "border_light": "the skin around it is unevenly lit",
     "border_colour": "part of what borders it is not skin",
     "side_light": "the light comes from one side",
-    "hair": "much of it is hair",
-    "greyness": "it is greyer or bluer than pigment, like ink or a shadow",
+    "hair": "much of it, or of its border, is hair",
+    "ink": "its rim is grey or blue around a paler core, like ink",
     "hollowness": "it is a dark ring around paler skin, like ink",
 }
 # The signs are measured on every second pixel, and these lengths are in such pixels.
 STEP, EDGE_WIDTH, SKIN_GAP, SKIN_REACH, DETAIL_BLUR = 2, 2, 2, 8, 3
 # A mask runs off the picture if it covers this share of the edge. Its offset then counts double.
-TOUCHING_SHARE = 0.02
+TOUCHING_SHARE = 0.04
 # Shares of the mask's greatest depth: where its outer band ends, and where its core begins.
 BAND_DEPTH, CORE_DEPTH = 0.45, 0.6
 # In log levels. They keep the ratio of contrast to detail finite.
@@ -73,18 +73,22 @@ def measure_signs(prepared: Prepared, region: Array) -> dict[str, float]:
     if mask.sum() < MIN_PIXELS:
         return {}
     edge = field & ~ndimage.minimum_filter(field, 2 * EDGE_WIDTH + 1, mode="constant")
-    signs = _placement(mask, field, float(mask[edge].mean())) | {"hair": hair[mask].mean()}
-    outside = field & ~ndimage.maximum_filter(mask, 2 * SKIN_GAP + 1)
+    signs = _placement(mask, field, float(mask[edge].mean()))
+    grown = ndimage.maximum_filter(mask, 2 * SKIN_GAP + 1)
+    # Dense hair is not recognised as hair, but the strands that stand out from it are.
+    signs["hair"] = max(hair[mask].mean(), hair[grown & ~mask].mean() if not mask.all() else 0)
+    outside = field & ~grown
     border = outside & ndimage.maximum_filter(mask, 2 * SKIN_REACH - 1)
     if border.sum() < MIN_PIXELS:
         return signs
     light, blueness = (red + green + blue) / 3, blue - red
     depth = ndimage.distance_transform_cdt(mask | ~field) * mask
-    skin, core = (
-        np.median(light[border]),
-        np.percentile(light[depth > CORE_DEPTH * depth.max()], 75),
-    )
-    band = light[mask & (depth <= max(BAND_DEPTH * depth.max(), depth[mask].min()))]
+    band = mask & (depth <= max(BAND_DEPTH * depth.max(), depth[mask].min()))
+    skin, dark_band = np.median(light[border]), np.percentile(light[band], 25)
+    core = np.percentile(light[depth > CORE_DEPTH * depth.max()], 75)
+    # Melanin and blood absorb more blue than red, so most lesions are less blue than their skin.
+    # Those that are bluer are darkest in the middle.
+    blue_band = np.percentile(blueness[band], 75) - np.median(blueness[border])
     contrast = abs(skin - np.median(light[mask])) + MIN_CONTRAST
     inner = depth > (1 - CORE_DEPTH) * depth.max()
     detail = np.median(np.abs(light - ndimage.gaussian_filter(light, DETAIL_BLUR))[inner])
@@ -93,10 +97,9 @@ def measure_signs(prepared: Prepared, region: Array) -> dict[str, float]:
         "border_light": _spread(light[border]),
         "border_colour": _spread(blueness[border]),
         "side_light": _slope(light, outside),
-        # Melanin and blood absorb more blue than red, so a lesion is less blue than its skin.
-        "greyness": np.median(blueness[mask]) - np.median(blueness[border]),
+        "ink": max(min(blue_band, core - dark_band), 0),
         # The core is lighter than the band, and by more than it is darker than the skin.
-        "hollowness": core - np.percentile(band, 25) - max(skin - core, 0),
+        "hollowness": core - dark_band - max(skin - core, 0),
     }
 
 

@@ -1,16 +1,21 @@
 """Predictions that are safe to read: withheld, warned of, validated and explained."""
 
+import base64
+import io
 import json
+import re
 import shutil
 import sys
 
 import numpy as np
 import pandas as pd
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 from skimage import data
 from sklearn.metrics import roc_auc_score
 
+from gpuskin import load_model
+from gpuskin.errors import InputError
 from gpuskin.simulate.lesion import simulate_lesion
 from tests.support.cli import gpuskin, summary_of
 from tests.support.networks import save_network
@@ -32,6 +37,12 @@ def refused(*arguments):
 
 def predictions(out):
     return pd.read_csv(out / "predictions.csv", index_col="image", converters={"warnings": str})
+
+
+def outlined(picture):
+    content = base64.b64decode(picture.get_attribute("src").partition(",")[2])
+    red, _, blue = np.asarray(Image.open(io.BytesIO(content)), int).transpose(2, 0, 1)
+    return (blue - red > 100).sum() > 100
 
 
 def drawn(index):
@@ -144,6 +155,7 @@ def test_masks_of_another_source_are_warned_of_but_a_correction_is_not(study, tm
     assert after.index[after.mask_quality.isna()].tolist() == ["x25"]
     (warning,) = summary_of(out)["warnings"]
     assert "y26_mask.png" in warning and summary_of(out)["skipped"] == FRESH - 1
+    pd.testing.assert_frame_equal(classify(study, study / "fresh", out), after)
 
 
 def test_validation_on_another_set(study, tmp_path, open_page):
@@ -200,7 +212,26 @@ def test_the_operating_point_and_the_worst_errors(study, tmp_path, open_page):
     page = open_page(tmp_path / "model/report.html")
     assert f"{summary['threshold']:.3g}" in page.inner_text("#threshold")
     worst = held_out.image[held_out[held_out.label == 0].p_0.idxmin()]
-    assert page.locator("#errors img").first.get_attribute("alt") == worst
+    picture = page.locator("#errors img").first
+    assert picture.get_attribute("alt") == worst and outlined(picture)
+    quality = pd.read_csv(training(study)[0], index_col="image").check_mask_quality[worst]
+    caption = page.locator("#errors figcaption").first.inner_text()
+    assert "is not old (" in caption and f"called old; mask quality {quality:.2f}" in caption
+    assert page.locator("#confusion th").all_inner_texts()[1:3] == ["not old", "old"]
+
+    options = (
+        study / "fresh-features/features.csv",
+        tmp_path / "scored",
+        *training(study, "old")[1:],
+    )
+    found = classify(tmp_path, *options, report=True)
+    truth = pd.read_csv(study / "labels.csv", index_col="image").old[found.index]
+    wrong = (found.p_1 - truth).abs()[found.prediction != truth].sort_values(ascending=False)
+    page = open_page(tmp_path / "scored/report.html")
+    assert len(wrong) > 1
+    assert page.locator(".lesion h3").all_inner_texts()[: len(wrong)] == wrong.index.tolist()
+    said = page.inner_text("#predictions")
+    assert re.search(r"images: \d (not )?old", said) and not re.search(r"(Called|of) [01]\b", said)
 
 
 def test_covariates_come_from_the_labels_and_then_from_a_sheet(study, tmp_path):
@@ -219,6 +250,13 @@ def test_covariates_come_from_the_labels_and_then_from_a_sheet(study, tmp_path):
     assert young.p_1 < unknown.p_1 < old.p_1 and "has no Age" in unknown.warnings
     table = study / "fresh-features/features.csv"
     assert with_cells("65,f", table).p_1 == pytest.approx(old.p_1, abs=1e-3)
+    model, pixels = load_model(tmp_path / "model/model.json"), np.asarray(Image.open(photo))
+    answer = model.classify(pixels, covariates={"age": 65, "sex": "F"})
+    assert answer.probabilities["1"] == pytest.approx(old.p_1, abs=1e-5)
+    assert "grey" in model.classify(pixels[..., 1], covariates={"age": 65}).reason
+    assert "no lesion" in model.classify(0 * pixels, covariates={}).reason
+    with pytest.raises(InputError, match="needs each image's Age, sex"):
+        model.classify(pixels)
     for text, cause in (("age,sex\nx24,65,female", "one of f, m"), ("age\nx24,65", "has no sex")):
         sheet.write_text(f"input,{text}\n")
         assert cause in refused("classify", *options, "--sheet", sheet)
@@ -256,6 +294,9 @@ def test_a_model_finds_its_network_again_and_takes_no_other(study, tmp_path):
     expected = classify(tmp_path, tmp_path / "features/features.csv", tmp_path / "table").p_nevus.x1
     found = classify(tmp_path, photo, tmp_path / "out", *measuring[:2])
     assert found.p_nevus.x1 == pytest.approx(expected, abs=1e-4)
+    pixels, mask = (np.asarray(Image.open(one)) for one in (photo, study / "masks/x1_mask.png"))
+    answer = load_model(tmp_path / "model/model.json").classify(pixels, mask)
+    assert answer.probabilities["nevus"] == pytest.approx(expected, abs=1e-4)
     options = "--model", tmp_path / "model/model.json", "-o", tmp_path / "other"
     assert "not the network" in refused("classify", photo, *options, "--embedding-model", other)
 
@@ -268,3 +309,33 @@ def test_without_the_network_or_the_extra_one_line_says_what_to_get(study, tmp_p
     assert "facebook/dinov2-small" in said and "config.json and model.safetensors" in said
     monkeypatch.setitem(sys.modules, "safetensors.numpy", None)
     assert "gpuskin[embeddings]" in refused(*options)
+
+
+def test_copies_stay_together_however_they_were_turned_or_resized(study, tmp_path):
+    forms = [
+        ImageOps.mirror,
+        ImageOps.flip,
+        lambda image: image.rotate(90, expand=True),
+        lambda image: image.transpose(Image.Transpose.TRANSVERSE).resize((144, 192)),
+        lambda image: image.resize((200, 150)),
+    ]
+    (photos := tmp_path / "photos").mkdir()
+    for index, form in enumerate(forms):
+        form(Image.open(study / f"photos/x{index}.png")).save(photos / f"y{index}.jpg", quality=97)
+    done("features", photos, "-o", tmp_path / "copies")
+    tables = training(study)[0], tmp_path / "copies/features.csv"
+    pd.concat(map(pd.read_csv, tables)).to_csv(both := tmp_path / "both.csv", index=False)
+    labels = pd.read_csv(study / "labels.csv")
+    labels = pd.concat([labels, labels.assign(image=labels.image.str.replace("x", "y"))])
+    labels.to_csv(tmp_path / "labels.csv", index=False)
+    options = "--labels", tmp_path / "labels.csv", "--target", "dx"
+    outcome = done("train", both, *options, "-o", tmp_path / "model")
+    assert f"groups: {COUNT}\ngrouped_by: copies of one photograph\n" in outcome.out
+    assert "holds the training images' features and diagnoses" in outcome.err
+    fold = pd.read_csv(tmp_path / "model/cross-validation.csv", index_col="image").fold
+    assert all(fold[f"x{index}"] == fold[f"y{index}"] for index in range(len(forms)))
+    for group, count in ((), COUNT), (("--group", "none"), COUNT + len(forms)):
+        classify(study, both, tmp_path / "out", *options, *group)
+        assert summary_of(tmp_path / "out")["groups"] == count
+    classify(study, tables[1], tmp_path / "seen", *options)
+    assert "was trained on y0, y1" in " ".join(summary_of(tmp_path / "seen")["warnings"])

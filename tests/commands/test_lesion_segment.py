@@ -12,6 +12,7 @@ from gpuskin.io.photos import read_mask, write_mask
 from gpuskin.lesion import METHODS, score_mask, segment_lesion
 from gpuskin.simulate.lesion import simulate_lesion
 from tests.support.cli import gpuskin, summary_of
+from tests.support.photographs import WRONG_OBJECTS
 
 DRAWN = simulate_lesion((240, 320), centre=(0.45, 0.4))
 HOSTILE = "<img src=x onerror=alert(1)> é"
@@ -125,3 +126,24 @@ def test_evaluate_names_what_it_cannot_score(masks, tmp_path):
     assert "stray_segmentation.png: has no true mask" in outcome.err
     assert outcome.err.count("exact_lesion.bmp could as well belong to") == 2
     assert gpuskin("lesion", "evaluate", found, "--truth", truth, "-o", truth).status == 2
+
+
+@pytest.mark.parametrize("command", ["segment", "features"])
+def test_the_review_page_shows_doubtful_masks_first(tmp_path, open_page, command):
+    (photos := tmp_path / "in").mkdir()
+    images = DRAWN.image, WRONG_OBJECTS["ink"](), WRONG_OBJECTS["backdrop"]()
+    for name, image in zip("abc", images, strict=True):
+        Image.fromarray(image).save(photos / f"{name}.png")
+    out = tmp_path / "out"
+    assert gpuskin("lesion", command, photos, "-o", out).status == 0
+    table = {row["input"]: row for row in rows_of(out)}
+    quality = {
+        name: float(row.get("quality") or row["mask_quality"]) for name, row in table.items()
+    }
+    assert [row["to_check"] for row in table.values()] == ["0", "1", "1"]
+    rows = open_page(out / "report.html").locator("#results tbody tr")
+    assert rows.locator(".state").all_inner_texts() == ["check", "check", "ok"]
+    for text, name in zip(rows.all_inner_texts(), sorted(quality, key=quality.get), strict=True):
+        assert name in text and f"{quality[name]:.4g}" in text
+    assert "may not be of the lesion" in rows.filter(has_text="c.png").inner_text()
+    assert rows.locator("canvas").count() == 3 and not (out / "inputs.html").exists()

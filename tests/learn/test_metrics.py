@@ -2,11 +2,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import binomtest, norm
 from sklearn.metrics import roc_auc_score
 
-from gpuskin.learn import metrics
+from gpuskin.learn import metrics, scoring
 from gpuskin.learn.examples import Examples
 from gpuskin.learn.rules import try_rule
+from gpuskin.learn.validation import Predictions
 
 # McDonagh's results for AK, BCC, ML, SCC and SK, and the "overall accuracy" that he gives for each.
 MCDONAGH = {
@@ -59,3 +61,36 @@ def test_a_rule_is_not_scored_where_it_was_chosen():
     guesses[:, 7] = labels
     trial = try_rule(Examples(guesses, labels, np.arange(60), 2))
     assert (trial.chosen, trial.confusion.tolist()) == (7, [[15, 0], [0, 15]])
+
+
+@pytest.mark.parametrize("hits", [0, 3, 10])
+def test_wilsons_interval_is_scipys(hits):
+    expected = binomtest(hits, 10).proportion_ci(method="wilson")
+    assert metrics.wilson_interval(hits / 10, 10) == pytest.approx(expected)
+
+
+def test_a_share_counts_images_only_as_far_as_they_are_independent():
+    groups, random = np.arange(800) // 8, np.random.default_rng(0)
+    alike, independent = (random.random(100) < 0.8)[groups], random.random(800) < 0.8
+    for hits, trials in (alike, 100), (independent, 800):
+        expected = np.ptp(metrics.wilson_interval(hits.mean(), trials))
+        assert np.ptp(metrics.share_interval(hits, groups)) == pytest.approx(expected, rel=0.1)
+
+
+@pytest.mark.parametrize("gap", [1, 2.5])
+def test_intervals_cover_the_truth_with_ten_patients_of_eight_images(monkeypatch, gap):
+    monkeypatch.setattr(metrics, "RESAMPLES", 20)
+    random, groups = np.random.default_rng(0), np.arange(80) // 8
+    labels, recall = groups % 2, norm.cdf(gap / 2)
+    truth = {"auc": norm.cdf(gap / 2**0.5), "sensitivity": recall, "balanced_accuracy": recall}
+    covered = []
+    for _ in range(60):
+        noise = 0.96 * random.normal(size=10)[groups] + 0.28 * random.normal(size=80)
+        probability = norm.cdf(gap * (labels - 0.5) + noise)
+        both = np.column_stack([1 - probability, probability])
+        figures = scoring._estimates(
+            Predictions(labels, groups, both.argmax(axis=1), both), "ab", 1
+        )
+        bounds = np.array([figures[f"{name}_interval"] for name in truth]).T
+        covered.append((bounds[0] <= [*truth.values()]) & ([*truth.values()] <= bounds[1]))
+    assert np.mean(covered, axis=0).min() >= 0.9

@@ -1,5 +1,6 @@
 """The three methods, from an array to a mask."""
 
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -10,6 +11,7 @@ from gpuskin.errors import InputError, UsageError
 from gpuskin.io.photos import read_mask, read_photo
 from gpuskin.lesion import METHODS, LearnedParameters, SegmentParameters, score_mask, segment_lesion
 from gpuskin.simulate.lesion import SKIN, simulate_lesion
+from tests.support.photographs import FAINT, WRONG_OBJECTS
 from tests.support.strict_gpu import remove_rapids
 
 SCENES = {
@@ -169,6 +171,18 @@ def test_quality_falls_with_the_mask():
     assert poor.quality < 0.65 < 0.8 < good.quality
 
 
+@pytest.mark.parametrize("scene", WRONG_OBJECTS)
+def test_a_mask_of_the_wrong_object_is_doubtful(scene):
+    found = segment_lesion(WRONG_OBJECTS[scene]())
+    assert jaccard(found.mask, FAINT.mask) < 0.5
+    assert found.doubtful and found.doubts
+
+
+@pytest.mark.parametrize("scene", ["plain", "hairy", "vignetted", "large", "small", "faint"])
+def test_a_right_mask_raises_no_doubt(scene):
+    assert segment_lesion(simulate_lesion(seed=3, **SCENES[scene]).image).doubts == ()
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_gpu_gives_the_cpus_mask(cupy, method):
     image = simulate_lesion((300, 400), hairs=4, vignette=True).image
@@ -198,4 +212,5 @@ def test_default_reaches_its_mark_on_isic(data):
         found.append(segment_lesion(read_photo(path).pixels))
         scores.append(jaccard(found[-1].mask, read_mask(masks / f"{path.stem}_segmentation.png")))
     assert np.mean(scores) >= 0.775
+    assert np.mean([one.doubtful for one in found]) <= 1 / 3
     assert np.corrcoef([one.quality for one in found], scores)[0, 1] > 0.3

@@ -17,12 +17,12 @@ from gpuskin.errors import InputError, UsageError, blaming, listed
 from gpuskin.io.notes import noting
 from gpuskin.io.output import write_csv
 from gpuskin.report.page import render
-from gpuskin.study import Outcome, Run, Summary
+from gpuskin.study import Item, Outcome, Run, Summary
 
 if TYPE_CHECKING:
     from gpuskin.cohort.grouping import Cells
     from gpuskin.cohort.labels import Labels
-    from gpuskin.cohort.model import LesionModel, Subject
+    from gpuskin.cohort.model import LesionModel
     from gpuskin.commands.lesion.predictions import Predictor
     from gpuskin.io.photos import Photo
     from gpuskin.io.pretrained import Source
@@ -74,9 +74,6 @@ class Classify(Measuring):
         if self.labels is None and (self.target or self.group or self.by):
             raise UsageError("--target, --group and --by describe a table; give --labels")
         model = LesionModel.read(self.model)
-        if model.covariates and not (self.sheet or self.labels):
-            needed = listed([covariate.column for covariate in model.covariates])
-            raise InputError(f"{self.model}: needs each image's {needed}; give them in a --sheet")
         positive = positive_class(model.classes, self.positive or model.positive, model.loss)
         predictor = Predictor(model, positive, validating=self.labels is not None)
         if any(path.suffix.lower() in TABLE_SUFFIXES and not path.is_dir() for path in self.paths):
@@ -84,9 +81,8 @@ class Classify(Measuring):
         return self._classify_photographs(predictor)
 
     def _classify_table(self, predictor: Predictor) -> Summary:
-        from gpuskin.commands.lesion.labelled import columns_with_table, sheet_columns
-        from gpuskin.io.tables import feature_chunks, read_features
-        from gpuskin.study.sheet import rows_with_sheet
+        from gpuskin.commands.lesion.labelled import columns_with_table, sheet_columns, subjects_of
+        from gpuskin.io.tables import feature_chunks
 
         measuring = self.masks, self.corrections, self.depth, self.pixel_size
         if len(self.paths) > 1 or any(measuring):
@@ -94,25 +90,18 @@ class Classify(Measuring):
                 "give a table by itself, without --masks, --corrections, --depth or --pixel-size"
             )
         (path,), model = self.paths, predictor.model
+        self._check_covariates(model, self.sheet)
         with self.result(TABLE) as run:
             with run.stage("classify", LIBRARIES), run.reading("csv, openpyxl"):
-                labels, subjects, excluded, more, items = None, {}, set(), {}, []
-                if self.sheet or self.labels:
-                    images, rows = read_features(path, only=model.wanted[:1]).images, None
-                    if self.sheet:
-                        items = rows_with_sheet(path, images, self.sheet)
-                        excluded = {item.name for item in items if item.excluded}
-                        images = [image for image in images if image not in excluded]
-                        items = [item for item in items if not item.excluded]
-                        rows = [item.subject for item in items]
-                    if not images:
-                        raise UsageError(f"{self.sheet}: excludes every row of {path}")
-                    labels = self._read_labels(images, model)
-                    subjects = dict(zip(images, self._subjects(model, rows, labels), strict=False))
+                rows = self._rows_of_table(path, model)
+                excluded = {item.name for item in rows if item.excluded}
+                items = [item for item in rows if not item.excluded]
+                labels, more = self._read_labels(items, model), {}
                 if labels:
-                    more = columns_with_table(path, labels, self.group) | sheet_columns(
-                        items, labels
-                    )
+                    more = columns_with_table(path, labels, self.group)
+                    more |= sheet_columns(items, labels)
+                described = zip(items, subjects_of(model, items, self.sheet, labels), strict=True)
+                subjects = {item.name: subject for item, subject in described}
                 for chunk in feature_chunks(path, only=model.wanted):
                     kept = chunk[[i for i, one in enumerate(chunk.images) if one not in excluded]]
                     with blaming(path):
@@ -123,26 +112,41 @@ class Classify(Measuring):
             counts = {"succeeded": len(predictor.images), "excluded": len(excluded)}
             return run.finish({"device": "cpu"} | counts | figures, report)
 
+    def _rows_of_table(self, path: Path, model: LesionModel) -> list[Item]:
+        """Return an item for each row of the features, if a sheet or labels describe them."""
+        from gpuskin.io.tables import read_features
+        from gpuskin.study.sheet import rows_with_sheet
+
+        if not (self.sheet or self.labels):
+            return []
+        images = read_features(path, only=model.wanted[:1]).images
+        if not self.sheet:
+            return [Item(path, image, "") for image in images]
+        items = rows_with_sheet(path, images, self.sheet)
+        if all(item.excluded for item in items):
+            raise UsageError(f"{self.sheet}: excludes every row of {path}")
+        return items
+
     def _classify_photographs(self, predictor: Predictor) -> Summary:
         from gpuskin.cohort.grouping import find_groups
-        from gpuskin.commands.lesion.labelled import sheet_columns
+        from gpuskin.commands.lesion.labelled import sheet_columns, subjects_of
 
         model = predictor.model
-        self._check_measurable(model)
         with self.study(self.job(TABLE, self._network(model), SCORING_OPTIONS)) as study:
-            # A fault in the labels or the sheet shows before the work, and not after it.
-            given = [item for item in study.items if not item.excluded]
-            with study.run.reading("csv, openpyxl"):
-                labels = self._read_labels([item.name for item in given], model)
-                if labels:
-                    with noting():  # Its warnings are given once, after the work.
-                        find_groups(labels, self.group, more=sheet_columns(given, labels))
-            self._subjects(model, [item.subject for item in given], labels)
+            # Mistakes in the options and the tables are refused before the photographs are read.
+            self._check_measurable(model, study.sheet)
+            self._check_covariates(model, study.sheet)
+            items = [item for item in study.items if not item.excluded]
+            with noting():  # Any warnings are given once, after the work.
+                if labels := self._read_labels(items, model):
+                    find_groups(labels, self.group, more=sheet_columns(items, labels))
+                subjects_of(model, items, study.sheet, labels)
             table = self.measure(study, model.wanted)
             done = study.succeeded
+            items = [result.item for result in done]
             with study.run.stage("classify", LIBRARIES), study.run.reading("csv, openpyxl"):
-                labels = self._read_labels([result.item.name for result in done], model)
-                subjects = self._subjects(model, [one.item.subject for one in done], labels)
+                labels = self._read_labels(items, model)
+                subjects = subjects_of(model, items, study.sheet, labels)
                 notes = [result.outcome.warnings for result in done]
                 remedy = "measure all the photographs with the same options"
                 predictor.add(table, subjects, remedy, notes)
@@ -152,7 +156,7 @@ class Classify(Measuring):
                 image: result.outcome.extras.get("picture")
                 for image, result in zip(table.images, done, strict=True)
             }
-            more = sheet_columns([one.item for one in done], labels) if labels else {}
+            more = sheet_columns(items, labels) if labels else {}
             return study.finish(
                 *self._figures(study.run, predictor, labels, more, pictures, study.errors)
             )
@@ -164,12 +168,17 @@ class Classify(Measuring):
         picture = {"picture": outline_picture(photo.pixels, found.mask)} if self.report else {}
         return Outcome({}, {"features": row, **picture})
 
-    def _check_measurable(self, model: LesionModel) -> None:
+    def _check_covariates(self, model: LesionModel, sheet: Path | None) -> None:
+        if model.covariates and not (sheet or self.labels):
+            needed = listed([covariate.column for covariate in model.covariates])
+            raise InputError(f"{self.model}: needs each image's {needed}; give them in a --sheet")
+
+    def _check_measurable(self, model: LesionModel, sheet: Path | None) -> None:
         """Refuse, before any image is read, a model that needs what these options do not give."""
         from gpuskin.lesion import feature_names
         from gpuskin.lesion.columns import EMBEDDING
 
-        given = feature_names(self.depth is not None, bool(self.pixel_size or self.sheet))
+        given = feature_names(self.depth is not None, bool(self.pixel_size or sheet))
         needed = {name for name in model.measured if not EMBEDDING.fullmatch(name)}
         if not (missing := sorted(needed - set(given))):
             return
@@ -190,39 +199,18 @@ class Classify(Measuring):
             return None
         return network.load(network.source_for(model.embedding, self.embedding_model))[1]
 
-    def _read_labels(self, images: Sequence[str], model: LesionModel) -> Labels | None:
+    def _read_labels(self, items: Sequence[Item], model: LesionModel) -> Labels | None:
         from gpuskin.cohort.labels import read_labels
         from gpuskin.cohort.scoring import class_numbers, subgroups
 
-        if self.labels is None or not images:
+        if self.labels is None or not items:
             return None
-        labels = read_labels(self.labels, images, self.target or ())
+        labels = read_labels(self.labels, [item.name for item in items], self.target or ())
         class_numbers(labels, model)
         for column, cells in [(column, labels.cells(column)) for column in self.by or ()]:
             with blaming(self.labels):
                 subgroups(column, cells)
         return labels
-
-    def _subjects(
-        self, model: LesionModel, rows: Sequence[Mapping[str, str]] | None, labels: Labels | None
-    ) -> list[Subject]:
-        """Return each image's covariates: from its row of the sheet, or else of the labels."""
-        from gpuskin.io.naming import key
-
-        subjects: list[dict[str, str | None]]
-        subjects = [{key(column): cell for column, cell in row.items()} for row in rows or ()]
-        if labels and not self.sheet:
-            subjects = [{} for _ in range(len(labels.rows) + len(labels.unlabelled))]
-            for column in (covariate.column for covariate in model.covariates):
-                for row, cell in zip(labels.rows, labels.cells(column), strict=True):
-                    subjects[row][key(column)] = cell
-        with blaming(self.sheet or self.labels or self.model):
-            for covariate in model.covariates if subjects else ():
-                cells = [subject.get(key(covariate.column)) for subject in subjects]
-                if all(cell is None for cell in cells):
-                    raise InputError(f"has no {covariate.column}, which the model needs; add it")
-                covariate.codes(cells)
-        return list(subjects)
 
     def _figures(
         self,
@@ -238,24 +226,21 @@ class Classify(Measuring):
         from gpuskin.commands.lesion.labelled import grouped
         from gpuskin.lesion.screening import trained_on
 
-        model, figures, found = predictor.model, predictor.figures(), None
+        model, positive = predictor.model, predictor.positive
+        figures, found = predictor.figures(), None
         run.warn(*predictor.warnings())
         if labels:
             table = predictor.features(labels.rows)
             grouping = grouped(run, labels, self.group, more, table)
             with run.stage("validate", LIBRARIES):
-                if seen := list(
-                    compress(table.images, trained_on(model, table.values, table.names))
-                ):
-                    run.warn(f"the model was trained on {listed(seen)}, so the scores flatter it")
+                seen = trained_on(model, table.values, table.names)
+                probabilities, by = predictor.probabilities, self.by or ()
                 scores, found = validate(
-                    labels,
-                    grouping.groups,
-                    self.by or (),
-                    predictor.probabilities,
-                    model,
-                    predictor.positive,
+                    labels, grouping.groups, by, probabilities, model, positive
                 )
+            if seen.any():
+                images = listed(list(compress(table.images, seen)))
+                run.warn(f"the model was trained on {images} or copies, so the scores flatter it")
             figures |= scores | grouping.figures
         return figures, partial(page, predictor, labels, found, pictures, errors)
 

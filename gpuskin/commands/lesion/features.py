@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,13 +13,12 @@ import typer
 from gpuskin.choices import DrawnOn
 from gpuskin.commands.base import StudyCommand, length_option, switch
 from gpuskin.commands.lesion import segment
-from gpuskin.errors import InputError, UsageError, blaming, listed
+from gpuskin.errors import InputError, UsageError, blaming
 from gpuskin.study import Item, Job, Outcome, Run, Summary
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from gpuskin.io import naming
     from gpuskin.io.photos import Photo
     from gpuskin.io.pretrained import Source
     from gpuskin.io.tables import FeatureTable
@@ -85,11 +84,12 @@ class Measuring(StudyCommand):
 
         return Job(
             inputs=PHOTOS,
-            read=partial(_read, self.drawn_on, self.masks is None),
+            read=partial(_read, self.drawn_on),
+            corrected=self.masks is None,
             compute=partial(self._measure, network),
             tables=[table],
             model={"embedding": network.digest} if network else None,
-            # A correction redoes its own image alone, and a network counts by its digest.
+            # A new correction redoes only its own image, and a network is compared by its digest.
             ignores=["corrections", "embeddings", "embedding_model", *ignores],
         )
 
@@ -135,9 +135,10 @@ class Measuring(StudyCommand):
         row = dict(found.features)
         if network and found.features:
             with run.stage("embeddings"):
-                row |= embedding_features(
+                embedded = embedding_features(
                     photo.pixels, found.mask, cached(network), self.device
-                ).items()
+                )
+            row |= embedded.items()
         with blaming(item.path):
             return self.outcome(photo, found, row | found.checks)
 
@@ -192,16 +193,18 @@ class Features(Measuring):
         return Outcome(figures, {"features": row, "thumbnails": pictures})
 
 
-def _read(drawn_on: DrawnOn | None, corrected: bool, item: Item) -> Loaded:
+def _read(drawn_on: DrawnOn | None, item: Item) -> Loaded:
     from gpuskin.io.photos import read_depth_map, read_mask
 
-    photo, mask, depth = segment.read(item), *map(item.companions.get, ("mask", "depth"))
+    photo, files, mask = segment.read(item), item.companions, None
+    if "mask" in files:
+        mask = read_mask(files["mask"], photo, drawn_on)
+    elif "correction" in files:  # The viewer saves a correction as it displays the photograph.
+        mask = read_mask(files["correction"], photo, drawn_on or "displayed")
     return (
         photo,
-        None
-        if mask is None
-        else read_mask(mask, photo, drawn_on or ("displayed" if corrected else None)),
-        None if depth is None else read_depth_map(depth, photo, drawn_on),
+        mask,
+        read_depth_map(files["depth"], photo, drawn_on) if "depth" in files else None,
     )
 
 
@@ -210,24 +213,12 @@ def _companions(study: Study, settings: Measuring) -> CompanionFinder:
     from gpuskin.io import naming
 
     inputs = {item.name: item.path for item in study.items if item.problem is None}
-    masks = settings.masks or settings.corrections
-    roles = {"mask": (masks, naming.MASKS), "depth": (settings.depth, naming.DEPTH_MAPS)}
-    finders: dict[str, Callable[[str], Path | None]] = {}
+    roles = {"mask": (settings.masks, naming.MASKS), "depth": (settings.depth, naming.DEPTH_MAPS)}
+    trees = {}
     for kind, (folder, role) in roles.items():
         if folder:
-            tree = naming.Companions(folder, inputs, role)
-            optional = kind == "mask" and settings.corrections is not None
-            finders[kind] = tree.get if optional else tree.of
-            if optional:
-                _warn_of_stray_corrections(study.run, tree, inputs.values())
+            trees[kind] = tree = naming.Companions(folder, inputs, role)
             inputs = {
                 name: path for name, path in inputs.items() if path.resolve() not in tree.used
             }
-    return lambda item: {kind: find(item.name) for kind, find in finders.items()}
-
-
-def _warn_of_stray_corrections(run: Run, tree: naming.Companions, inputs: Iterable[Path]) -> None:
-    """A misnamed correction would otherwise silently leave gpuskin's own mask in use."""
-    known = tree.used | {path.resolve() for path in inputs}
-    if stray := [path.name for path in tree.files if path.resolve() not in known]:
-        run.warn(f"{tree.folder}: no photograph goes with {listed(stray)}")
+    return lambda item: {kind: tree.of(item.name) for kind, tree in trees.items()}

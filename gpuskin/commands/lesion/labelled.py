@@ -1,4 +1,4 @@
-"""What the commands that take ``--labels`` share: grouping the images, and saying how."""
+"""What the commands that take ``--labels`` share: grouping the images, and their covariates."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,9 @@ from pathlib import Path
 
 from gpuskin.cohort.grouping import Cells, Grouping, find_groups, identifying_columns
 from gpuskin.cohort.labels import Labels
-from gpuskin.errors import listed
+from gpuskin.cohort.model import LesionModel
+from gpuskin.errors import InputError, blaming, listed
+from gpuskin.io.naming import key
 from gpuskin.io.tables import FeatureTable
 from gpuskin.lesion.columns import copies
 from gpuskin.study import Item, Run, Summary
@@ -36,6 +38,31 @@ def sheet_columns(items: Sequence[Item], labels: Labels) -> dict[str, Cells]:
     """Return the labelled images' cells in a study's sheet. `labels` was read for `items`."""
     names = {name: None for item in items for name in item.subject}
     return {name: [items[row].subject.get(name) for row in labels.rows] for name in names}
+
+
+def subjects_of(
+    model: LesionModel, items: Sequence[Item], sheet: Path | None, labels: Labels | None
+) -> list[dict[str, str | None]]:
+    """Return each item's covariates: from the `sheet` if it has them, or else from `labels`."""
+    subjects: list[dict[str, str | None]] = [{} for _ in items]
+    in_sheet = {key(name): name for item in items for name in item.subject}
+    for covariate in model.covariates if items else ():
+        if name := in_sheet.get(key(covariate.column)):
+            source, cells = sheet, {row: item.subject.get(name) for row, item in enumerate(items)}
+        elif labels:
+            source, cells = (
+                labels.table.path,
+                dict(zip(labels.rows, labels.cells(covariate.column), strict=True)),
+            )
+        else:
+            raise InputError(f"{sheet}: has no {covariate.column}, which the model needs; add it")
+        with blaming(source or "--levels"):
+            if not any(cells.values()):
+                raise InputError(f"has no {covariate.column}, which the model needs; fill it in")
+            covariate.codes(list(cells.values()))
+        for row, cell in cells.items():
+            subjects[row][covariate.column] = cell
+    return subjects
 
 
 def grouped(

@@ -1,0 +1,193 @@
+"""Which images stay together, for tables and folders as clinics really keep them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from gpuskin.cohort.grouping import find_groups
+from gpuskin.cohort.labels import read_labels
+from gpuskin.cohort.scoring import class_names
+from gpuskin.errors import InputError
+from gpuskin.io.notes import noting
+from gpuskin.learn.groups import identical_rows
+from tests.support.cli import gpuskin, summary_of
+
+ROWS = np.arange(48)
+PATIENT, LESION = ROWS // 4, ROWS // 2
+DX = np.array(["nevus", "melanoma"])[PATIENT % 2]
+SURNAMES = np.array(list("abcdefghijkl"), object) + "son"
+
+
+@pytest.fixture
+def grouped(tmp_path):
+    def group(columns=(), path="{row}", group=None, dx=DX, **parts):
+        parts |= {"row": [f"x{row}" for row in ROWS], "p": PATIENT, "dx": dx}
+        images = [path.format(**{key: one[row] for key, one in parts.items()}) for row in ROWS]
+        pd.DataFrame({"image": images, "dx": dx, **dict(columns)}).to_csv(tmp_path / "t.csv")
+        with noting() as notes:
+            found = find_groups(read_labels(tmp_path / "t.csv", images, ["dx"]), group)
+        return pd.factorize(found.groups)[0].tolist(), found.figures["grouped_by"], notes.warnings
+
+    return group
+
+
+HEADERS = """patient, Patient ID, PatientID, patientid, patient_no., Pat.-Nr., Patienten-ID, Pt #,
+    subject, SUBJID, usubjid, participant_code, MRN, PID, NHS number, Hospital No, record_id,
+    Study ID, case, Case No., ID, Surname, Patient name, anonymised patient id, ID de paciente,
+    N° patient, lesion_id, Läsion, Lesion No, mole id, 患者ID"""
+
+
+@pytest.mark.parametrize("header", [header.strip() for header in HEADERS.split(",")])
+def test_a_column_that_names_patients_or_lesions(grouped, header):
+    assert grouped({header: PATIENT + 1})[:2] == (PATIENT.tolist(), f"the column {header}")
+
+
+def test_cells_that_name_patients_under_any_header(grouped):
+    assert grouped({"Kürzel": [f"P{p:03}" for p in PATIENT]})[0] == PATIENT.tolist()
+    assert grouped({"patient in PACS": [f"AB{p}" for p in PATIENT]})[0] == PATIENT.tolist()
+
+
+def test_columns_that_only_describe_patients_group_nothing(grouped):
+    columns = {
+        "patient_age": 30 + PATIENT,
+        "Patient sex": np.array(["f", "m"])[LESION % 2],
+        "lesion": SURNAMES[PATIENT],
+        "lesion size": [f"{p}mm" for p in PATIENT],
+        "lesion_type_code": PATIENT,
+        "number of lesions": PATIENT,
+        "case": PATIENT % 2,
+        "PT": [f"T{p % 3}" for p in PATIENT],
+        "clinic_id": PATIENT % 6,
+    }
+    assert grouped(columns)[:2] == (ROWS.tolist(), "none")
+
+
+@pytest.mark.parametrize("header", ["patient", "ID"])
+def test_lesions_that_are_numbered_within_each_patient(grouped, header):
+    assert grouped({"lesion": ROWS % 4 + 1, header: PATIENT})[0] == PATIENT.tolist()
+    assert grouped({"lesion_id": LESION, header: PATIENT})[0] == PATIENT.tolist()
+
+
+def test_several_columns_fill_each_others_gaps(grouped):
+    patients = ["unknown" if row < 8 else f"P-{row // 4:0{1 + row % 2}}" for row in ROWS]
+    groups, by, warnings = grouped({"patient": patients, "lesion_id": [None, None, *LESION[2:]]})
+    assert groups[:12] == [0, 1, 2, 2, 3, 3, 4, 4, 5, 5, 5, 5]
+    assert by == "the column patient and the column lesion_id" and "2 of 48" in warnings[0]
+
+
+def test_merged_cells_name_a_patient_only_once(grouped):
+    cells = np.where(ROWS % 4, None, SURNAMES[PATIENT])
+    assert grouped({"patient": cells})[0] == PATIENT.tolist()
+
+
+def test_the_flag_overrides_what_is_found(grouped):
+    columns = {"patient": PATIENT, "lesion": LESION}
+    groups, _, (warning,) = grouped(columns, group="Lesion")
+    assert groups == LESION.tolist() and "divides the images of one patient" in warning
+    for group in "none", "image":
+        assert grouped(columns, group=group)[0] == ROWS.tolist()
+    with pytest.raises(InputError, match="has no column ward"):
+        grouped(columns, group="ward")
+
+
+PARTS = {
+    "name": SURNAMES[PATIENT],
+    "town": np.array(["graz", "wien"])[ROWS % 2],
+    "half": ROWS % 2 + 1,
+    "letter": np.array(list("abcd"))[PATIENT % 4],
+}
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "p{p}/{row}",
+        "Patient {name}/{row}",
+        "{name}/{row}",
+        "{p:04}/left/{row}",
+        "{dx}/{name}/{row}",
+        "{town}/subject_{p}/{row}",
+        "visit{half}/{name}/{row}",
+        "PAT_{p}_{row}",
+    ],
+)
+def test_folders_that_are_patients(grouped, path):
+    assert grouped(path=path, **PARTS)[0] == PATIENT.tolist()
+
+
+@pytest.mark.parametrize(
+    "path", ["{dx}/{row}", "{town}/{row}", "clinic_{letter}/{row}", "{town}/{dx}/{row}", "{row}/a"]
+)
+def test_folders_that_are_no_patients(grouped, path):
+    assert grouped(path=path, **PARTS)[:2] == (ROWS.tolist(), "none")
+
+
+def test_folders_that_could_be_either(grouped):
+    layout = {"path": "{town}/{letter}/{row}", **PARTS}
+    with pytest.raises(InputError, match=r"a, b, c .* could be patients.* --group folder2 if"):
+        grouped(**layout)
+    assert grouped(group="folder2", **layout)[0] == (PATIENT % 4).tolist()
+    assert grouped({"centre": PARTS["letter"]}, **layout)[1] == "none"
+    assert grouped({"patient": PATIENT}, **layout)[0] == PATIENT.tolist()
+
+
+def test_identical_rows_are_copies_unless_they_are_coarse():
+    values = np.random.default_rng(0).normal(size=(4, 30))
+    values[0, 3], values[3] = np.nan, values[2].round()
+    values[1], values[2] = values[0], values[3]
+    assert identical_rows(values).T.tolist() == [[0, 0], [1, 0]]
+
+
+@pytest.mark.parametrize("named_in", ["labels", "features"])
+def test_random_labels_give_chance_without_the_flag(tmp_path, named_in):
+    random, patient = np.random.default_rng(0), np.arange(120) // 4
+    values = random.normal(size=(30, 30))[patient] + 0.5 * random.normal(size=(120, 30))
+    tables = {
+        "features": pd.DataFrame(values).add_prefix("f"),
+        "labels": pd.DataFrame(
+            {"mel": np.where(patient < 15, "X", ""), "nv": 1.0 * (patient >= 15)}
+        ),
+    }
+    tables[named_in]["Patient No"] = patient
+    for name, table in tables.items():
+        table.rename(index="x{}".format).to_csv(tmp_path / f"{name}.csv", index_label="image")
+    options = (
+        "--labels",
+        tmp_path / "labels.csv",
+        "--target",
+        "mel",
+        "--target",
+        "nv",
+        "--no-report",
+    )
+    outcome = gpuskin(
+        "lesion", "train", tmp_path / "features.csv", *options, "-o", tmp_path / "out"
+    )
+    summary = summary_of(tmp_path / "out")
+    assert "grouped_by: the column Patient No" in outcome.out
+    assert (summary["groups"], summary["classes"]) == (30, {"mel": 60, "nv": 60})
+    assert summary["auc"] < 0.75 and summary["features_used"] == 30
+
+
+@pytest.mark.parametrize(
+    ("row", "complaint"), [("1,x", "marks a as each of mel, nv"), ("0.5,0", "has '0.5' for mel")]
+)
+def test_a_column_for_each_class_must_mark_one(tmp_path, row, complaint):
+    (path := tmp_path / "t.csv").write_text(f"image,mel,nv\na,{row}\nb,0,0\nc,,yes\n")
+    labels = read_labels(path, ["b", "c"], ["mel", "nv"])
+    assert (labels.classes, labels.unlabelled) == (["nv"], ["b"])
+    with pytest.raises(InputError, match=f"line 2 {complaint}"):
+        read_labels(path, ["a"], ["mel", "nv"])
+
+
+@pytest.mark.parametrize(
+    ("classes", "target", "names"),
+    [
+        (["False", "True"], "is_malignant", ["not malignant", "malignant"]),
+        (["1", "2", "3"], "grade", ["grade 1", "grade 2", "grade 3"]),
+        (["0", "1"], None, ["class 0", "class 1"]),
+        (["mel", "nv"], "dx", ["mel", "nv"]),
+    ],
+)
+def test_what_a_page_calls_the_classes(classes, target, names):
+    assert list(class_names(classes, target).values()) == names
