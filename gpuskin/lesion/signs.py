@@ -36,6 +36,8 @@ TOUCHING_SHARE = 0.04
 BAND_DEPTH, CORE_DEPTH = 0.45, 0.6
 # In log levels. They keep the ratio of contrast to detail finite.
 MIN_CONTRAST, MIN_DETAIL = 0.1, 0.002
+# In log levels. A core is not paler than its band if they differ by less than this.
+MOTTLE = 0.2
 MIN_PIXELS = 10
 
 
@@ -97,7 +99,7 @@ def measure_signs(prepared: Prepared, region: Array) -> dict[str, float]:
         "border_light": _spread(light[border]),
         "border_colour": _spread(blueness[border]),
         "side_light": _slope(light, outside),
-        "ink": max(min(blue_band, core - dark_band), 0),
+        "ink": max(min(blue_band, core - dark_band - MOTTLE), 0),
         # The core is lighter than the band, and by more than it is darker than the skin.
         "hollowness": core - dark_band - max(skin - core, 0),
     }

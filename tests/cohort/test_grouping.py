@@ -23,7 +23,9 @@ def grouped(tmp_path):
     def group(columns=(), path="{row}", group=None, dx=DX, **parts):
         parts |= {"row": [f"x{row}" for row in ROWS], "p": PATIENT, "dx": dx}
         images = [path.format(**{key: one[row] for key, one in parts.items()}) for row in ROWS]
-        pd.DataFrame({"image": images, "dx": dx, **dict(columns)}).to_csv(tmp_path / "t.csv")
+        pd.DataFrame({"image": images, "dx": dx, **dict(columns)}).to_csv(
+            tmp_path / "t.csv", encoding="utf-8-sig"
+        )
         with noting() as notes:
             found = find_groups(read_labels(tmp_path / "t.csv", images, ["dx"]), group)
         return pd.factorize(found.groups)[0].tolist(), found.figures["grouped_by"], notes.warnings

@@ -321,7 +321,8 @@ def test_copies_stay_together_however_they_were_turned_or_resized(study, tmp_pat
     ]
     (photos := tmp_path / "photos").mkdir()
     for index, form in enumerate(forms):
-        form(Image.open(study / f"photos/x{index}.png")).save(photos / f"y{index}.jpg", quality=97)
+        name = f"y{index}.{'jpg' if index > 1 else 'png'}"
+        form(Image.open(study / f"photos/x{index}.png")).save(photos / name, quality=97)
     done("features", photos, "-o", tmp_path / "copies")
     tables = training(study)[0], tmp_path / "copies/features.csv"
     pd.concat(map(pd.read_csv, tables)).to_csv(both := tmp_path / "both.csv", index=False)

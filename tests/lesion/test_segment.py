@@ -1,6 +1,5 @@
 """The three methods, from an array to a mask."""
 
-
 import numpy as np
 import pytest
 from PIL import Image
