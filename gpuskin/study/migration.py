@@ -26,6 +26,7 @@ from gpuskin.study.items import REPORT, RESULTS, SUMMARY, Item, Request
 from gpuskin.study.processing import Task
 from gpuskin.study.records import (
     LIVE,
+    RECORDS,
     STUDY,
     Member,
     Record,
@@ -65,7 +66,8 @@ def migrate_item(task: Task, item: Item) -> Member | None:
         files[(out / name).relative_to(folder.path).as_posix()] = written
     places, outcome = sorted(places_of([item.path], folder.path)), stored_outcome(old)
     record = Record(version="0.1.0", places=places, inputs=folder.contents, outputs=files)
-    save_record(folder.record_path, replace(record, outcome=outcome))
+    if not folder.record.outputs:  # Otherwise a later release has redone this result by itself.
+        save_record(folder.record_path, replace(record, outcome=outcome))
     if folder.record_path != old_path:
         old_path.unlink()
     return Member(old["place"])
@@ -95,7 +97,7 @@ def _found_again(request: Request, typed: Path, names: Sequence[str]) -> Path:
 def migrate_study(task: Task) -> None:
     """Give the study in the output folder a record, if release 0.1.0 wrote it with this command."""
     request, out = task.request, task.request.out
-    summary = read_stored(out / SUMMARY, 1)
+    summary = read_stored(out / SUMMARY, 1) if (out / RECORDS).is_dir() else {}
     is_study = summary.get("version") == "0.1.0" and "skipped" in summary
     path = record_path(out, request.command, STUDY)
     if not is_study or summary["command"] != request.command or path.exists():

@@ -54,8 +54,11 @@ def open_study(request: Request, job: Job) -> Iterator["Study"]:
             found = finding.find_inputs(job.inputs, request.inputs, request.out)
         migrate_study(task := Task(request, job))
         roster = roster_of(task, found)
-        # A table that the command itself writes would need the command's own second pass.
-        if roster.alone and not job.tables and (above := study_above(request.out, request.command)):
+        # Only the command's whole run can remake a table of its own.
+        joins = roster.alone and not job.tables
+        for folder in finding.absolute(request.out).parents if joins else ():
+            migrate_study(Task(replace(request, out=folder), job))
+        if joins and (above := study_above(request.out, request.command)):
             request = replace(request, out=above[0])
             held.enter_context(holding(request))
             roster = member_roster(request, roster.items[0].path, above[1])

@@ -282,3 +282,11 @@ def test_two_copies_of_a_photograph_keep_their_own_corrections(masks):
     masks(corrections=Path("drawn"))
     shutil.rmtree("drawn")
     assert masks() == ["first", "second"]
+
+
+def test_an_input_without_a_row_may_be_renamed(photos):
+    Path("sheet.csv").write_text("input,z_step\nx,2\nnot yet scanned,3\n")
+    photos(sheet=Path("sheet.csv"))
+    Path("in/p2/y.jpg").rename("in/p2/z.jpg")
+    photos()
+    assert column("status") == ["ok", "ok"]

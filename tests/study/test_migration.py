@@ -81,3 +81,11 @@ def test_another_patient_is_refused_from_another_working_folder(monkeypatch):
     shutil.copy("photos/a/x.jpg", "other/y.jpg")
     monkeypatch.chdir("other")
     assert "another input" in run("../masks", "lesion", "segment", "y.jpg").err
+
+
+def test_marks_for_one_of_its_stacks_reach_the_table_and_stay():
+    Path("points.csv").write_text("slice,y,x\n13,12,12\n")
+    assert run("dej/p1", "rcm", "dej", "stacks/p1.tif", "--marks", "points.csv").status == 0
+    assert [row["status"] for row in rows_of(Path("dej"))] == ["ok", "stale"]
+    run("dej")
+    assert [row["marks"] for row in rows_of(Path("dej"))] == ["1", "0"]

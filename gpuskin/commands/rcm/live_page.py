@@ -40,6 +40,7 @@ def page(
     saved: Mapping[str, Saved] | None = None,
     current: str | None = None,
     table: str | None = None,
+    starting: bool = False,
     ended: bool = False,
 ) -> str:
     """Return the page. It must be quick, so it has no plots.
@@ -57,7 +58,8 @@ def page(
         The one of them that `latest` is the end of.
     table : str, optional
         The path of a visit's report.
-    ended : bool
+    starting, ended : bool
+        Whether the command is not ready yet, or has ended.
     """
     saved = saved or {}
     result = saved.get(current or "")
@@ -71,6 +73,7 @@ def page(
         saved=saved,
         result=None if result is None or result.error else result,
         table=table,
+        starting=starting,
         ended=ended,
         written_ms=round(1000 * time.time()),
         old_seconds=OLD_SECONDS,

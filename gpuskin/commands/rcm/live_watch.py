@@ -60,6 +60,8 @@ class Watch:
         self._ready, self._started = False, time.monotonic()
         self._shown: object = None
         self._shown_at = self._looked_at = self._saved_at = -math.inf
+        if (self._out / LIVE_PAGE).exists():  # It shows an earlier run, and warming up takes time.
+            self.show(starting=True)
         self._estimators = Estimators(command, model)
         self._current = None if self._is_visit else self._new_stack(self._folder)
         self._check_spacing()
@@ -261,7 +263,7 @@ class Watch:
         estimate = self._current and self._current.estimate
         return estimate and estimate.latency_ms, self._problem(), dict(self._saved)
 
-    def show(self, ended: bool = False, error: str | None = None) -> None:
+    def show(self, starting: bool = False, ended: bool = False, error: str | None = None) -> None:
         """Write ``live.html``. Once the command has `ended`, the page says so, with any `error`."""
         stack, shown = self._current, partial(for_page, self._task.request)
         latest = (
@@ -279,6 +281,7 @@ class Watch:
                     for name, one in self._saved.items()
                 },
                 current=stack.saved_as if stack and not stack.unsaved else None,
+                starting=starting,
                 ended=ended,
                 table=REPORT if self._is_visit and self._summary and self._options.report else None,
             )

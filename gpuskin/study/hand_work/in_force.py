@@ -1,11 +1,12 @@
 """The hand work that is in force for one run of a study."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from gpuskin.errors import UsageError
-from gpuskin.io.notes import warn
+from gpuskin.errors import InputError, UsageError
+from gpuskin.io.notes import noting, warn
 from gpuskin.study.folder import set_aside
 from gpuskin.study.hand_work.corrections import with_corrections
 from gpuskin.study.hand_work.stacks import with_marks
@@ -84,9 +85,9 @@ class HandWork:
         self, task: Task, items: list[Item], others: list[Item]
     ) -> tuple[list[Item], list[Item]]:
         """Return the given `items` and the study's `others`, with the hand work of each."""
-        if self.table and not self._request.sheet:
+        if self.sheet and self.table and not self._request.sheet:
             if self.table.has_strays:
-                self._note_gone(task, {item.name for item in (*items, *others)})
+                self._note_gone(task, self.sheet, {item.name for item in (*items, *others)})
             items = [self._unless_misnamed(task, self.table, item) for item in items]
         if task.job.marked:
             items, self._dropped = with_marks(task, items, others, self._store)
@@ -97,10 +98,14 @@ class HandWork:
             items, others = every[: len(items)], every[len(items) :]
         return items, others
 
-    def _note_gone(self, task: Task, present: set[str]) -> None:
-        for item in members_of(study_record(self._request), self._request.out, ""):
-            if item.name not in present:
-                self._store.former |= {c.digest: item.name for c in task.folder(item).record.inputs}
+    def _note_gone(self, task: Task, sheet: Path, present: set[str]) -> None:
+        """Note the contents of the inputs that had a row in the sheet, and have gone."""
+        members = members_of(study_record(self._request), self._request.out, "")
+        if gone := [item for item in members if item.name not in present]:
+            with noting(), suppress(InputError):
+                for item in filter(Sheet(sheet, members, None, self.levels).names, gone):
+                    contents = task.folder(item).record.inputs
+                    self._store.former |= {content.digest: item.name for content in contents}
 
     def _unless_misnamed(self, task: Task, table: Sheet, item: Item) -> Item:
         """Make `item` stale if the remembered sheet's names have come to mean other content."""
