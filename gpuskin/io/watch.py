@@ -79,7 +79,7 @@ def _form(path: Path) -> str:
     return re.sub(r"[-+.,\d]*\d", "0", path.name)
 
 
-@dataclass
+@dataclass(eq=False)
 class _File:
     """A file in one `state`, and when that was first seen, by `time.monotonic`."""
 
@@ -224,10 +224,8 @@ class SliceWatcher:
                 if file.sha256 is None:
                     with suppress(OSError), path.open("rb") as opened:  # It may be locked or gone.
                         file.sha256 = hashlib.file_digest(opened, "sha256").hexdigest()
-        self._files = files
-        if changed := files.keys() != known.keys() or any(
-            one.seen == now for one in files.values()
-        ):
+        self._files, changed = files, files != known
+        if changed:
             self.last_change = now
         return changed
 
@@ -237,23 +235,20 @@ class SliceWatcher:
         self._follow_renames(files)
         taken = [file for file in self._taken if file]
         forms, sha256s = {_form(file.path) for file in taken}, {file.sha256 for file in taken}
-        self._waiting = [
-            file
-            for file in (files if forms else ())
-            if _form(file.path) not in forms
-            and file.sha256 not in sha256s
-            and file.age < RENAME_SECONDS
-            and not (file.sha256 and is_dicom(file.path))
-        ]
-        present = {
-            file.path: file for file in files if not any(file is one for one in self._waiting)
-        }
+
+        def may_be_renamed(file: _File) -> bool:
+            unlike = forms and _form(file.path) not in forms and file.sha256 not in sha256s
+            return bool(unlike) and file.age < RENAME_SECONDS and not dicom
+
+        # DICOM slices are ordered by their headers, whatever their names.
+        dicom = any(file.header and file.header.format == "DICOM" for file in taken)
+        self._waiting = list(filter(may_be_renamed, files))
+        present = {file.path: file for file in files if file not in self._waiting}
         # Slices that were taken and then moved away keep their places, while any of them is left.
         if any(file.path in present for file in taken):
             present = {file.path: file for file in taken} | present
         paths = sorted(present)
-        dicom = any(file.header and file.header.format == "DICOM" for file in present.values())
-        named = paths if dicom or not paths or is_dicom(paths[0]) else without_strays(paths)
+        named = paths if dicom or any(map(is_dicom, paths[:1])) else without_strays(paths)
         return [present[path] for path in named]
 
     def _follow_renames(self, files: list[_File]) -> None:

@@ -8,13 +8,15 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count
-from pathlib import Path
 
+from gpuskin.errors import InTheWayError
 from gpuskin.study.content import Content
-from gpuskin.study.items import Item, Result, Summary
+from gpuskin.study.folder import EARLIER, ResultFolder
+from gpuskin.study.items import RESULTS, Item, Result, Summary
 from gpuskin.study.processing import Task
-from gpuskin.study.records import RECORDS
+from gpuskin.study.records import RECORDS, STUDY, record_path
 from gpuskin.study.roster import Roster, members_of, prefix_of, study_record
+from gpuskin.study.run import closing_files, log
 from gpuskin.study.runner import Study
 
 
@@ -27,12 +29,8 @@ def placed(task: Task, item: Item, scan: Content) -> Item | None:
     saved: Counter[str] = Counter()
     shorter = None
     for number in count(1):
-        name = f"{item.name} ({number})"
-        one = (
-            replace(item, name=name, place=name, scan=scan)
-            if number > 1
-            else replace(item, scan=scan)
-        )
+        name = f"{item.name} ({number})" if number > 1 else item.name
+        one = replace(item, name=name, place=name if number > 1 else item.place, scan=scan)
         if not (record := task.folder(one).record).outputs:
             break
         for earlier in record.inputs:
@@ -50,6 +48,35 @@ def is_current(task: Task, item: Item) -> bool:
     return task.recall(item) is not None
 
 
+def _tables(task: Task, continues: bool | None = None) -> ResultFolder:
+    request = task.request
+    return ResultFolder(
+        request, request.out, request.inputs, STUDY, contents=[], continues=continues
+    )
+
+
+def check_tables(task: Task) -> None:
+    """Raise an error unless the output folder is free for this visit's table, or holds it."""
+    stacks = members_of(study_record(task.request), task.request.inputs[0], "")
+    # A visit that has been moved is known by its stacks.
+    continues = _tables(task).continues or any(task.folder(one).continues for one in stacks)
+    _tables(task, continues).check([RESULTS, *closing_files(task.request)])
+
+
+def _saved_stacks(task: Task, prefix: str) -> list[Item]:
+    """Return the stacks in the visit's table, and any that were saved without reaching it.
+
+    Another scan may lie at a stack's path by now, so they get paths at which there is nothing.
+    """
+    out, nowhere = task.request.out, task.request.out / RECORDS
+    stacks = {one.name: one for one in members_of(study_record(task.request), nowhere, prefix)}
+    for record in out.glob(f"*/**/{record_path(out, task.request.command).name}"):
+        name = record.parents[1].relative_to(out).as_posix()
+        if name != "." and record.parents[2].name != EARLIER:
+            stacks.setdefault(name, Item(nowhere / name, name, name, prefix))
+    return list(stacks.values())
+
+
 def run_visit(task: Task, items: Sequence[Item], is_visit: bool) -> tuple[Summary, list[Result]]:
     """Run `placed` items, and bring a visit's table up to date. The caller holds the folder.
 
@@ -60,14 +87,17 @@ def run_visit(task: Task, items: Sequence[Item], is_visit: bool) -> tuple[Summar
     results : list of Result
         Those of `items`.
     """
-    request, (folder,) = task.request, task.request.inputs
     roster, names = Roster(items=items, alone=True), {item.name for item in items}
-    if is_visit:
-        prefix = prefix_of(folder, folder)
-        # Another scan may lie at an earlier stack's path by now, so those are not looked at.
-        members = members_of(study_record(request), Path(request.out, RECORDS), prefix)
-        others = [member for member in members if member.name not in names]
-        roster = Roster(items=items, others=others, prefix=prefix, whole_folder=True)
+    try:
+        if is_visit:
+            _tables(task, continues=True).check([RESULTS, *closing_files(task.request)])
+            prefix = prefix_of(task.request.inputs[0], task.request.inputs[0])
+            others = [one for one in _saved_stacks(task, prefix) if one.name not in names]
+            roster = Roster(items=items, others=others, prefix=prefix, whole_folder=True)
+    except InTheWayError as error:
+        if not items:
+            raise
+        log.warning("%s, so it is not updated", error.reason)  # The stack is saved all the same.
     with Study(task, roster) as study:
         study.process()
         return study.finish(), [one for one in study.results if one.item.name in names]

@@ -294,3 +294,24 @@ def test_the_page_of_a_killed_command_says_that_it_is_old(open_page, tmp_path, s
             (tmp_path / f"{age}.html").write_text(live_page("stack", latest), encoding="utf-8")
         text = open_page(tmp_path / f"{age}.html").inner_text("body")
         assert said in text and unsaid not in text and "Updated at" in text
+
+
+def test_a_visit_goes_on_after_archiving_and_saves_beside_an_edited_table(
+    tmp_path, small, monkeypatch
+):
+    visit, out, name = tmp_path / "visit", tmp_path / "out", "VivaStack #1"
+    once(save_slices(visit / name, small[0]).parent, out, "--no-report")
+    other = save_slices(tmp_path / "other" / name, small[1]).parent
+    assert "another input" in once(other, out, "--no-report").err
+    shutil.rmtree(visit / name)
+    (out / "live.html").unlink()
+    table = (out / "results.csv").read_bytes()
+
+    def microscope():
+        (out / "results.csv").write_text("edited")
+        save_slices(visit / name, small[1])
+        wait_until(lambda: saved_slices(out / f"{name} (2)") == 10)
+        (out / "results.csv").write_bytes(table)
+
+    live_while(microscope, visit, out, monkeypatch)
+    assert [row["input"] for row in rows_of(out)] == [name, f"{name} (2)"]

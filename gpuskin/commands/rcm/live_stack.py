@@ -66,8 +66,6 @@ class LiveStack:
     estimate : rcm.LiveEstimate or None
         After the latest slice.
     frames : list of ndarray
-    pixel_size : float
-        In µm, once there is an estimate.
     unsaved : bool
         Whether a slice has come since the result was last written.
     saved_as : str
@@ -100,6 +98,13 @@ class LiveStack:
     def spacing(self, stated: Spacing) -> tuple[float, float]:
         """Return the pixel size and z step that were given, or else `stated`."""
         return spacing_of(self.item.path, stated, self._options.pixel_size, self._options.z_step)
+
+    @property
+    def latest(self) -> tuple[np.ndarray, rcm.LiveEstimate, float] | None:
+        """The latest slice, the estimate with it, and the pixel size in µm."""
+        if not (self.frames and self.estimate):
+            return None
+        return self.frames[-1], self.estimate, self._pixel_size
 
     @property
     def scan(self) -> Content:
@@ -150,7 +155,7 @@ class LiveStack:
         self._missing: list[int] = []
         self._sha256s, self._warned = {}, self._warned if first.repeated else set()
         spacing = self.spacing(first.spacing)
-        self.pixel_size = spacing[0]
+        self._pixel_size = spacing[0]
         with blaming(self.item.path):
             self._live = self._estimators.fresh(spacing)
         self.frames = self._live.frames

@@ -17,14 +17,14 @@ from gpuskin.io.watch import exports_in, stack_folders
 from gpuskin.study import Item, Summary, log
 from gpuskin.study.content import Content
 from gpuskin.study.folder import ResultFolder
-from gpuskin.study.items import REPORT, RESULTS, SUMMARY
+from gpuskin.study.items import REPORT, SUMMARY
 from gpuskin.study.lock import tidy
 from gpuskin.study.migration import migrate_live_page
 from gpuskin.study.processing import Task
-from gpuskin.study.records import LIVE, STUDY, read_stored
-from gpuskin.study.roster import prefix_of
-from gpuskin.study.run import closing_files, for_page
-from gpuskin.study.visit import is_current, placed, run_visit
+from gpuskin.study.records import LIVE, read_stored
+from gpuskin.study.roster import prefix_of, study_record
+from gpuskin.study.run import for_page
+from gpuskin.study.visit import check_tables, is_current, placed, run_visit
 
 POLL_SECONDS = 0.015
 # The page is written at most this often, and at least this often to show that the command runs.
@@ -44,14 +44,16 @@ NO_SPACING = (
 class Watch:
     """Follows one folder of slices, or the stacks of a visit, one at a time.
 
-    An empty folder may become either. It is a visit if an export's folder comes before a slice.
+    An empty folder may become either. It is a visit if an export's folder comes before a slice,
+    or if the output folder holds a visit's table.
     """
 
     def __init__(self, command: DEJ, idle: float | None) -> None:
         self._options, self._idle, model = command, idle, command.read_model()
         self._task = Task(command.request(), command.job(model))
         (self._folder,), self._out = command.paths, command.out
-        self._is_visit = bool(exports_in(self._folder, self._out))
+        had_stacks = study_record(self._task.request).members
+        self._is_visit = bool(had_stacks or exports_in(self._folder, self._out))
         self._check_outputs()
         self._stacks: dict[Path, LiveStack] = {}
         self._current: LiveStack | None = None
@@ -75,8 +77,7 @@ class Watch:
         migrate_live_page(request, LIVE_PAGE)
         self._page_folder().check([LIVE_PAGE])
         if self._is_visit:
-            tables = ResultFolder(request, self._out, [], STUDY, continues=True)
-            tables.check([RESULTS, *closing_files(request)])
+            check_tables(self._task)
         elif not self._task.folder(single).record.outputs:
             self._task.check(single)
         tidy([self._out])
@@ -154,6 +155,7 @@ class Watch:
         self._looked_at = time.monotonic()
         if not self._is_visit and exports_in(self._folder, self._out):
             self._is_visit, self._current = True, None
+            check_tables(self._task)
             return True
         for folder in stack_folders(self._folder, self._out):
             if folder not in self._stacks:
@@ -266,15 +268,10 @@ class Watch:
     def show(self, starting: bool = False, ended: bool = False, error: str | None = None) -> None:
         """Write ``live.html``. Once the command has `ended`, the page says so, with any `error`."""
         stack, shown = self._current, partial(for_page, self._task.request)
-        latest = (
-            (stack.frames[-1], stack.estimate, stack.pixel_size)
-            if stack and stack.frames and stack.estimate
-            else None
-        )
         with self._page_folder() as folder:
             text = page(
                 (stack.item if stack else self._item(self._folder)).label,
-                latest,
+                stack.latest if stack else None,
                 problem=shown(error or self._problem()),
                 saved={
                     name: replace(one, error=shown(one.error), warnings=shown([*one.warnings]))
@@ -285,9 +282,7 @@ class Watch:
                 ended=ended,
                 table=REPORT if self._is_visit and self._summary and self._options.report else None,
             )
-            with suppress(
-                OutputError
-            ):  # A browser that locks the page must not end the acquisition.
+            with suppress(OutputError):  # A locked page must not end the acquisition.
                 write_text(folder.stage(LIVE_PAGE), text)
                 folder.commit(interim=True)
                 self._shown = self._state()
