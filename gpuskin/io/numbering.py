@@ -33,6 +33,7 @@ _DEPTH_LABEL = re.compile(r"(^|[^a-z])(z|depth)[ =]*$")
 # Labels of a number that tells channels or scans apart.
 SCAN_LABEL = re.compile(r"(^|[^a-z])(ch|chan|channel|w|tp|rep|repeat|run|cycle|round)$")
 _STACK_LABEL = re.compile(r"(^|[^a-z])(c|scan|stack|series)$")
+_SETTING_UNIT = re.compile(r" ?(mw|%|v|ms)(?![a-z\d])")
 _DEPTH_UNIT = re.compile(r" ?([uμ]m|micron)")
 # 10-14-20, 10h14m20 or 101420.
 _CLOCK = re.compile(
@@ -52,6 +53,7 @@ class Field(NamedTuple):
     """A number that differs between names: the text before it, and its value in each name.
 
     A fragment is the digits on one side of a point, which may or may not be a decimal point.
+    A setting has a unit such as mW, and need not keep step with the slices.
     """
 
     label: str
@@ -59,6 +61,7 @@ class Field(NamedTuple):
     is_time: bool = False
     is_depth: bool = False
     is_fragment: bool = False
+    is_setting: bool = False
 
 
 def _downwards(positions: Sequence[float]) -> list[float]:
@@ -109,8 +112,9 @@ def name_fields(files: Sequence[Path]) -> list[Field]:
             if len(set(values)) > 1 and all(values != field.values for field in fields):
                 label, after = labels[0].rstrip("+-_ "), parts[0][index + 1]
                 is_depth = bool(_DEPTH_LABEL.search(label) or _DEPTH_UNIT.match(after))
+                is_setting = _SETTING_UNIT.match(after) is not None
                 is_time, is_fragment = min(values) > LARGEST_COUNT, pattern != _NUMBERS[0]
-                fields.append(Field(label, values, is_time, is_depth, is_fragment))
+                fields.append(Field(label, values, is_time, is_depth, is_fragment, is_setting))
     return [*fields, _time_field(clocks)] if clocks else fields
 
 
@@ -185,7 +189,7 @@ def _check_agreement(files: Sequence[Path], indices: list[int], other: Field) ->
     steps = np.diff(np.take(other.values, order))
     if other.is_time:  # A scan may pause, but not go back.
         wrong = steps < 0
-    elif other.is_depth or _is_counter(other.values):
+    elif other.is_depth or (_is_counter(other.values) and not other.is_setting):
         steps = steps / np.diff(np.take(indices, order))
         usual = np.quantile(steps, 0.5, method="lower")
         # Depths of 1.5 µm a step, rounded to whole µm, step by 1 and 2 in turn.

@@ -173,6 +173,7 @@ def clock(form, start, steps=(2,)):
         [f"img{i:03}_{int(1.5 * i)}um" for i in range(20)],
         [f"img{i:03}_z{1.524 * i:.1f}" for i in range(40)],
         [f"img{i:03}_z{-3 * i}_{1.1**i:.2f}mW" for i in range(20)],
+        [f"img{i:03}_{min(5 + i, 22)}mW" for i in range(20)],
         [f"{3 * i}um_{i}_id{i**3 * 7919 % 10007}" for i in range(20)],
         [f"{i}_10-14-{i + i // 9 * 9:02}" for i in range(20)],
         [f"{i:06}" for i in range(100)],
