@@ -84,7 +84,7 @@ def test_the_table_has_a_row_an_image_and_a_column_a_feature(study):
 
 
 def test_every_column_is_documented():
-    text = (Path(__file__).parents[2] / "docs" / "lesion-models.md").read_text(encoding="utf-8")
+    text = (Path(__file__).parents[2] / "docs" / "lesion-columns.md").read_text(encoding="utf-8")
     cells = " ".join(re.findall(r"^\| (`[^|]*) \|", text, re.MULTILINE))
     patterns = [
         re.sub(r"\{(.*?)\}", lambda choice: f"({choice[1].replace(',', '|')})", name)

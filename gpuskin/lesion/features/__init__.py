@@ -1,4 +1,4 @@
-"""Named features of a lesion. docs/lesion-models.md defines each."""
+"""Named features of a lesion. docs/lesion-columns.md defines each."""
 
 from gpuskin.lesion.features.measure import LesionFeatures, feature_names, lesion_features
 
