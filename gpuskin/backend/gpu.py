@@ -23,9 +23,17 @@ UPLOAD_BYTES = 32 << 20
 # Of the card's memory. Plans past it are dropped, so that many image sizes do not fill it.
 PLAN_MEMORY_SHARE = 0.125
 PLAN_CACHE_SIZE = 64
-CUFFT_ALLOC_FAILED = 2
-# How the driver, the runtime and cuBLAS say it, through CuPy, Numba and cuda.core.
-OUT_OF_MEMORY_CODES = "CUDA_ERROR_OUT_OF_MEMORY", "cudaErrorMemoryAllocation", "_ALLOC_FAILED"
+# The code for a failed allocation, by the library's error and the attribute that holds it.
+OUT_OF_MEMORY_CODES = {
+    "CUDARuntimeError": ("status", 2),
+    "CUDADriverError": ("status", 2),
+    "CUBLASError": ("status", 3),
+    "CUSOLVERError": ("status", 2),
+    "CuFFTError": ("result", 2),
+    "CudaAPIError": ("code", 2),
+}
+# The error of cuda.core, through which Numba loads kernels, has no code, so the card is asked.
+CODELESS_ERROR, FULL_BELOW_BYTES = "CUDAError", 64 << 20
 TOO_LITTLE_MEMORY = "the GPU has too little free memory; free some or use --device cpu"
 
 
@@ -33,11 +41,13 @@ def is_out_of_memory(error: BaseException | None) -> bool:
     """Tell whether `error`, or its cause, means that the GPU is full."""
     if isinstance(error, DeviceError):
         error = error.__cause__
-    if isinstance(error, cupy.cuda.cufft.CuFFTError):
-        return error.result == CUFFT_ALLOC_FAILED
-    return isinstance(error, cupy.cuda.memory.OutOfMemoryError) or any(
-        code in str(error) for code in OUT_OF_MEMORY_CODES
-    )
+    kind = type(error).__name__  # Importing each library for its error would take seconds.
+    if kind in OUT_OF_MEMORY_CODES:
+        attribute, code = OUT_OF_MEMORY_CODES[kind]
+        return getattr(error, attribute, None) == code
+    if kind == CODELESS_ERROR:
+        return cupy.cuda.runtime.memGetInfo()[0] < FULL_BELOW_BYTES
+    return isinstance(error, cupy.cuda.memory.OutOfMemoryError)
 
 
 def release_memory() -> None:

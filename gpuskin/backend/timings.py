@@ -16,7 +16,7 @@ VERSION = 1
 Trial = Literal["stack", "frame", "stitch", "texture", "kmeans", "hdbscan", "embedding"]
 # Without timings: the seconds of one core that a GPU would take over, for each pixel, or for each
 # photograph that is embedded. The other work is then left to the CPU.
-ESTIMATES: dict[Trial | None, float] = {"stack": 6e-9, "texture": 25e-9, "embedding": 0.4}
+ESTIMATES: dict[Trial | None, float] = {"stack": 5e-9, "texture": 18e-9, "embedding": 0.4}
 
 
 @dataclass(frozen=True)

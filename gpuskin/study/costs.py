@@ -48,46 +48,41 @@ class Cost:
 
 # Memory has room for 16 bits and colour. `benchmarks/suites/workers.py` sets these beside what
 # the commands really take.
+JUNCTION = Cost(
+    seconds=0.1,
+    seconds_per_mpx=0.007,
+    parallel=0.8,
+    bytes_per_pixel=8,
+    bytes_per_um2=8,
+    like="stack",
+)
+PHOTOGRAPH = Cost(
+    seconds=0.04, seconds_per_mpx=0.004, parallel=0.3, bytes_per_pixel=24, megabytes=50
+)
 COSTS = {
-    "rcm dej": Cost(
-        seconds=0.1,
-        seconds_per_mpx=0.007,
-        parallel=0.85,
-        bytes_per_pixel=8,
-        bytes_per_um2=8,
-        like="stack",
-    ),
+    "rcm dej": JUNCTION,
+    "rcm selftest": replace(JUNCTION, seconds_per_mpx=0.04, bytes_per_pixel=16),
     "mosaic texture": Cost(
-        seconds=0.3,
-        seconds_per_mpx=0.025,
+        seconds=0.1,
+        seconds_per_mpx=0.018,
         parallel=0.8,
         bytes_per_pixel=8,
         megabytes=200,
         like="texture",
     ),
-    "lesion features": Cost(
-        seconds=0.1, seconds_per_mpx=0.02, parallel=0.3, bytes_per_pixel=40, megabytes=150
-    ),
-    "embeddings": Cost(
-        seconds=0.5,
-        seconds_per_mpx=0.02,
-        parallel=0.7,
-        bytes_per_pixel=40,
-        megabytes=600,
-        like="embedding",
-    ),
+    "lesion features": replace(PHOTOGRAPH, seconds=0.07),
+    "lesion classify": replace(PHOTOGRAPH, seconds=0.07),
     # For any other command, by its kind of input.
-    "stacks": Cost(seconds=0.1, seconds_per_mpx=0.01, parallel=0.8, bytes_per_pixel=12),
+    "stacks": Cost(seconds=0.1, seconds_per_mpx=0.008, parallel=0.8, bytes_per_pixel=12),
     "mosaics": Cost(
-        seconds=0.3, seconds_per_mpx=0.015, parallel=0.8, bytes_per_pixel=12, like="stitch"
+        seconds=0.1, seconds_per_mpx=0.01, parallel=0.8, bytes_per_pixel=12, like="stitch"
     ),
-    "photographs": Cost(
-        seconds=0.03, seconds_per_mpx=0.015, parallel=0.3, bytes_per_pixel=40, megabytes=50
-    ),
-    "masks": Cost(seconds=0.002, seconds_per_mpx=0.01, parallel=0.3, bytes_per_pixel=24),
+    "photographs": PHOTOGRAPH,
+    "masks": replace(PHOTOGRAPH, seconds=0.002),
 }
-COSTS["rcm selftest"] = replace(COSTS["rcm dej"], seconds_per_mpx=0.04, bytes_per_pixel=16)
-COSTS["lesion classify"] = COSTS["lesion features"]
+# Options that change a command's cost severalfold.
+LAYERS = replace(JUNCTION, seconds_per_mpx=0.02, bytes_per_pixel=12)
+EMBEDDINGS = replace(PHOTOGRAPH, seconds=0.5, parallel=0.7, megabytes=800, like="embedding")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,8 +116,7 @@ class Demand:
 
 def demand_of(request: Request, job: Job, items: Sequence[Item]) -> Demand:
     """Estimate what `items` ask of a machine."""
-    name = "embeddings" if (job.model or {}).get("embedding") else request.command
-    cost = COSTS.get(name) or COSTS.get(job.inputs.noun, COSTS["photographs"])
+    cost = _cost_of(request, job)
     spread = items[:: math.ceil(len(items) / SAMPLED)]
     largest = sorted(items, key=_size_on_disk)[-SAMPLED:] if len(items) > SAMPLED else []
     sizes = [_extent(item, request) for item in (*spread, *largest)]
@@ -136,6 +130,14 @@ def demand_of(request: Request, job: Job, items: Sequence[Item]) -> Demand:
         like=cost.like,
         size=1 if cost.like == "embedding" else max(sizes)[0],
     )
+
+
+def _cost_of(request: Request, job: Job) -> Cost:
+    if request.settings.get("layers"):
+        return LAYERS
+    if (job.model or {}).get("embedding"):
+        return EMBEDDINGS
+    return COSTS.get(request.command) or COSTS.get(job.inputs.noun, PHOTOGRAPH)
 
 
 def _files(path: Path) -> list[Path]:

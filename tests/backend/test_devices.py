@@ -109,6 +109,20 @@ def test_a_failed_fft_plan_halves_the_batch_only_if_memory_was_the_cause(stand_i
         run(lambda batch: work(batch, 6), values, item_bytes=8)
 
 
+@pytest.mark.gpu
+def test_each_librarys_own_error_tells_a_full_card_by_its_code(real_gpu):
+    import cupy
+    from cupy_backends.cuda.libs.cublas import CUBLASError
+    from numba.cuda.cudadrv.driver import CudaAPIError
+
+    from gpuskin.backend.gpu import is_out_of_memory
+
+    kinds = cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError
+    assert all(is_out_of_memory(kind(2)) and not is_out_of_memory(kind(1)) for kind in kinds)
+    assert is_out_of_memory(CUBLASError(3)) and is_out_of_memory(CudaAPIError(2, ""))
+    assert not is_out_of_memory(ValueError("CUDA_ERROR_OUT_OF_MEMORY.tif"))
+
+
 def test_fft_plans_are_kept_until_they_crowd_the_card(stand_in):
     import cupy
 
