@@ -1,4 +1,4 @@
-"""Errors that a user can cause. Each message is one line: the file, the cause, the way out."""
+"""Errors that a user can cause. Each message is one line: the file, the cause and the remedy."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -63,7 +63,7 @@ def require_positive(**lengths: float) -> None:
 
 @contextmanager
 def blaming(path: Path | str) -> Iterator[None]:
-    """Name `path` in a method's complaint about its array, since methods know no files."""
+    """Put `path` in front of a method's `InputError`, since methods see only arrays."""
     try:
         yield
     except InputError as error:

@@ -41,7 +41,7 @@ def aside(path: Path) -> Path:
 
 
 def _final(path: Path) -> Path:
-    """Return the path that a file which was put `aside` is meant for."""
+    """Return the final path of a file that was put `aside`."""
     hidden = _PARTIAL.fullmatch(path.name)
     return path.with_name(hidden[1]) if hidden and hidden[1] else path
 
@@ -56,19 +56,19 @@ def remove_partial_files(folder: Path) -> None:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Turn whatever the system refuses while `path` is written into one line that names it."""
+    """Turn any OS error while `path` is written into an `OutputError` that names it."""
     try:
         yield
     except OutputError:
         raise
     except OSError as error:
-        way_out = "choose another -o"
-        if error.errno in (None, errno.ENOSPC, errno.EDQUOT):  # NumPy's short write has none.
-            way_out = f"free some space, or {way_out}"
+        remedy = "choose another -o"
+        if error.errno in (None, errno.ENOSPC, errno.EDQUOT):  # NumPy's short write has no errno.
+            remedy = f"free some space, or {remedy}"
         if isinstance(error, PermissionError):
-            way_out = f"close it if another program has it open, or {way_out}"
+            remedy = f"close it if another program has it open, or {remedy}"
         cause = error.strerror or error
-        raise OutputError(f"{_final(path)}: cannot be written ({cause}); {way_out}") from error
+        raise OutputError(f"{_final(path)}: cannot be written ({cause}); {remedy}") from error
 
 
 def move_over(source: Path, target: Path, wait: bool = True) -> None:
@@ -140,7 +140,7 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) 
     writer.writerow(map(_cell, header))
     writer.writerows(map(_cell, row) for row in rows)
     text = table.getvalue()
-    # Excel sees UTF-8 only by its byte order mark, which some scripts stumble over.
+    # Excel sees UTF-8 only by its byte order mark, which some scripts mishandle.
     write_text(path, text, "utf-8" if text.isascii() else "utf-8-sig")
 
 

@@ -29,7 +29,7 @@ _EXTENSION = re.compile(r"(?<=[^/])(\.ome)?\.[^./]+$", re.IGNORECASE)
 def _without_results(stacks: list[Path]) -> list[Path]:
     derived = "labels.ome.tif", "features.ome.tif", "flattened.ome.tif"
     kept = [stack for stack in stacks if stack.name not in derived]
-    # Beside raw stacks, registered ones are copies. By themselves, they are what the user means.
+    # Registered stacks are duplicates of raw ones, so they are inputs only if there are no others.
     kept = [stack for stack in kept if stack.name != "registered.ome.tif"] or kept
     for stack in sorted(set(stacks) - set(kept)):
         pass_over(stack, "it is a result of gpuskin's")

@@ -122,7 +122,7 @@ class Task:
     def process(self, items: Iterable[Item]) -> Generator[Result, None, None]:
         """Yield each item's result in order.
 
-        While one item is computed, the next are read and digested, and the last is written.
+        While one item is computed, the next are read and digested, and the previous one is written.
         """
         # BLAS's limit is the whole process's, so no thread may lift it while a method runs.
         with serial_blas(), ThreadPoolExecutor(1, "gpuskin-writer") as writer, ExitStack() as stack:
@@ -132,7 +132,7 @@ class Task:
             writing: Future[Result] | None = None
             for item, read in self._read_ahead(items, readers):
                 rest = self._attempt(item, self._compute, item, read)
-                # Waiting for the last item here keeps the memory from growing.
+                # Waiting for the previous item here keeps the memory from growing.
                 last = writing and writing.result()
                 writing = writer.submit(self._complete, item, rest)
                 del read, rest
@@ -183,9 +183,9 @@ class Task:
     def _complete(self, item: Item, rest: Result | Callable[[], Result]) -> Result:
         return rest if isinstance(rest, Result) else self._attempt(item, rest)
 
-    def _compute(self, item: Item, reading: Future[_Read]) -> Callable[[], Result]:
+    def _compute(self, item: Item, read: Future[_Read]) -> Callable[[], Result]:
         """Compute an item, and return the function that writes and records its result."""
-        loaded, notes, (content, *companions), seconds = reading.result()
+        loaded, notes, (content, *companions), seconds = read.result()
         with ExitStack() as stack:
             folder = stack.enter_context(self.folder(item, content))
             run = Run(self._request_for(item), folder, item.path, self._prefix(item))

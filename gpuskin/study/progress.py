@@ -1,4 +1,4 @@
-"""How far a study has come: a bar on a terminal, and now and then a line in a log."""
+"""A study's progress: a bar on a terminal, and otherwise a line every few seconds."""
 
 import sys
 import time

@@ -1,4 +1,4 @@
-"""The making of one result: its files, timings, warnings and summary."""
+"""One result while it is made: its files, timings, warnings and summary."""
 
 import os
 import re
@@ -47,7 +47,7 @@ def for_page(request: Request, value: Any) -> Any:
 
 
 class Run:
-    """One result in the making.
+    """Collects one result's files and summary.
 
     Parameters
     ----------
@@ -120,7 +120,7 @@ class Run:
         started = time.perf_counter()
         with libraries_used() as chosen, devices_chosen() as choices:
             yield
-        # A run counts as the GPU's if any of it was.
+        # The run's device is the GPU if any stage ran there.
         choice = max(choices, key=lambda choice: choice.device == "gpu", default=None)
         if choice and (choice.device == "gpu" or self.summary["device"] == "cpu"):
             self.summary |= {"device": choice.device, "device_reason": choice.reason}

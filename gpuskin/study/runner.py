@@ -25,7 +25,7 @@ from gpuskin.io.output import write_csv
 from gpuskin.report.study import review_page
 from gpuskin.study import finding
 from gpuskin.study.dispatch import dispatch
-from gpuskin.study.folder import HAND_FILES, ResultFolder
+from gpuskin.study.folder import HAND_FILES, ResultFolder, set_aside
 from gpuskin.study.hand_work.in_force import HandWork
 from gpuskin.study.items import REPORT, RESULTS, SUMMARY, Item, Outcome, Request, Result, Summary
 from gpuskin.study.job import Job
@@ -132,21 +132,19 @@ class Study:
             self.run.folder.check([*task.job.tables, RESULTS, *closing_files(self.run.request)])
             for item in self.items:
                 migrate_item(task, item)
+        items = [_with_companions(item, companions) for item in self.items]
         with noting() as notes:
-            items = (
-                [_with_companions(one, companions) for one in self.items]
-                if companions
-                else self.items
-            )
             items, self._others = self._hand_work.attach(task, items, self._others)
             self.items = _without_companions(items)
         self.run.take(notes)
-        if task.single and (refusal := self.items[0].problem or self.items[0].stale):
-            raise InputError(self.items[0].problem or f"{self.items[0].path}: {refusal}")
-        results = {} if task.single else self._known_results()
-        pending = [
-            one for one in self.items if task.single or not (one.name in results or one.excluded)
-        ]
+        results: dict[str, Result] = {}
+        if task.single:
+            (item,) = pending = self.items
+            if item.problem or item.stale:
+                raise InputError(item.problem or f"{item.path}: {item.stale}")
+        else:
+            results = self._known_results()
+            pending = [item for item in self.items if not (item.name in results or item.excluded)]
         for item in pending:
             task.check(item)
         self._hand_work.save()
@@ -301,6 +299,9 @@ class Study:
 
     def _finish_study(self, figures: Summary, page: Page) -> Summary:
         run, rows, totals = self.run, self._rows(), self._task.job.totals
+        # --overwrite was given for the member's own folder, and this table lies outside it.
+        if self._roster.member and RESULTS in run.folder.edited():
+            log.warning("The edited table is kept as %s", set_aside(run.request.out / RESULTS))
         write_csv(run.path(RESULTS), *results_table(rows))
         summarise(run.summary, rows)
         others = {item.name for item in self._others}
@@ -329,9 +330,9 @@ class Study:
         return review_page(entries, summary, template, sheet=sheet, **content)
 
 
-def _with_companions(item: Item, companions: CompanionFinder) -> Item:
+def _with_companions(item: Item, companions: CompanionFinder | None) -> Item:
     try:
-        found = {} if item.problem else companions(item)
+        found = companions(item) if companions and not item.problem else {}
         return replace(item, companions={role: path for role, path in found.items() if path})
     except GpuskinError as error:
         return replace(item, problem=str(error))

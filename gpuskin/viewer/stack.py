@@ -30,7 +30,7 @@ from gpuskin.study.saved import result_folder, source_of
 
 
 class OpenStack:
-    """A stack, its result, and the ``rcm dej`` command that gives the one from the other.
+    """A stack, its result, and the ``rcm dej`` command that makes the result.
 
     Attributes
     ----------

@@ -56,6 +56,20 @@ def test_marks_outlast_overwrite_and_go_when_they_are_forgotten(marked):
     assert [file.read_text() for file in OUT.rglob("marks*.csv")] == [MARKS]
 
 
+def test_overwriting_one_stack_keeps_the_studys_edited_table(marked):
+    Path("out/results.csv").write_text("my notes")
+    assert "results.csv: was changed" in dej("export/arm/p1.tif", "out/p1").err
+    dej("export/arm/p1.tif --overwrite", "out/p1")
+    assert [file.read_text() for file in OUT.glob("earlier/*")] == ["my notes"]
+    assert column("marks") == ["2", "0"]
+
+
+def test_marks_move_with_a_single_stack_that_becomes_part_of_a_study():
+    dej("export/arm/p1.tif --marks points.csv")
+    dej("export/arm --overwrite")
+    assert column("marks") == ["2", "0"]
+
+
 def test_marks_follow_a_stack_that_is_renamed_in_a_study_that_widens_and_moves(marked):
     Path("export/arm/p1.tif").rename("export/arm/q.tif")
     assert dej("export").status == 0

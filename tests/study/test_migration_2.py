@@ -93,6 +93,17 @@ def test_corrections_stay_in_force():
     ]
 
 
+def test_records_and_hand_work_of_format_3_stay_in_force():
+    shutil.copytree(STORED.parents[1] / "3/studies", ".", dirs_exist_ok=True)
+    assert run("rcm dej stacks -o trial --skin dark").status == 0
+    names = "subject", "status", "z_step_um", "marks", "region_share"
+    assert cells("trial", *names) == [
+        ("p1", "ok", "3", "2", "0.25"),
+        ("p2", "excluded", "", "", ""),
+    ]
+    assert marks_of("trial/p1") == [[13, 12, 12], [13, 20, 30]]
+
+
 def test_a_visit_is_redone_in_its_own_folders():
     assert run("rcm live visit --pixel-size 2 --z-step 4 --idle 0 -o live").status == 0
     assert cells("live", "input", "status") == [(str(Path("visit/VivaStack #1")), "ok")]

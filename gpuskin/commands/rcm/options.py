@@ -88,7 +88,7 @@ class SavedStackOptions(StackOptions):
 
 
 def note_stack(run: Run, stack: Stack) -> None:
-    """Put what a stack lacks, and where it starts, into the summary."""
+    """Put a stack's missing slices and its first depth into the summary."""
     if stack.missing:
         run.warn(f"no file for slice {', '.join(map(str, stack.missing))}")
     run.summary |= stack_facts(stack)
@@ -104,7 +104,7 @@ class JunctionOptions:
     ] = None
 
     def read_model(self) -> DEJModel | None:
-        """Read any model. A command does so once, since the file may change while it runs."""
+        """Read any model. A command reads it once, as the file may change meanwhile."""
         from gpuskin.io.models import read_model
         from gpuskin.rcm import DEJModel
 
