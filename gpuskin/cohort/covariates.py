@@ -79,7 +79,7 @@ class Covariate:
         gives_away, suspect = auc >= leaks.GIVES_AWAY, auc >= leaks.SUSPECT
         if not gives_away and (marked := leaks.marked_class(codes, labels)) is not None:
             tells = f"{self.column} is filled in or unusual only for {classes[marked]}"
-            # An honest trait can rule the rarer classes out, as being a child does, but not one in.
+            # A real trait, such as being a child, may imply the majority class but not a rare one.
             gives_away, suspect = bool(np.mean(labels == marked) <= 1 / 2), True
         if gives_away:
             raise InputError(f"{tells}, so it gives the label away; leave out that --covariate")

@@ -84,14 +84,14 @@ def _download(source: Source) -> Path:
     """Return the cache's folder for `source`, after fetching what it lacks."""
     from huggingface_hub import hf_hub_download
 
-    # Its account of each retry would bury the one line that says what to do.
+    # Its log of each retry would hide our error message.
     hub_log = logging.getLogger("huggingface_hub")
     level = hub_log.level
     hub_log.setLevel(logging.ERROR)
     try:
         folder = Path(hf_hub_download(source.name, CONFIG, revision=source.revision)).parent
         hf_hub_download(source.name, WEIGHTS, revision=folder.name)
-    except Exception as error:  # Each HTTP library that it has used has errors of its own.
+    except Exception as error:  # The error types differ between its versions.
         revision = f" at revision {source.revision}" if source.revision else ""
         raise InputError(
             f"{source.name}: is no folder, is not cached and cannot be downloaded"

@@ -12,10 +12,11 @@ from gpuskin.learn.selection import Step
 INNER_FOLDS = 3
 # The search ends after this many features that bring no gain.
 PATIENCE = 3
-# Costs that agree to this many digits are a tie. Log posteriors are cut off here, before float32
-# turns subnormal and slow.
-TIE_DIGITS, MIN_LOG_POSTERIOR = 7, -60
-# Each class's covariance starts from this many rows' worth of the pooled one, and this variance.
+# Costs that agree to this many digits are a tie.
+TIE_DIGITS = 7
+# Log posteriors are clipped here, since smaller ones make float32 subnormal and slow.
+MIN_LOG_POSTERIOR = -60
+# A class's covariance is shrunk to the pooled one by this many rows' weight, and gets a ridge.
 POOLED_ROWS, MIN_VARIANCE = 20, 0.02
 
 
@@ -77,10 +78,10 @@ class _Fold:
 def _select(
     examples: Examples, loss: np.ndarray, most: int, seed: int
 ) -> tuple[list[int], list[Step]]:
-    """Add the feature that lowers the held-out cost most, and keep the best subset met."""
+    """Add the feature that lowers the held-out cost most, and keep the best subset found."""
     tests = held_out(examples, INNER_FOLDS, seed)
     folds = [_Fold(examples[~test], examples[test]) for test in tests if not test.all()]
-    # Of features that decide equally well, the one that parts the classes further is taken.
+    # Ties go to the feature whose class means lie further apart.
     apart = examples.class_means.var(axis=0)
     path: list[Step] = []
     best = 0

@@ -43,7 +43,9 @@ class Calibration:
             np.vstack([gaps, gaps]), np.repeat([1, 0], len(gaps)), np.r_[1 - doubt, doubt]
         )
         slope, offsets = regression.coef_[0, 0], regression.coef_[0, 1:]
-        return cls(slope, offsets) if slope > MIN_SLOPE else cls(MIN_SLOPE, np.log(counts.clip(min=1)))
+        return (
+            cls(slope, offsets) if slope > MIN_SLOPE else cls(MIN_SLOPE, np.log(counts.clip(min=1)))
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """Return the stored form."""

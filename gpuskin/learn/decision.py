@@ -8,7 +8,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class OperatingPoint:
-    """The class numbered `positive` is decided from this probability on."""
+    """The class numbered `positive` is predicted if its probability is at least `threshold`."""
 
     positive: int
     threshold: float
@@ -29,7 +29,7 @@ def balanced_loss(counts: np.ndarray) -> np.ndarray:
 
 
 def decide(probabilities: np.ndarray, loss: np.ndarray, point: OperatingPoint | None) -> np.ndarray:
-    """Return each row's class: that of `point` from its threshold on, or else the cheapest."""
+    """Return each row's class: that of `point` if it reaches its threshold, else the cheapest."""
     risks = probabilities @ loss
     if point is not None:
         reached = probabilities[:, point.positive] >= point.threshold

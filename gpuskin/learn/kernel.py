@@ -11,10 +11,10 @@ from gpuskin.learn.calibration import Calibration
 from gpuskin.learn.examples import Examples, held_out
 from gpuskin.learn.rows import Rows
 
-# Of the linear kernel, beside the exponential one. Stored models depend on it.
+# The weight of the linear kernel, where the exponential one has 1. Stored models depend on it.
 LINEAR_SHARE = 0.5
-# Features are weighed by their effect to a power. The broad one suits many weak features. The
-# sharp one suits a few strong ones, and is taken only if it lowers the log loss to this share.
+# A feature's weight is its effect size to a power. BROAD suits many weak features. SHARP suits a
+# few strong ones, and is used only if its log loss is under CLEARLY_BETTER times BROAD's.
 BROAD, SHARP, CLEARLY_BETTER = 0.5, 1.25, 0.85
 # Added to each effect, whose mean is 1, so that no feature is dropped.
 EFFECT_FLOOR = 0.2
@@ -23,7 +23,7 @@ BATCH = 2000
 
 
 def _similarity(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Return an exponential plus a linear kernel, between two sets of weighed rows."""
+    """Return an exponential plus a linear kernel, between two sets of weighted rows."""
     products = first @ second.T
     squares = -2 * products
     squares += (first * first).sum(axis=1)[:, None]
@@ -101,7 +101,7 @@ class KernelClassifier:
     ----------
     rows : Rows
     shortfall : ndarray, (classes,)
-        How many rows of each class there were for each that was kept.
+        Each class's training rows over those that were kept, which restores its prior.
     contests : tuple of Contest
     """
 

@@ -1,19 +1,19 @@
-"""How much one column tells of the label by itself."""
+"""Detecting a column that leaks the label."""
 
 import numpy as np
 
 from gpuskin.learn.metrics import Ranking
 
-# No age, sex or site comes near the first AUC; a copy of the diagnosis with a few slips passes it.
+# AUCs. No age, sex or site reaches the first, but a copy of the diagnosis with a few typos does.
 GIVES_AWAY, SUSPECT = 0.97, 0.9
 # A column with more values than this is cut into so many bins.
 MAX_LEVELS = 20
-# What luck would give more rarely than this is not put down to it.
-BY_LUCK = 1e-6
+# The significance level of `marked_class`.
+SIGNIFICANCE = 1e-6
 
 
 def _levels(column: np.ndarray) -> np.ndarray:
-    """Number the values or their bins. Being empty is a level too, as it may be all that tells."""
+    """Number the values or their bins. Empty cells are a level too, since they may be the leak."""
     known = column[np.isfinite(column)]
     edges = np.unique(known)
     if len(edges) > MAX_LEVELS:
@@ -22,9 +22,9 @@ def _levels(column: np.ndarray) -> np.ndarray:
 
 
 def telling(column: np.ndarray, labels: np.ndarray) -> tuple[int, float]:
-    """Return the class that a ``(n,)`` column tells best from the rest, and the AUC.
+    """Return the class that a ``(n,)`` column best separates from the rest, and the AUC.
 
-    The column is tried as a score, and as levels that each predict what their other rows are.
+    The column is tried as a score, and as categories that predict a row from their other rows.
     """
     levels, aucs = _levels(column), []
     ranks = np.nan_to_num(column, nan=-np.inf), np.nan_to_num(column, nan=np.inf)
@@ -40,7 +40,7 @@ def telling(column: np.ndarray, labels: np.ndarray) -> tuple[int, float]:
 def marked_class(column: np.ndarray, labels: np.ndarray) -> int | None:
     """Return the class of nearly every row that lacks the column's commonest value, if any.
 
-    Such a column settles those rows, however few they are, and so however low its AUC is.
+    Such a column leaks those rows' labels, although its AUC is low if they are few.
     """
     from scipy.stats import binom
 
@@ -48,5 +48,5 @@ def marked_class(column: np.ndarray, labels: np.ndarray) -> int | None:
     marked = labels[value != np.bincount(value).argmax()]
     counts = np.bincount(marked, minlength=1)
     label = int(counts.argmax())
-    luck = binom.sf(counts[label] - 1, len(marked), np.mean(labels == label))
-    return label if counts[label] >= GIVES_AWAY * len(marked) and luck < BY_LUCK else None
+    p_value = binom.sf(counts[label] - 1, len(marked), np.mean(labels == label))
+    return label if counts[label] >= GIVES_AWAY * len(marked) and p_value < SIGNIFICANCE else None

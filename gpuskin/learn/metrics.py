@@ -2,7 +2,7 @@
 
 The bootstrap asks for each score hundreds of times, with other weights. ``sklearn.metrics`` would
 check and sort the rows on every call, so the confusion matrix and the ROC curve are counted here.
-The tests hold them to scikit-learn's.
+The tests compare them with scikit-learn's, and the suite ``lesion_validation`` times both.
 """
 
 from collections.abc import Callable
@@ -45,12 +45,12 @@ def total_cost(confusion: np.ndarray, loss: np.ndarray) -> float:
 
 
 class Ranking:
-    """Scores in order, for one class against the rest. Rows can be weighed, to resample them.
+    """Scores in order, for one class against the rest. Weights on the rows resample them.
 
     Attributes
     ----------
     thresholds : ndarray
-        The distinct scores, falling. A row is called positive from its own score down.
+        The distinct scores, falling. At a threshold, rows with at least that score are positive.
     """
 
     def __init__(self, scores: np.ndarray, positive: np.ndarray) -> None:

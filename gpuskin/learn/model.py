@@ -76,7 +76,7 @@ class Recipe:
 
 
 def columns_of(features: Sequence[str], names: Sequence[str]) -> list[int]:
-    """Return where a model's `features` stand in `names`, or say which are not there."""
+    """Return the positions of `features` in `names`, or raise an error for missing ones."""
     place = {name: index for index, name in enumerate(names)}
     if missing := [name for name in features if name not in place]:
         raise InputError(
@@ -108,7 +108,7 @@ class Member:
         return self.scaling.apply(np.asarray(values, float)[:, columns_of(self.features, names)])
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the stored form. The rows stand with the classifier's own keys."""
+        """Return the stored form. The rows are stored under ``classifier``."""
         return {
             "features": self.features,
             "scaling": {"quantiles": self.scaling.quantiles},
@@ -140,7 +140,7 @@ class Model:
     members : tuple of Member
         Their log probabilities are averaged.
     novelty : Novelty or None
-        Tells which rows should get no answer. Format 1 had none.
+        Finds the rows that are unlike the training set. Format 1 had none.
     operating_point : OperatingPoint or None
     """
 

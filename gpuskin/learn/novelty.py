@@ -16,13 +16,13 @@ from gpuskin.learn.scaling import Scaling
 
 # Of a scaling's quantiles, those at 7%, 50% and 93%.
 RANGE_LEVELS = [1, 8, 15]
-# A side counts as at least this share of the whole range, since a feature may pile up at a bound.
+# The range on one side of the median counts as at least this share of the whole range, since a
+# feature's values may pile up at a bound.
 MIN_SIDE = 0.2
 # No one feature counts as further out than this, so that it takes many to make a row novel.
 MAX_DEVIATION = 4.5
 FOLDS, PERCENTILE = 3, 95
-# The distance of a few features varies more than that of hundreds. This, over their number, is
-# added to the limit.
+# A distance over few features is noisier, so the limit is raised by this over their number.
 FEW_FEATURES_ALLOWANCE = 2.5
 
 
@@ -62,7 +62,7 @@ class Novelty:
 
     @classmethod
     def fit(cls, examples: Examples, names: Sequence[str], margin: float, seed: int) -> "Novelty":
-        """Learn the ranges, and set the limit by rows that had no part in them."""
+        """Learn the ranges, and set the limit from held-out rows."""
         values = examples.values
         distances = [
             _distances(_deviations(values[test], _ranges(values[~test])))

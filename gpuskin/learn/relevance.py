@@ -4,7 +4,7 @@ import numpy as np
 
 # A feature that varies less than this is constant.
 MIN_VARIANCE = 1e-10
-# As a share of each variance. It keeps a near copy of a picked feature from looking new.
+# This share is added to each variance, so that a near copy of a picked feature gains nothing.
 RIDGE = 0.01
 
 

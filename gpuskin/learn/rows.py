@@ -14,7 +14,7 @@ STEP = 1 / 48
 def sampled(examples: Examples, most_a_class: int, seed: int) -> Examples:
     """Return the rows to keep, rounded as they will be stored.
 
-    They are shuffled within each class, so that none can be traced by its place in the table.
+    They are shuffled within each class, so that their order does not reveal whose they are.
     """
     order = np.random.default_rng(seed).permutation(len(examples.labels))
     classes = range(examples.class_count)

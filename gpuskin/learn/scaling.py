@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-# Beyond the first and the last, every value gets the same score.
+# The quantiles that are stored. Values beyond the first or the last are clipped to it.
 LEVELS = np.linspace(0.01, 0.99, 17)
 
 

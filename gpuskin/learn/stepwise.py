@@ -11,7 +11,7 @@ from gpuskin.learn.selection import Step
 
 # Dolonius holds out 30%. Ten such splits hold each row out three times.
 SPLITS, TEST_TENTHS = 10, 3
-# The usual rule of thumb for a regression.
+# A regression needs this many rows for each feature, by the usual rule of thumb.
 ROWS_A_FEATURE = 10
 MAX_GAIN_NEEDED = 0.5
 # Only keeps a duplicated or constant feature from making the equations singular.
@@ -58,7 +58,7 @@ class _Splits:
         return (self.squares[1][:, self.targets].sum() - explained) / self.sides[1].sum()
 
     def best_to_add(self, chosen: list[int]) -> int:
-        """Try every feature at once, through what is left of it after the chosen ones."""
+        """Return the best feature to add. All are tried at once, as residuals on the chosen ones."""
         used, fit = [self.constant, *chosen], self.regress(chosen, slice(None))
         products = self.products(used)
         residual = products - products[..., used] @ fit

@@ -1,4 +1,4 @@
-"""What the columns of a table of features are for: predicting, checking, or an older model."""
+"""The columns of a table of features: their families, and which of them serve for what."""
 
 import re
 from collections import defaultdict
@@ -20,8 +20,8 @@ EXPOSED = (
     " again, and train on those features"
 )
 _CHANNEL = f"({'|'.join(CHANNELS)})_"
-# Each family in plain words, and how the names of its features begin. A user's ``skin_type`` or
-# ``red_hair`` must fit none of those that depend on the light.
+# Each family's name, and how its features' names begin. The patterns for colour and skin are
+# narrow, so that a user's ``skin_type`` or ``red_hair`` matches none.
 FAMILIES = {
     "asymmetry": "asymmetry_|quadrant_fill_|aspect_ratio$",
     "border": "irregularity$|solidity$|convexity$|border_",
@@ -73,7 +73,7 @@ def by_family(names: Iterable[str]) -> dict[str, list[str]]:
 def predictors(values: np.ndarray, names: Sequence[str]) -> list[int]:
     """Return the columns of ``(n, len(names))`` that a new model is fitted on.
 
-    Those are all but the checks, and but the features as shot whose normalised twin every row has.
+    The checks are left out, and so is a raw feature if every row has its normalised version.
     """
     whole = {
         name for name, gaps in zip(names, np.isnan(values).any(axis=0), strict=True) if not gaps

@@ -67,7 +67,7 @@ def _look(model: SegmenterModel, planes: Array, box: Box, number: int) -> Array:
     xp = backend.xp
     view, poses = stretch(planes, box), POSES[number % len(POSES)]
     views, logits = xp.stack([_posed(view, *pose) for pose in poses]), []
-    # The networks share the poses out, so that several cost no more than one.
+    # The poses are divided among the networks, so that two cost no more than one.
     for member, share in enumerate(batch_slices(len(poses), len(poses) // len(model.networks))):
         logits += list(_logits(model, member, views[share]))
     # A mirrored pose undoes itself.

@@ -14,7 +14,7 @@ from gpuskin.lesion.parameters import LearnedParameters, Span
 from gpuskin.lesion.preprocess import Prepared
 from gpuskin.lesion.regions import centrality, main_region
 
-# Of two spots, the photographer meant the more central; but a lone one may lie anywhere.
+# The least weight of a spot far from the centre. Of two spots, the more central one is preferred.
 OFF_CENTRE_WEIGHT = 0.1
 # Working pixels: the skin that a lesion is compared with, the field's rim, and the colour's blur.
 SKIN_REACH, RIM_WIDTH, COLOUR_BLUR = 8, 4, 1.5

@@ -1,7 +1,7 @@
 """The tunable numbers of the three segmentation methods.
 
 Lengths are in pixels at the working size. The defaults were chosen on ISIC 2017's training images;
-docs/methods/segmentation.md says how. A span is where an effect begins, and where it is whole.
+docs/methods/segmentation.md says how. A span gives where an effect begins and is full.
 """
 
 from dataclasses import dataclass, field

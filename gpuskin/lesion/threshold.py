@@ -5,7 +5,7 @@ from gpuskin.lesion.parameters import ThresholdParameters
 from gpuskin.lesion.preprocess import Prepared
 from gpuskin.lesion.regions import centrality, main_region, positions, without_bridges
 
-# If clearing the border leaves less than this share of the dark centre, it took the lesion.
+# If clearing the border leaves less than this share of the dark centre, it removed the lesion.
 KEPT_SHARE = 0.1
 
 
@@ -28,7 +28,7 @@ def threshold_region(prepared: Prepared, parameters: ThresholdParameters) -> Arr
     )
     if (weights * cleared).sum() >= KEPT_SHARE * (weights * dark).sum():
         return main_region(cleared, weights)
-    # The lesion reaches the border, or a shadow that does, so the two are parted by darkness.
+    # The lesion touches the border or a shadow there, so only darkness can separate them.
     shade = xp.clip((radius - parameters.shaded_radius) / (1 - parameters.shaded_radius), 0, 1)
     threshold = threshold - parameters.corner_shade * (skin - lesion) * shade
     return main_region(without_bridges(field & (blue < threshold)), weights**2)

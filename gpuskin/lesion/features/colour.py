@@ -18,7 +18,7 @@ ABCD_COLOURS = {
     "blue_grey": (48, 3, -3),
     "black": (16, 4, 3),
 }
-# A tint of the skin is partly the light's, which tints those colours too.
+# The skin's tint comes partly from the light, so those colours are shifted by a share of it.
 FOLLOWS_SKIN = (0.25, 0.5, 0.5)
 PRESENT_SHARE = 0.05
 # Hue is the angle about a point on the green side, so that a grey pixel has a steady one.
@@ -52,7 +52,7 @@ def _blotches(view: View, places: Array, darkest: float, lightest: float) -> Fea
     backend = backend_of(places)
     xp, count = backend.xp, places.shape[1]
     levels = lightest - (lightest - darkest) * np.array(DARKNESSES, np.float32)[:, None, None] / 100
-    # A soft edge, so that a pixel at the very level does not tip a small lesion's figures.
+    # The threshold is soft, so that one pixel near it cannot change a small lesion's figures.
     dark = xp.clip(backend.put(levels) - view.lab[0] + 0.5, 0, 1) * (view.inset > 0)
     edge = sum(to_host(xp.abs(xp.diff(dark, axis=axis)).sum(axis=(1, 2))) for axis in (1, 2))
     terms = xp.stack([xp.ones(count, xp.float32), *places, (places * places).sum(axis=0)], axis=1)

@@ -25,7 +25,7 @@ from gpuskin.lesion.preprocess import as_rgb
 # A tenth of the aligned lesion's rows.
 MIN_CLUSTER_SIZE = 5
 PROPORTION_TOLERANCE = 0.02
-# A feature of the normalised photograph has the name of its twin as shot, after this.
+# The prefix of a feature that is measured on the normalised photograph.
 NORMALISED = "norm_"
 
 

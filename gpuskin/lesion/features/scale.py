@@ -9,11 +9,11 @@ from gpuskin.backend import Array, Backend, backend_of, device_constant
 WORKING_SIDE = 128
 # In working pixels. It removes the detail in which a small and a large original differ.
 WORKING_BLUR = 0.7
-# Samples of the original to a working pixel, along each axis, past which more change little.
+# At most this many source pixels are sampled for a working pixel, along each axis.
 ENOUGH_SAMPLES = 4
 # In source pixels. A narrower Gaussian would fall between them.
 MIN_SIGMA = 0.5
-# Weights under e to minus this are dropped: subnormal numbers slow every product.
+# Weights below exp(-this) are set to 0, since subnormal numbers slow every product.
 TAIL = 12
 
 

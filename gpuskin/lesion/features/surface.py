@@ -16,7 +16,7 @@ MIN_PIXELS = 30
 FIT_POINTS, FIT_ROUNDS, OUTLIER_MEDIANS = 4000, 3, 5
 # A peak must stand above an opening of this width.
 PEAK_BASE = 4 * PEAK_WINDOW + 1
-# Whole numbers that span no more than this are taken for a drawing, and not for rounded heights.
+# An integer map with no more range than this is taken as exact, and not as rounded heights.
 MIN_WHOLE_SPAN = 255
 # Relative to the largest value, in a map of floats.
 FLOAT_RESOLUTION = 1e-6

@@ -24,9 +24,9 @@ OUTLINE_BLUR = 1.0
 LUMA = (0.299, 0.587, 0.114)
 # In grey levels, added before a logarithm so that noise in the blacks is no pigment.
 PIGMENT_OFFSET = 8
-# Where no skin shows, the lightest one in this many of the lesion's pixels stand for it.
+# Where no skin shows, the lightest 1/this of the lesion's pixels are used in its place.
 STAND_IN_SKIN = 10
-# A pixel that the mask covers less than this does not count for the axes. A line has this variance.
+# For the principal axes: the least cover of a pixel that counts, and the least variance.
 MIN_COVER, MIN_VARIANCE = 0.02, 0.25
 # Normalising brings the skin to this colour, which is about (75, 10, 12) in CIELAB.
 STANDARD_SKIN = (210, 178, 163)
