@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from itertools import islice
 from typing import Literal
 
 from gpuskin.io.naming import loose_key
@@ -45,6 +46,7 @@ _GENERIC = "images?|img|photos?|pictures?|data|originals?|(?:mirror|flipp|rotat|
 _UNKNOWN = re.compile(r"unknown|unk|none|missing|not \w+|no id|anonym\w*|tbd|-1|\?+|\.")
 # Under an unclear header, fewer different codes than this are categories, such as stages.
 MIN_CODES = 6
+SAMPLED_CODES = 200
 
 
 def _words(text: str) -> str:
@@ -96,7 +98,7 @@ def kind_of_column(header: str, cells: Sequence[str | None]) -> Kind | None:
     """Return what a column identifies, by its header or else by cells such as ``P017``."""
     if kind := kind_of_header(header):
         return kind
-    names = {cell for cell in cells if cell}
+    names = set(islice(dict.fromkeys(filter(None, cells)), SAMPLED_CODES))
     if len(names) < MIN_CODES:
         return None
     # A header such as `Patient in PACS` may be either; codes such as AB12 decide.

@@ -58,7 +58,7 @@ class _Splits:
         return (self.squares[1][:, self.targets].sum() - explained) / self.sides[1].sum()
 
     def best_to_add(self, chosen: list[int]) -> int:
-        """Return the best feature to add. All are tried at once, as residuals on the chosen ones."""
+        """Return the best feature to add. All are tried at once, as residuals on those chosen."""
         used, fit = [self.constant, *chosen], self.regress(chosen, slice(None))
         products = self.products(used)
         residual = products - products[..., used] @ fit

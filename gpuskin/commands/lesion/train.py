@@ -126,7 +126,8 @@ class Train(Command):
             table = read_features(self.features, without=without)
             labels = read_labels(self.labels, table.images, self.target)
             more = columns_with_table(self.features, labels, self.group)
-        # A patient's number is no feature.
+        if identifiers := [name for name in table.names if name in more]:
+            run.warn(f"{self.features}: left out {listed(identifiers)}, as an identifier")
         kept = [column for column, name in enumerate(table.names) if name not in more]
         names = [table.names[column] for column in kept]
         table = FeatureTable(table.images, names, table.values[:, kept])[labels.rows]
