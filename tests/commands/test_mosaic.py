@@ -233,6 +233,7 @@ def test_from_simulation_to_reports(open_page, tmp_path):
     assert colourful(saved_figure(page, "#mosaic")) > 0
     page.uncheck("#show")
     whole = saved_figure(page, "#mosaic")
+    whole = whole[: (whole == 255).all(axis=(1, 2)).argmax()]  # Its name and key lie below it.
     assert colourful(whole) == 0
     # The mosaic is 700 µm wide and fills the view, so the white bar of 200 µm is 2/7 of that.
     bar = (whole[-32, :, 0] == 255).cumsum()
