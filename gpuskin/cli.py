@@ -13,7 +13,7 @@ from typing import Annotated, Any, get_type_hints
 import typer
 
 from gpuskin import __version__
-from gpuskin.commands import demo, doctor
+from gpuskin.commands import compare, demo, doctor
 from gpuskin.commands.help import CommandWithHelp, GroupWithHelp
 from gpuskin.commands.lesion import classify, clusters, features, segment
 from gpuskin.commands.lesion import evaluate as lesion_evaluate
@@ -32,6 +32,7 @@ GROUPS = {
 COMMANDS = (
     demo.Demo,
     doctor.Doctor,
+    compare.Compare,
     dej.DEJ,
     register.Register,
     simulate.Simulate,

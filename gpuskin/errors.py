@@ -17,6 +17,10 @@ class InputError(GpuskinError, ValueError):
     """A file or array is broken, ambiguous or past a limit."""
 
 
+class DesignError(InputError):
+    """No test that gpuskin has fits a study's design."""
+
+
 class UsageError(GpuskinError, ValueError):
     """A setting is out of range, or settings contradict each other."""
 
