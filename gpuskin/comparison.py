@@ -94,7 +94,7 @@ def choose_tests(scans: Scans) -> dict[str, Test]:
     DesignError
         If a group shares some subjects with the reference, but fewer than half of both groups'.
     """
-    reference, *others = scans.counts().any(axis=2).T
+    reference, *others = scans.counts().sum(axis=2).T > 0
     tests: dict[str, Test] = {}
     for name, members in zip(scans.groups[1:], others, strict=True):
         both, either = (members & reference).sum(), (members | reference).sum()

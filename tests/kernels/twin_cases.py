@@ -303,6 +303,19 @@ def interpolate_columns_cases():
     )
 
 
+def follow_surface_cases():
+    cuts, above = np.abs(noise(2, 7, 75)), np.zeros((2, 75), "i4")
+    above[0, 5:41], above[1, :3], shares = 2, (1, 0, 1), noise(2, 75) % 1
+    # The last run starts in column 42, and so leaves only the last column of the padding.
+    cuts[0, 2, 9], shares[:, 42:], above[:, 42] = 0, -1, 1
+    slices = above[:, None] + np.array([0, 3])[:, None]
+    upper, lower = (np.take_along_axis(cuts, slices + below, 1) for below in (0, 1))
+    known = (upper * lower > 0) & (shares[:, None] >= 0)
+    expected = (upper + shares[:, None] * (lower - upper)) * known
+    expected[..., -1] = np.nan
+    yield (cuts, above, shares, 3, 0.0), expected
+
+
 def below_highest_cases():
     values = noise(4, 11)
     yield (values, -1.5), np.maximum(values - values.max(axis=0), -1.5)

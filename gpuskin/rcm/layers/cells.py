@@ -98,6 +98,6 @@ def _between(volume: Volume, shape: np.ndarray, top: np.ndarray, bottom: np.ndar
     backend = backend_of(volume.grey)
     at, upper, lower = (backend.put(one.astype(np.float32)) for one in (distances, upper, lower))
     within = (at[:, None, None] >= upper) & (at[:, None, None] <= lower)
-    planes = backend.xp.where(within, volume.planes(shape, distances), np.float32(np.nan))
+    planes = volume.planes(shape, distances) * within
     honeycomb = find_honeycomb(planes, volume.pixel, volume.plane_step)
     return CellLayer(honeycomb, np.where(inside, (top + bottom) / 2, np.nan))

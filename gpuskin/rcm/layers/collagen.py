@@ -23,7 +23,7 @@ TILE_UM, NEIGHBOURHOOD_UM = 8.0, 12.0
 # A pattern is cast from above if it shows both above the first distance and below the second.
 EPIDERMIS_UM, DERMIS_UM = (-30.0, -10.0), 0.0
 # A plane counts if it has this share of the fullest plane's area, and at least this area.
-LEAST_SHARE, LEAST_AREA_UM2 = 0.25, 60.0**2
+LEAST_SHARE, LEAST_AREA_UM2 = 0.25, 90.0**2
 # Coherence with no fibres is the lower quartile of that between these distances.
 NO_FIBRES_UM = (-24.0, 15.0)
 # Fibres raise the coherence, averaged over this depth, by at least the second figure in a field
@@ -174,7 +174,7 @@ def measure_collagen(textures: Textures, step: float) -> Collagen:
     # Go up from the first clear fibres, to the last plane that has none.
     greatest = lasting[fibrous].max()
     level = max(ONSET_SHARE * greatest, LEAST_RISE / 2)
-    clear = int(np.argmax(fibrous & (lasting >= greatest / 2)))
+    clear = int(np.argmax(fibrous & (lasting >= level)))
     clear += int(np.argmax(rise[clear:] >= level))
     depth = 0.0
     if (without := np.flatnonzero(rise[:clear] < level)).size:

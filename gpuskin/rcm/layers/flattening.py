@@ -1,20 +1,20 @@
 """Resampling a stack on planes that follow the junction, or another surface in the skin."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
 
-from gpuskin.backend import Array, Backend, backend_of, device_constant, to_host
+from gpuskin.backend import Array, backend_of, device_constant, to_host
 from gpuskin.ops.resample import resample
 from gpuskin.rcm.tissue.profiles import DARK_GREY
+from gpuskin_kernels.portable.flattening import RUN
 
 # The layers are measured at this pixel size, which resolves the smallest cells and fine fibres.
-WORKING_PIXEL_UM = 2.0
-# Planes closer than this show the same cells and fibres, so they are not all measured.
-PLANE_STEP_UM = 2.4
+WORKING_PIXEL_UM = 2.5
+# Planes are measured about this far apart, since closer ones show the same cells and fibres.
+PLANE_STEP_UM = 4.2
 # Shading that is wider than this SD is taken out of a texture.
 SHADING_UM = 16.0
 # A slice is lost if it is this many times darker than the slices on both sides of it.
@@ -35,82 +35,61 @@ def flatten(stack: Array, shifts: np.ndarray, junction: np.ndarray) -> tuple[Arr
 
     Returns
     -------
-    flattened : array of uint8, (planes, y, x)
-        With the stack's spacing, and enough planes to hold all of it. It is 0 where there is
-        nothing to show.
+    flattened : array of uint8, (z, y, x)
+        It is 0 where there is nothing to show.
     junction_plane : int
+        The slice at the junction's mean depth.
     """
-    above = math.floor(np.nanmax(junction))
-    below = math.floor(len(stack) - 1 - np.nanmin(junction))
-    return sample_planes(stack, shifts, junction, range(-above, below + 1)), above
+    plane = round(float(np.mean(junction, where=np.isfinite(junction))))
+    return sample_planes(stack, shifts, junction, range(-plane, len(stack) - plane)), plane
 
 
 def sample_planes(stack: Array, shifts: np.ndarray, surface: np.ndarray, offsets: range) -> Array:
     """Return a registered `stack` at each of `offsets` below a ``(y, x)`` `surface`, in slices.
 
     Each slice is read from its `shifts` on, which are rounded to whole pixels. Depths between
-    slices are interpolated linearly. Where there is nothing to show, ``float32`` gives NaN and
-    ``uint8`` gives 0, which it gives nowhere else.
+    slices are interpolated linearly. A value is 0 where there is nothing to show: outside the
+    stack, under an unknown `surface`, and beside a NaN. In ``uint8`` it is 0 nowhere else.
     """
-    backend, bytewise = backend_of(stack), stack.dtype == "uint8"
-    xp, (height, width), missing = backend.xp, surface.shape, 0 if bytewise else np.nan
-    known = np.isfinite(surface)
+    backend, bytewise, known = backend_of(stack), stack.dtype == "uint8", np.isfinite(surface)
+    xp, (height, width) = backend.xp, surface.shape
+    out = xp.zeros((len(offsets), height, width), stack.dtype)
     if not (offsets and known.any()):
-        return xp.full((len(offsets), height, width), missing, stack.dtype)
-    out = xp.empty((len(offsets), height, width), stack.dtype)
-    moves = np.rint(shifts).astype(int).tolist()
+        return out
+    moves, ones = np.rint(shifts).astype(int).tolist(), xp.ones(width, stack.dtype)
     shallowest, deepest = math.floor(np.nanmin(surface)), math.floor(np.nanmax(surface))
     slices = range(shallowest + offsets[0], deepest + offsets[-1] + 2)
 
     def sample(rows: range) -> None:
-        # A band of rows is registered and padded in depth. A column's values in all planes then
-        # lie at one index, counted from a later slice each time.
-        band, part = (
-            xp.full((len(slices), len(rows), width), missing, stack.dtype),
-            np.s_[rows[0] : rows[-1] + 1],
-        )
+        part = slice(rows.start, rows.stop)
+        cuts = xp.zeros((len(rows), len(slices), width + RUN), stack.dtype)
         for index in range(max(slices.start, 0), min(slices.stop, len(stack))):
-            top, left = rows[0] + moves[index][0], moves[index][1]
-            source = stack[
-                index, max(top, 0) : max(top + len(rows), 0), max(left, 0) : max(left + width, 0)
-            ]
-            target = band[index - slices.start, max(-top, 0) :, max(-left, 0) :]
-            target[: source.shape[0], : source.shape[1]] = (
-                source + (source == 0) if bytewise else source
-            )
-        depth = np.where(known[part], surface[part] - shallowest, 0).astype(np.float32)
-        size, values, whole = depth.size, band.ravel(), np.floor(depth)
-        places = backend.put(whole.astype(np.intp) * size + np.arange(size).reshape(depth.shape))
-        blend = (_blend_bytes if bytewise else _blend_floats)(backend, depth - whole, known[part])
-        lower = None
-        for plane, offset in enumerate(offsets):
-            start = (offset - offsets[0]) * size
-            upper = lower if plane and offsets.step == 1 else values[start:].take(places)
-            lower = values[start + size :].take(places)
-            out[plane, part] = blend(upper, lower)
+            top, left = rows.start + moves[index][0], moves[index][1]
+            source = stack[index, _from(top, len(rows)), _from(left, width)]
+            target = cuts[max(-top, 0) :, index - slices.start, max(-left, 0) :]
+            target = target[: source.shape[0], : source.shape[1]]
+            if bytewise:
+                xp.maximum(source, ones[: source.shape[1]], out=target)
+            else:
+                target[...] = source
+        depth = np.zeros((len(rows), width + RUN), np.float32)
+        np.subtract(surface[part], shallowest, out=depth[:, :width], where=known[part])
+        above = np.minimum(depth.astype(np.int32), deepest - shallowest)
+        shares = np.subtract(depth, above, dtype=np.float32)
+        shares[:, :width] -= ~known[part]
+        planes = xp.empty((len(rows), len(offsets), width + RUN), stack.dtype)
+        places = backend.put(above), backend.put(shares), offsets.step
+        backend.kernels.follow_surface(cuts, *places, 0.5 * bytewise, planes)
+        out[:, part] = planes[:, :, :width].transpose(1, 0, 2)
 
-    item_bytes = width * (len(slices) * stack.dtype.itemsize + 40)
+    item_bytes = width * ((len(slices) + len(offsets)) * stack.dtype.itemsize + 16)
     backend.run_batches(sample, range(height), item_bytes=item_bytes)
     return out
 
 
-def _blend_floats(backend: Backend, share: np.ndarray, known: np.ndarray) -> Callable[..., Array]:
-    weight = backend.put(np.where(known, share, np.float32(np.nan)))
-    return lambda upper, lower: upper + weight * (lower - upper)
-
-
-def _blend_bytes(backend: Backend, share: np.ndarray, known: np.ndarray) -> Callable[..., Array]:
-    """Interpolate in 256ths, which is several times as fast as in floats."""
-    steps = np.rint(256 * share)
-    above, below = (backend.put((part * known).astype(np.uint16)) for part in (256 - steps, steps))
-
-    def blend(upper: Array, lower: Array) -> Array:
-        total = upper * above + lower * below
-        total += np.uint16(128)
-        total >>= 8
-        return total.astype(np.uint8) * (backend.xp.minimum(upper, lower) > 0)
-
-    return blend
+def _from(start: int, count: int) -> slice:
+    """Return `count` indices from `start` on, less those below 0."""
+    return slice(max(start, 0), max(start + count, 0))
 
 
 @dataclass(frozen=True)
@@ -169,7 +148,7 @@ class Volume:
     @property
     def plane_step(self) -> float:
         """The distance between the planes that are measured, µm: a whole number of slices."""
-        return self.z_step * math.ceil(PLANE_STEP_UM / self.z_step)
+        return self.z_step * max(round(PLANE_STEP_UM / self.z_step), 1)
 
     def distances(self, first: float, last: float) -> np.ndarray:
         """Return the distances at which planes are measured, from `first` to `last` µm."""
@@ -177,7 +156,7 @@ class Volume:
         return step * np.arange(math.ceil(first / step), math.floor(last / step) + 1)
 
     def planes(self, surface: np.ndarray, distances: np.ndarray) -> Array:
-        """Return the grey at `distances` below a ``(y, x)`` `surface`, in µm; NaN if unseen."""
+        """Return the grey at `distances` below a ``(y, x)`` `surface`, in µm; 0 if unseen."""
         still = np.zeros((len(self.grey), 2))
         return sample_planes(
             self.grey, still, surface / self.z_step, offsets_of(distances, self.z_step)

@@ -85,16 +85,19 @@ class Honeycomb:
 
 
 class _Peak(NamedTuple):
-    """A spectrum's clearest peak. `prominence` is the logarithm of its height over its flanks'."""
+    """A spectrum's peak, at a `place` in `WAVELENGTHS`.
 
-    index: int
+    `prominence` is the logarithm of its height over its flanks', and `error` is the SD of that.
+    """
+
+    place: int
     wavelength: float
     prominence: float
     error: float
 
 
 def find_honeycomb(planes: Array, pixel: float, step: float = CELL_HEIGHT_UM) -> Honeycomb:
-    """Measure the honeycomb that ``(n, y, x)`` grey `planes` share. NaN is not measured.
+    """Measure the honeycomb that ``(n, y, x)`` grey `planes` share. Black is not measured.
 
     `pixel` is their pixel size, and `step` the distance between them, in µm.
     """
@@ -184,12 +187,12 @@ def _judge_window(
 
 def _lies_one_way(curve: np.ndarray, vector: np.ndarray, peak: _Peak) -> bool:
     """Tell whether a peak is of fibres. `vector` is the curve's, at twice the waves' direction."""
-    near = slice(peak.index - NEAR, peak.index + NEAR + 1)
+    near = slice(peak.place - NEAR, peak.place + NEAR + 1)
     one_way = vector[near].sum() / curve[near].sum()
     # The curve of the half of all directions that has the least power.
     across = curve - 4 / np.pi * (vector * np.exp(-1j * np.angle(one_way))).real
     level = np.log(np.maximum(across, curve / 100))
-    return bool(abs(one_way) > MOST_ONE_WAY or _prominence(level, peak.index) < peak.prominence / 2)
+    return bool(abs(one_way) > MOST_ONE_WAY or _prominence(level, peak.place) < peak.prominence / 2)
 
 
 def _flanks(level: np.ndarray, at: int) -> tuple[np.ndarray, np.ndarray]:

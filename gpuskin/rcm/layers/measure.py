@@ -30,6 +30,8 @@ LAYER_MEASURES = ("basal_contrast", *CELL_MEASURES, *COLLAGEN_MEASURES)
 # Roughly what one CPU core takes over a stack, by which `auto` chooses a device.
 SECONDS_PER_PIXEL = 6e-9
 LEAST_AREA_UM2 = 80.0**2
+# Coarser pixels resolve neither spinous cells nor fibres.
+COARSEST_PIXEL_UM = 3.0
 # An upper layer that is seen over this share of the measured area is continued over the rest.
 CONTINUED_SHARE = 0.25
 # A narrower frame holds too few cells for a spectrum.
@@ -46,7 +48,7 @@ class Layers:
     measures : dict
         By the names of ``results.csv``. `warnings` says why any is None.
     warnings : tuple of str
-    flattened : ndarray of uint8, (planes, y, x), or None
+    flattened : ndarray of uint8, (z, y, x), or None
         The registered stack, with each column moved so that the junction is one plane. It is 0
         outside the stack and where the junction is unknown, and None if there is no junction.
     junction_plane : int or None
@@ -116,18 +118,23 @@ def measure_layers(stack: Array, result: DEJResult, device: Device = "auto") -> 
     spacing = result.pixel_size, result.z_step
     layers = Layers(warnings=(), pixel_size=spacing[0], z_step=spacing[1], device=backend.device)
     if not result.coverage:
-        return replace(layers, warnings=("the layers' measures are null, as there is no junction",))
+        return _unmeasured(layers, "there is no junction")
     with backend.active():
         pixels = to_uint8(backend.put(pixels))
         volume = Volume.of(pixels, result.shifts, *spacing)
         measured = volume.reduced(result.trusted & np.isfinite(result.dej))
-        if measured.sum() * volume.pixel**2 < LEAST_AREA_UM2:
-            warning = "the layers' measures are null, as too little of the junction is trusted"
-            layers = replace(layers, warnings=(warning,))
+        if volume.pixel > COARSEST_PIXEL_UM:
+            layers = _unmeasured(layers, f"the pixels are over {COARSEST_PIXEL_UM:g} µm wide")
+        elif measured.sum() * volume.pixel**2 < LEAST_AREA_UM2:
+            layers = _unmeasured(layers, "too little of the junction is trusted")
         else:
             layers = _measure(layers, pixels, volume, result, measured)
         flattened, plane = flatten(pixels, result.shifts, result.dej / result.z_step)
         return replace(layers, flattened=to_host(flattened), junction_plane=plane)
+
+
+def _unmeasured(layers: Layers, why: str) -> Layers:
+    return replace(layers, warnings=(f"the layers' measures are null, as {why}",))
 
 
 def _measure(
@@ -209,7 +216,7 @@ def measure_honeycomb(image: Array, pixel_size: float, device: Device = "auto") 
         From 120 µm a side, and better 200. Types other than ``uint8`` pass through
         `gpuskin.ops.to_uint8`. Black pixels are left out.
     pixel_size : float
-        µm.
+        µm, up to 3.
     device : {"auto", "cpu", "gpu"}
 
     Returns
@@ -231,6 +238,10 @@ def measure_honeycomb(image: Array, pixel_size: float, device: Device = "auto") 
         raise InputError(
             f"the frame is {height:g}×{width:g} µm, but must be {NARROWEST_FRAME_UM:g} to "
             f"{WIDEST_FRAME_UM:g} µm a side; check the pixel size"
+        )
+    if pixel_size > COARSEST_PIXEL_UM:
+        raise InputError(
+            f"cells need pixels of {COARSEST_PIXEL_UM:g} µm at most, not {pixel_size:g}"
         )
     backend = backend_for(device, pixels, SECONDS_PER_PIXEL * pixels.size)
     with backend.active():

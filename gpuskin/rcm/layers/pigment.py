@@ -19,7 +19,7 @@ from gpuskin.rcm.layers.flattening import DARKEST_GREY, Volume
 from gpuskin.rcm.maps import pool_known
 
 # Distances below the junction, µm. Pigment lies in caps over the basal cells' nuclei.
-BASAL_UM, SPINOUS_UM = (-7.5, -3.0), (-34.5, -18.0)
+BASAL_UM, SPINOUS_UM = (-7.5, -4.5), (-34.5, -18.0)
 # The profile is linear between these distances.
 KNOT_STEP_UM = 1.5
 KNOTS_UM = np.arange(SPINOUS_UM[0], 67, KNOT_STEP_UM)

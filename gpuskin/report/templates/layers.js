@@ -21,11 +21,11 @@ function drawProfiles(figure, {profiles, compared, measures}, distance) {
   figure.clear();
   return plots.map(({axis, lines}, index) => {
     const values = Object.keys(lines).flatMap(name => profiles[name]).filter(value => value !== null);
-    const top = 1.1 * Math.max(...values, 0.01), bottom = index ? 0 : Math.min(0.9 * Math.min(...values), top / 1.5);
+    const top = 1.2 * Math.max(...values, 0.01), bottom = index ? 0 : Math.min(0.9 * Math.min(...values), top / 1.5);
     const box = {left: 62, top: 24 + index * PITCH, width: figure.width - 76, height: PITCH - 48};
     const panel = new Panel(figure, box, span, [top, bottom]);
     const upright = (x, style) => panel.line([[x, bottom], [x, top]], style);
-    const name = (text, x) => figure.text(text, panel.toFigure(x, 0)[0], box.top + box.height - 9, {colour: "#5a6475"});
+    const name = (text, x) => figure.text(text, panel.toFigure(x, 0)[0], box.top + 9, {colour: "#5a6475"});
     if (!index && pigment) {
       for (const [layer, [from, to]] of Object.entries(compared)) {
         const [left, right] = [from, to].map(x => panel.toFigure(x, 0)[0]);
