@@ -15,6 +15,8 @@ from gpuskin.report.page import render
 STATES = ("failed", "stale", "none", "check", "warned", "good", "ok", "excluded")
 # Figures that estimate how good a mask is. Within a state, the lowest comes first.
 SCORES = ("quality", "mask_quality")
+# Only so many rows get pictures, which keeps the page of a large study to about 20 MB.
+MOST_PICTURED = 2000
 _SUBJECT = re.compile(
     r"(sheet_)?(subject|patient|participant|volunteer|person|donor|animal)s?"
     r"[ _.-]?(id|name|code|no\.?)?",
@@ -65,6 +67,13 @@ class Entry:
         return "warned" if self.notes else "ok"
 
     @property
+    def rank(self) -> float:
+        """Its place in the table's first order: by state, and then by a score from 0 to 1."""
+        shown = self.shown_figures
+        score = next((shown[name] for name in SCORES if name in shown), 0)
+        return 2 * STATES.index(self.state) + score
+
+    @property
     def shown_figures(self) -> dict[str, Any]:
         """The figures that have a value, without those that `state` and `notes` already give."""
         return {
@@ -113,10 +122,10 @@ def _row(
         "path": entry.path or entry.name,
         "link": entry.result and link_to(entry.result),
         "state": entry.state,
-        "score": next((shown[name] for name in SCORES if name in shown), None),
+        "rank": entry.rank,
         "notes": entry.notes,
         "cells": [*map(entry.subject.get, described), *map(shown.get, figures)],
-        "thumbnails": () if entry.state in ("stale", "failed") else entry.thumbnails,
+        "thumbnails": (),
         "sheetRows": sheet.rows_of.get(entry.name, ()),
     }
 
@@ -140,6 +149,11 @@ def review_page(
         for entry in entries
         if entry.status == "ok" and entry.state != "none"
     }
+    rows = {entry.name: _row(entry, described, figures, sheet) for entry in entries}
+    # A stale or failed input's pictures are of an earlier run.
+    pictured = [one for one in entries if one.thumbnails and one.state not in ("stale", "failed")]
+    for entry in sorted(pictured, key=lambda one: one.rank)[:MOST_PICTURED]:
+        rows[entry.name]["thumbnails"] = entry.thumbnails
     in_rows = {f"{entry.name}: {note}" for entry in entries for note in entry.notes}
     return render(
         template,
@@ -148,12 +162,12 @@ def review_page(
         summary=summary | {"warnings": [one for one in summary["warnings"] if one not in in_rows]},
         states=Counter(entry.state for entry in entries),
         subject_count=len(subjects - {None, ""}),
+        most_pictured=MOST_PICTURED if len(pictured) > MOST_PICTURED else None,
         study={
-            "states": STATES,
             "described": described,
             "subjectColumn": subject_column,
             "figures": figures,
-            "rows": [_row(entry, described, figures, sheet) for entry in entries],
+            "rows": list(rows.values()),
             "sheet": asdict(sheet) | {"rows_of": None},
         },
         **content,

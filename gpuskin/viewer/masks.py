@@ -23,12 +23,14 @@ class Lesion:
     """An upright ``(y, x, 3)`` photograph and its ``bool (y, x)`` mask.
 
     `quality` is the segmenter's estimate of how good its mask is. A corrected mask has None.
+    `doubts` say why the segmenter's mask may be of something other than the lesion.
     """
 
     item: Item
     pixels: np.ndarray
     mask: np.ndarray
     quality: float | None
+    doubts: tuple[str, ...] = ()
 
 
 class Corrections:
@@ -59,7 +61,7 @@ class Corrections:
             return Lesion(item, photo.pixels, np.array(fitted), None)
         with blaming(item.path):
             found = segment_lesion(segment.read(item).pixels, "learned", "auto", photo.shape)
-        return Lesion(item, photo.pixels, found.mask, found.quality)
+        return Lesion(item, photo.pixels, found.mask, found.quality, found.doubts)
 
     def save(self, item: Item, mask: np.ndarray, overwrite: bool = False) -> Path:
         """Write a ``bool (y, x)`` mask where ``--corrections`` finds it, and return that path."""

@@ -234,7 +234,8 @@ def test_subjects_are_counted_once_and_stale_rows_not_at_all(tmp_path, open_page
     assert first.locator("canvas").count() == 0
 
 
-def test_doubtful_masks_come_first_with_their_quality(tmp_path, open_page):
+def test_doubtful_masks_come_first_with_their_quality(tmp_path, open_page, monkeypatch):
+    monkeypatch.setattr("gpuskin.report.study.MOST_PICTURED", 3)
     scores = {"a": 0.9, "b": 0.6, "c": 0.8, "d": 0.4}
     entries = [entry(name, quality=one, to_check=one < 0.7) for name, one in scores.items()]
     page = open_page(review(tmp_path, entries))
@@ -244,6 +245,8 @@ def test_doubtful_masks_come_first_with_their_quality(tmp_path, open_page):
         ["ok", "c", "0.8"],
         ["ok", "a", "0.9"],
     ]
+    assert names(page, "tr:has(canvas)") == ["d", "b", "c"]
+    assert page.get_by_text("only the 3 most doubtful").is_visible()
 
 
 def test_a_thousand_stacks_are_drawn_a_page_at_a_time(tmp_path, open_page):

@@ -284,19 +284,3 @@ class Panel {
     });
   }
 }
-
-/** Draw a row of small histograms, each a `name`, its bins' `counts`, and their two `ends`. */
-function drawHistograms(id, histograms) {
-  const IN_A_ROW = 5, [WIDTH, HEIGHT] = [236, 150];
-  const figure = new Figure(id, IN_A_ROW * WIDTH, Math.ceil(histograms.length / IN_A_ROW) * HEIGHT);
-  histograms.forEach(({name, counts, ends}, index) => {
-    const [left, top] = [index % IN_A_ROW * WIDTH + 18, Math.floor(index / IN_A_ROW) * HEIGHT + 6];
-    const panel = new Panel(figure, {left, top, width: WIDTH - 36, height: HEIGHT - 54}, ends, [1, 0]);
-    const bottom = top + panel.height, pitch = panel.width / counts.length;
-    figure.context.fillStyle = "#1c4f8f";
-    counts.forEach((count, bin) =>
-      figure.context.fillRect(left + bin * pitch, bottom, pitch - 1, -panel.height * count / Math.max(...counts)));
-    figure.line([[left, bottom], [left + panel.width, bottom]]);
-    panel.xAxis(name);
-  });
-}

@@ -118,8 +118,7 @@ function goTo({name}) {
 
 const headings = [
   {title: "exclude", numeric: true, of: row => -row.ticked},
-  // A score lies between 0 and 1, so it orders the rows within a state.
-  {title: "state", numeric: true, of: row => 2 * study.states.indexOf(row.state) + row.score},
+  {title: "state", numeric: true, of: row => row.rank},
   {title: "input", of: row => row.name},
   {title: ""},
   ...columns,

@@ -93,6 +93,8 @@ class LesionWidget(Panel):
         own = lesion.quality is not None
         whose = f"gpuskin's mask, of quality {lesion.quality:.2f}" if own else "a corrected mask"
         self.figures.value += f"\nThis is {whose}."
+        if lesion.doubts:
+            self.figures.value += f" It may not be of the lesion: {'; '.join(lesion.doubts)}."
 
     def save(self, overwrite: bool = False) -> None:
         """Write the mask as it is painted now."""
