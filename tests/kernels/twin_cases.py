@@ -45,6 +45,12 @@ def band_statistics_cases():
     yield (responses, 3, 2), np.reshape(expected, (2, 2, 3, 16))
 
 
+def label_layers_cases():
+    top, upper, lower = np.float32([[0, 2, np.inf], [1, 3, np.nan], [3, 3, np.nan]])[:, None]
+    columns = np.uint8([[1, 2, 2, 3], [0, 0, 1, 3], [0, 0, 0, 0]])
+    yield (top, upper, lower, np.float32([0, 1, 2, 3])), columns.T[:, None]
+
+
 def resample_cases():
     images = ragged_images(7)
     origins = np.float32([[-2.25, 1.5], [3, -20]])

@@ -23,7 +23,7 @@ from typing import Any
 
 import numpy as np
 
-MODULES = ("correlation", "flattening", "overlaps", "refinement", "surfaces", "texture")
+MODULES = ("correlation", "flattening", "labels", "overlaps", "refinement", "surfaces", "texture")
 ZERO, HALF, ONE, TWO, LOWEST = np.array([0, 0.5, 1, 2, -np.inf], np.float32)
 
 blocks = lanes = threads = range
