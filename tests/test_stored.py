@@ -64,7 +64,9 @@ LESION = STORED.parent / "2/lesion"
 @pytest.mark.parametrize("method", ["kernel", "stepwise", "bayes"])
 def test_a_lesion_model_of_format_2_keeps_its_covariates_threshold_and_screening(tmp_path, method):
     options = "--model", LESION / f"{method}-model.json", "--sheet", LESION / "sheet.csv"
-    outcome = gpuskin("lesion", "classify", LESION / "features.csv", *options, "-o", tmp_path)
+    outcome = gpuskin(
+        "lesion", "classify", LESION / "features.csv", *options, "-o", tmp_path, "--no-report"
+    )
     assert outcome.status == 0
     expected = pd.read_csv(LESION / f"{method}-predictions.csv")
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "predictions.csv"), expected, atol=1e-5)

@@ -31,21 +31,16 @@ class Calibration:
         counts = classes[labels].sum(axis=0)
         row, other = np.nonzero(1 - classes[labels])
         own = labels[row]
-        gaps = np.column_stack(
-            [scores[row, own] - scores[row, other], classes[own] - classes[other]]
-        )
-        # Platt's targets, short of 1, keep the slope finite where the classes are separable.
+        margins = scores[row, own] - scores[row, other]
+        terms = np.column_stack([margins, classes[own] - classes[other]])
+        # Platt's targets, short of 1, keep the slope finite where the classes are separable. Each
+        # row is given once as right and once as wrong, with its target as the weights.
         doubt = 1 / (counts[own] + 2)
-        regression = LogisticRegression(
-            C=NEARLY_FREE, fit_intercept=False, solver="newton-cholesky"
-        )
-        regression.fit(
-            np.vstack([gaps, gaps]), np.repeat([1, 0], len(gaps)), np.r_[1 - doubt, doubt]
-        )
-        slope, offsets = regression.coef_[0, 0], regression.coef_[0, 1:]
-        return (
-            cls(slope, offsets) if slope > MIN_SLOPE else cls(MIN_SLOPE, np.log(counts.clip(min=1)))
-        )
+        fit = LogisticRegression(C=NEARLY_FREE, fit_intercept=False, solver="newton-cholesky")
+        fit.fit(np.vstack([terms, terms]), np.repeat([1, 0], len(own)), np.r_[1 - doubt, doubt])
+        if (slope := fit.coef_[0, 0]) <= MIN_SLOPE:
+            return cls(MIN_SLOPE, np.log(counts.clip(min=1)))
+        return cls(slope, fit.coef_[0, 1:])
 
     def to_dict(self) -> dict[str, Any]:
         """Return the stored form."""

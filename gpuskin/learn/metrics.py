@@ -107,10 +107,8 @@ def _independent(groups: float, refitted: bool) -> float:
 
 def wilson_interval(share: float | np.ndarray, trials: float) -> np.ndarray:
     """Return the 95% interval of a share. Unlike the bootstrap's, it has a width at 0 and at 1."""
-    centre, half = (
-        share + Z**2 / (2 * trials),
-        Z * np.sqrt(share * (1 - share) / trials + (Z / trials / 2) ** 2),
-    )
+    centre = share + Z**2 / (2 * trials)
+    half = Z * np.sqrt(share * (1 - share) / trials + (Z / (2 * trials)) ** 2)
     return (np.array([centre - half, centre + half]) / (1 + Z**2 / trials)).round(12)
 
 
@@ -140,13 +138,12 @@ def balanced_accuracy_interval(
         share_interval(one, groups[rows], refitted) for one, rows in zip(hits, classes, strict=True)
     ]
     reach = np.linalg.norm(bounds - recalls[:, None], axis=0) / len(classes)
-    drawn = interval(
-        lambda weights: np.mean(
-            [weights[r] @ h / weights[r].sum() for r, h in zip(classes, hits, strict=True)]
-        ),
-        labels,
-        groups,
-    )
+    count = max(labels.max(), decisions.max()) + 1
+
+    def resampled(weights: np.ndarray) -> float:
+        return balanced_accuracy(confusion_matrix(labels, decisions, count, weights))
+
+    drawn = interval(resampled, labels, groups)
     return spanning(drawn, recalls.mean() + reach * (-1, 1))
 
 
@@ -158,9 +155,8 @@ def auc_interval(
     sides = group_count(groups[positive]), group_count(groups[~positive])
     if min(sides) >= FEW_GROUPS and drawn[0] < drawn[1]:
         return drawn
-    return spanning(
-        drawn, newcombe_interval(auc, *(_independent(side, refitted) for side in sides))
-    )
+    positives, negatives = (_independent(side, refitted) for side in sides)
+    return spanning(drawn, newcombe_interval(auc, positives, negatives))
 
 
 def newcombe_interval(auc: float, positives: float, negatives: float) -> np.ndarray:
