@@ -22,8 +22,8 @@ from gpuskin.simulate import simulate_stack
 from tests.support import patterns
 
 ORDER = 26
-# No seed from 1000 up played a part in developing the measures.
-CLEAN_SEEDS, SPECKLED_SEEDS, FRAME_SEEDS = range(3000, 3012), range(3100, 3110), range(3200, 3240)
+# These seeds played no part in developing the measures.
+CLEAN_SEEDS, SPECKLED_SEEDS, FRAME_SEEDS = range(4000, 4012), range(4100, 4110), range(4200, 4240)
 MELANINS, ALIGNED, GRANULAR_SIZE, TURN_DEG = (0.1, 0.4, 0.8), 0.6, 1.6, 35
 # The independent simulator's stacks: melanin, the spinous cells' spacing, and fibres' direction.
 INDEPENDENT = {
@@ -265,8 +265,8 @@ def run():
     if folder := data_folder():
         yield Table(
             "Layers in an independent simulator's stacks",
-            """The pigment's and the spinous layer's depths, and the factor from a wavelength to a
-            size, were adjusted after a look at these stacks, so they are no blind test.""",
+            """The layers' depths, the factor from a wavelength to a size, and the rule for the
+            fibres' onset were adjusted after a look at these stacks, so they are no blind test.""",
             list(independent_rows(folder / "rcm")),
         )
     yield Table(

@@ -53,6 +53,7 @@ def effect_figures(scans: Scans, effects: Sequence[Effect], most: int) -> list[s
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
         for measure in list(tested)[:most]:
             own = [effect for effect in effects if effect.measure == measure]
+            own.sort(key=lambda effect: visits.index(effect.visit))
             values = outcomes[..., scans.measures.index(measure)]
             figures.append(_svg(_figure(scans, visits, values, own), measure))
     return figures

@@ -71,17 +71,22 @@ def test_basal_contrast_rises_with_melanin():
     assert dark.measures["basal_contrast"] > 1.25 * fair.measures["basal_contrast"]
 
 
-@pytest.mark.parametrize("light", ["a drop in power", "automatic power", "loss with depth"])
+@pytest.mark.parametrize(
+    "light", ["a drop in power", "automatic power", "loss with depth", "saturation"]
+)
 def test_the_light_does_not_pass_for_pigment(light):
     scan, result, layers = located(speckled_scan, melanin=0.8)
     below = np.arange(len(scan.stack))[:, None, None] * scan.z_step - np.nanmean(scan.dej)
     gains = {
         "a drop in power": np.where(below > -10, 0.55, 1),
         "automatic power": 60 / np.maximum(scan.stack.mean(axis=(1, 2), keepdims=True), 60),
+        "saturation": 1.5,
         "loss with depth": np.exp(-np.maximum(below + 40, 0) / 50),
     }
-    changed = measured(np.rint(scan.stack * gains[light]).astype(np.uint8), result)
-    assert changed["basal_contrast"] == pytest.approx(layers.measures["basal_contrast"], rel=0.02)
+    changed = measured(np.rint(scan.stack * gains[light]).clip(0, 255).astype(np.uint8), result)
+    tolerance = 0.07 if light == "saturation" else 0.02
+    expected = pytest.approx(layers.measures["basal_contrast"], rel=tolerance)
+    assert changed["basal_contrast"] == expected
 
 
 def test_a_level_junction_gives_no_basal_contrast():

@@ -11,17 +11,18 @@ from gpuskin.rcm.layers.flattening import Volume
 from gpuskin.rcm.layers.honeycomb import Honeycomb, find_honeycomb
 from gpuskin.rcm.maps import odd_width, quadratic_fit
 
-# The granular layer is measured between these depths below the stratum corneum, and the spinous
-# layer from the third. Between them the cells are of both sizes.
+# Depths below the stratum corneum. Between the two layers the cells are of both sizes.
 GRANULAR_UM, SPINOUS_FROM_UM = (2.0, 14.0), 19.0
 # Basal cells and their pigment show up to this height above the junction.
 BASAL_HEIGHT_UM = 12.0
-# The spinous layer is measured up to this height above the junction; or up to the second, if the
-# stack does not show where the granular layer ends.
-SPINOUS_HEIGHT_UM, USUAL_SPINOUS_UM = 45.0, 33.0
-# In such a stack, the granular layer is sought higher up in slabs of this thickness. Its cells
-# must be this many times the size of the spinous ones.
-SLAB_UM, LARGER = 9.0, 1.25
+# The spinous layer is measured up to this height above the junction.
+SPINOUS_HEIGHT_UM = 45.0
+# If the stack shows no surface, it is measured only up to this height.
+USUAL_SPINOUS_UM = 33.0
+# The granular layer is then sought higher up, in slabs of this thickness.
+SLAB_UM = 9.0
+# Granular cells are at least this many times the size of spinous ones.
+LARGER = 1.25
 # A honeycomb of smaller cells than this cannot be the granular layer's.
 SMALLEST_GRANULAR_UM = 18.0
 # That layer is sought up to this height above the junction.

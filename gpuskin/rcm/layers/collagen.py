@@ -18,20 +18,21 @@ from gpuskin.rcm.maps import pool
 REACH_UM = (-36.0, 66.0)
 # Fibres are sought in a band about this wavelength, whose SD is in the logarithm of wavelength.
 WAVELENGTH_UM, BAND_SD = 12.0, 0.45
-# The tensor is summed over tiles, and coherence is taken within a Gaussian of the second figure.
+# The tensor is summed over tiles. Coherence is local: within a Gaussian of this SD.
 TILE_UM, NEIGHBOURHOOD_UM = 8.0, 12.0
-# A pattern is cast from above if it shows both above the first distance and below the second.
+# Shadows are sought in this span of the epidermis, and in the dermis from this distance on.
 EPIDERMIS_UM, DERMIS_UM = (-30.0, -10.0), 0.0
 # A plane counts if it has this share of the fullest plane's area, and at least this area.
 LEAST_SHARE, LEAST_AREA_UM2 = 0.25, 90.0**2
 # Coherence with no fibres is the lower quartile of that between these distances.
 NO_FIBRES_UM = (-24.0, 15.0)
-# Fibres raise the coherence, averaged over this depth, by at least the second figure in a field
-# of the third's area. In a smaller field chance does more.
-LASTING_UM, LEAST_RISE, USUAL_AREA_UM2 = 9.0, 0.03, 250.0**2
-# They begin where the rise reaches this share of its greatest.
+# Fibres raise the coherence by at least this much, on average over this depth.
+LEAST_RISE, LASTING_UM = 0.03, 9.0
+# In a smaller area than this, chance does more, and the rise must be greater.
+USUAL_AREA_UM2 = 250.0**2
+# Fibres begin where the rise reaches this share of its greatest.
 ONSET_SHARE = 0.25
-# Alignment is taken over this depth of fibres, and needs at least the second figure.
+# Alignment is taken over this depth of fibres, or as much of it as the stack has.
 FIBRES_UM, LEAST_FIBRES_UM = 36.0, 6.0
 # The featureless band under the junction is usually thinner than this.
 WIDEST_BAND_UM = 24.0

@@ -21,6 +21,10 @@ SHADING_UM = 16.0
 LOST_FACTOR = 3.0
 # Under this grey level there is no tissue to see, only the detector's noise.
 DARKEST_GREY = 6.0
+# A slice is saturated if this share of its sampled pixels has its highest grey.
+LEAST_SATURATED, HISTOGRAM_SAMPLES = 0.002, 10_000
+# As shares of that grey: the width of the tail below it, and the most that is restored above it.
+TAIL_SHARE, MOST_EXCESS = 0.2, 0.4
 
 
 def flatten(stack: Array, shifts: np.ndarray, junction: np.ndarray) -> tuple[Array, int]:
@@ -99,9 +103,10 @@ class Volume:
     Attributes
     ----------
     grey : array of float32, (z, y, x)
-        NaN where the skin has moved out of view, and in a slice that is black.
+        With what saturation cut off put back. NaN where the skin has moved out of view, and in a
+        slice that is black.
     levels : ndarray, (z,)
-        Each slice's mean grey, as it was recorded.
+        Each slice's mean grey.
     pixel, z_step : float
         µm.
     scale : float
@@ -124,17 +129,24 @@ class Volume:
         # Whole-pixel moves, since interpolation would smooth some slices more than others.
         origins = np.rint(shifts).astype(np.float32)
         down, across = (
-            _in_view(origins[:, axis], count, scale, stack.shape[axis + 1])
+            backend.put(_in_view(origins[:, axis], count, scale, stack.shape[axis + 1]))
             for axis, count in enumerate((rows, columns))
         )
 
-        def reduce(slices: Array, corners: Array, y: Array, x: Array, out: Array) -> Array:
-            reduced = resample(slices, scale, (rows, columns), corners)
-            out[...] = reduced * y[:, :, None] * x[:, None, :]
+        ceilings, excess = _saturation(stack)
+
+        def reduce(part: range) -> Array:
+            at = slice(part.start, part.stop)
+            reduced = resample(stack[at], scale, (rows, columns), origins[at])
+            if excess[at].any():
+                full = (stack[at] >= backend.put(ceilings[at, None, None])).view(np.uint8)
+                shares = resample(full, scale, (rows, columns), origins[at])
+                reduced += backend.put(excess[at, None, None]) * shares
+            grey[at] = reduced * down[at, :, None] * across[at, None, :]
             return reduced.mean(axis=(1, 2))
 
-        parts = (stack, *map(backend.put, (origins, down, across)), grey)
-        levels = to_host(backend.map_batches(reduce, *parts, item_bytes=12 * rows * columns))
+        item_bytes = stack[0].size + 16 * rows * columns
+        levels = to_host(backend.map_batches(reduce, range(len(stack)), item_bytes=item_bytes))
         around = ndimage.grey_closing(levels, size=5, mode="mirror")
         for lost in np.flatnonzero((levels < around / LOST_FACTOR) | (levels < DARKEST_GREY)):
             grey[int(lost)] = np.nan
@@ -181,6 +193,22 @@ def offsets_of(distances: np.ndarray, z_step: float) -> range:
     )
 
 
+def _saturation(stack: Array) -> tuple[np.ndarray, np.ndarray]:
+    """Return each slice's highest grey, and how far above it the pixels there lie on average.
+
+    Pigment is what saturates first, so its contrast would otherwise depend on the laser's power.
+    The histogram's tail is taken to go on falling exponentially.
+    """
+    step = math.ceil(math.sqrt(stack[0].size / HISTOGRAM_SAMPLES))
+    samples = to_host(stack[:, ::step, ::step]).reshape(len(stack), -1)
+    ceilings = samples.max(axis=1)
+    width = TAIL_SHARE * ceilings
+    full = (samples == ceilings[:, None]).mean(axis=1)
+    tail = (samples >= (ceilings - width).astype(np.uint8)[:, None]).mean(axis=1)
+    excess = width / np.maximum(np.log(tail / full), TAIL_SHARE / MOST_EXCESS)
+    return ceilings, np.where(full > LEAST_SATURATED, excess, 0).astype(np.float32)
+
+
 def _in_view(origins: np.ndarray, count: int, scale: float, size: int) -> np.ndarray:
     """Return ``(z, count)`` factors: 1 for a reduced pixel that its slice covers, or else NaN."""
     centres = origins[:, None] + (np.arange(count) + 0.5) * scale
@@ -192,22 +220,25 @@ def texture(planes: Array, pixel: float) -> tuple[Array, Array]:
 
     Reflectance, speckle and shadows multiply, so they add in the logarithm. It is 0 where unseen.
     """
-    backend = backend_of(planes)
-    xp, seen = backend.xp, planes > DARKEST_GREY
+    xp, seen = backend_of(planes).xp, planes > DARKEST_GREY
     weights = seen.astype(np.float32)
     logarithm = xp.log(xp.where(seen, planes, np.float32(0)) + np.float32(DARK_GREY))
     logarithm *= weights
-    down, across = (_knots(backend, size, SHADING_UM / pixel) for size in planes.shape[1:])
-
-    def smooth(values: Array) -> Array:
-        coarse = down @ (values.reshape(-1, values.shape[2]) @ across.T).reshape(
-            *values.shape[:2], -1
-        )
-        return ((down.T @ coarse).reshape(-1, len(across)) @ across).reshape(values.shape)
-
-    logarithm -= smooth(logarithm) / (smooth(weights) + np.float32(1e-6))
+    logarithm -= local_mean(logarithm, weights, pixel)
     logarithm *= weights
     return logarithm, seen
+
+
+def local_mean(values: Array, weights: Array, pixel: float) -> Array:
+    """Average ``(n, y, x)`` `values` over `SHADING_UM`. They must be 0 wherever `weights` is."""
+    backend, (count, height, width) = backend_of(values), values.shape
+    down, across = (_knots(backend, size, SHADING_UM / pixel) for size in (height, width))
+
+    def smooth(planes: Array) -> Array:
+        coarse = down @ (planes.reshape(-1, width) @ across.T).reshape(count, height, len(across))
+        return ((down.T @ coarse).reshape(-1, len(across)) @ across).reshape(planes.shape)
+
+    return smooth(values) / (smooth(weights) + np.float32(1e-6))
 
 
 @device_constant

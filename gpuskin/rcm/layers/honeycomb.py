@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuskin.backend import Array, backend_of, device_constant, to_host
-from gpuskin.rcm.layers.flattening import texture
+from gpuskin.rcm.layers.flattening import local_mean, texture
 from gpuskin.rcm.maps import pool
 
 # The wavelengths at which a peak is sought.
@@ -29,11 +29,11 @@ RING_SD, RING_STEP = 0.075, 0.025
 # A peak's flanks lie between these multiples of its wavelength, and between these fractions.
 FLANK = (1.3, 1.65)
 NEAR, FAR = (round(math.log(factor) / RING_STEP) for factor in FLANK)
-# A peak stands this many times above the lowest point on each side, or it is only a shoulder.
-LEAST_RISE = 1.15
-# The evidence for a honeycomb is log(peak / flanks) minus the pattern's skewness. Mottle reaches
-# the first figure, and a honeycomb must pass it by so many standard errors.
+# The evidence for a honeycomb is log(peak / flanks) minus the pattern's skewness. A honeycomb
+# must pass what mottle reaches by this many standard errors.
 MOTTLE_EVIDENCE, STANDARD_ERRORS = 0.4, 2.0
+# Many planes leave little to chance, but one skin's mottle may be more even than another's.
+LEAST_EVIDENCE = 0.62
 # Dark spots add no more evidence than this, since they may lie in no order at all.
 MOST_FROM_SKEWNESS = 0.3
 # The SD of the band in which skewness is taken, in the logarithm of wavelength.
@@ -42,8 +42,8 @@ SKEW_BAND_SD = 0.4
 MOST_ONE_WAY = 0.25
 # Planes this far apart show other cells.
 CELL_HEIGHT_UM = 9.0
-# Bright flakes and deep shadows are clipped at this many SDs, or they would drown the cells.
-CLIP_SDS = 3.0
+# A place with this many times the usual energy is toned down, and pixels are clipped at these SDs.
+STRONG_ENERGY, CLIP_SDS = 1.5, 3.0
 # Coverage is judged about each pixel, within an SD of this many wavelengths.
 LOCAL_WAVELENGTHS, LOCAL_BAND_SD, LOCAL_EVIDENCE = 1.5, 0.12, 0.55
 
@@ -104,8 +104,7 @@ def find_honeycomb(planes: Array, pixel: float, step: float = CELL_HEIGHT_UM) ->
     backend = backend_of(planes)
     pattern, measured = texture(planes, pixel)
     weights = measured.astype(np.float32)
-    limit = CLIP_SDS * backend.xp.sqrt((pattern**2).sum() / (weights.sum() + 1))
-    pattern = backend.xp.clip(pattern, -limit, limit)
+    pattern = _subdued(pattern, weights, pixel)
     counts = to_host(weights.sum(axis=0))
     windows = [
         box for box in _windows(counts.shape, pixel) if _area(counts[box], pixel) >= LEAST_AREA_UM2
@@ -133,6 +132,15 @@ def find_honeycomb(planes: Array, pixel: float, step: float = CELL_HEIGHT_UM) ->
     seen &= (counts > 0) & (_local_evidence(pattern, pixel, peak.wavelength) > LOCAL_EVIDENCE)
     cell_um, regularity = SPACING_PER_WAVELENGTH * peak.wavelength, -math.expm1(-peak.prominence)
     return Honeycomb(cell_um, regularity, float(seen.sum() / (counts > 0).sum()), seen, spectrum)
+
+
+def _subdued(pattern: Array, weights: Array, pixel: float) -> Array:
+    """Tone down furrows, flakes and bright cells, whose contrast would drown the honeycomb's."""
+    xp, tiny = backend_of(pattern).xp, np.float32(1e-9)
+    energy = local_mean(pattern * pattern, weights, pixel) + tiny
+    usual = xp.exp((xp.log(energy) * weights).sum() / (weights.sum() + tiny))
+    limit = CLIP_SDS * xp.sqrt(usual)
+    return xp.clip(pattern * xp.minimum(STRONG_ENERGY * usual / energy, 1), -limit, limit)
 
 
 def _area(counts: np.ndarray, pixel: float) -> float:
@@ -164,11 +172,15 @@ def _judge_window(
     power = (spectra.real**2 + spectra.imag**2).sum(axis=0)
     curve, cosine, sine = to_host(rings @ power.ravel()).astype(float).reshape(3, -1)
     peak = _clearest_peak(curve, area)
-    if peak is None or _lies_one_way(curve, cosine + 1j * sine, peak):
+    if peak is None:
         return curve, False
-    needed = MOTTLE_EVIDENCE + errors * peak.error - peak.prominence
+    # What the peak itself lacks must come from dark spots.
+    needed = max(MOTTLE_EVIDENCE + errors * peak.error, LEAST_EVIDENCE) - peak.prominence
     if needed > MOST_FROM_SKEWNESS:
         return curve, False
+    if _lies_one_way(curve, cosine + 1j * sine, peak):
+        # Fibres are bright, so only clearly dark spots can be cells that lie in rows.
+        needed = MOST_FROM_SKEWNESS
     gain, strength = _band(log_wavelength, peak.wavelength, SKEW_BAND_SD), weights * taper
 
     def skewness(transforms: Array) -> float:
@@ -186,7 +198,7 @@ def _judge_window(
 
 
 def _lies_one_way(curve: np.ndarray, vector: np.ndarray, peak: _Peak) -> bool:
-    """Tell whether a peak is of fibres. `vector` is the curve's, at twice the waves' direction."""
+    """Tell whether a peak has one direction. `vector` has the curve's cosine and sine parts."""
     near = slice(peak.place - NEAR, peak.place + NEAR + 1)
     one_way = vector[near].sum() / curve[near].sum()
     # The curve of the half of all directions that has the least power.
@@ -195,12 +207,9 @@ def _lies_one_way(curve: np.ndarray, vector: np.ndarray, peak: _Peak) -> bool:
     return bool(abs(one_way) > MOST_ONE_WAY or _prominence(level, peak.place) < peak.prominence / 2)
 
 
-def _flanks(level: np.ndarray, at: int) -> tuple[np.ndarray, np.ndarray]:
-    return level[at - FAR : at - NEAR + 1], level[at + NEAR : at + FAR + 1]
-
-
 def _prominence(level: np.ndarray, at: int) -> float:
-    return float(level[at] - np.mean(_flanks(level, at)))
+    flanks = level[at - FAR : at - NEAR + 1], level[at + NEAR : at + FAR + 1]
+    return float(level[at] - np.mean(flanks))
 
 
 def _clearest_peak(curve: np.ndarray, area: float) -> _Peak | None:
@@ -211,8 +220,6 @@ def _clearest_peak(curve: np.ndarray, area: float) -> _Peak | None:
     for at in range(FAR, len(level) - FAR):
         before, top, after = level[at - 1 : at + 2]
         if not before < top >= after or (prominence := _prominence(level, at)) <= 0:
-            continue
-        if top - max(level[at - FAR : at].min(), level[at : at + FAR].min()) < math.log(LEAST_RISE):
             continue
         offset = (before - after) / (before - 2 * top + after) / 2
         wavelength = float(WAVELENGTHS[at] * math.exp(offset * RING_STEP))

@@ -27,8 +27,6 @@ CELL_MEASURES = (
 )
 COLLAGEN_MEASURES = ("collagen_alignment", "collagen_direction_deg", "collagen_depth_um")
 LAYER_MEASURES = ("basal_contrast", *CELL_MEASURES, *COLLAGEN_MEASURES)
-# Roughly what one CPU core takes over a stack, by which `auto` chooses a device.
-SECONDS_PER_PIXEL = 6e-9
 LEAST_AREA_UM2 = 80.0**2
 # Coarser pixels resolve neither spinous cells nor fibres.
 COARSEST_PIXEL_UM = 3.0
@@ -114,7 +112,7 @@ def measure_layers(stack: Array, result: DEJResult, device: Device = "auto") -> 
         raise InputError(
             f"the stack's shape is {pixels.shape}, but the result is of a stack of {shape}"
         )
-    backend = backend_for(device, pixels, SECONDS_PER_PIXEL * pixels.size)
+    backend = backend_for(device, pixels, like="stack")
     spacing = result.pixel_size, result.z_step
     layers = Layers(warnings=(), pixel_size=spacing[0], z_step=spacing[1], device=backend.device)
     if not result.coverage:
@@ -243,7 +241,7 @@ def measure_honeycomb(image: Array, pixel_size: float, device: Device = "auto") 
         raise InputError(
             f"cells need pixels of {COARSEST_PIXEL_UM:g} µm at most, not {pixel_size:g}"
         )
-    backend = backend_for(device, pixels, SECONDS_PER_PIXEL * pixels.size)
+    backend = backend_for(device, pixels, like="stack")
     with backend.active():
         frame = to_uint8(backend.put(pixels))[None]
         volume = Volume.of(frame, np.zeros((1, 2)), pixel_size, z_step=1)

@@ -29,10 +29,11 @@ DEPTH_BIN_UM = 0.5
 SAMPLED_COLUMNS = 8000
 # The SD of a change in log brightness, in 100 µm² over 2 µm of depth.
 CHANGE_SD, CHANGE_AREA_UM2, CHANGE_DEPTH_UM = 0.1, 100.0, 2.0
-# The prior SDs of the profile's second differences, of its slope in the spinous layer for each
-# µm, and of a slice's own term about the change in its mean.
-BEND_SD, SPINOUS_SLOPE_SD, POWER_SD = 0.08, 0.002, 1.0
-# The junction's depth must have this SD over the field, after smoothing over the second figure.
+# The prior SDs of the profile's second differences, and of its slope a µm in the spinous layer.
+BEND_SD, SPINOUS_SLOPE_SD = 0.08, 0.002
+# The prior SD of a slice's own term is wide, so it matters only where the slice has no data.
+POWER_SD = 1.0
+# The junction's depth must have this SD over the field, after smoothing over this distance.
 # With less, the fit follows the errors in that depth.
 LEAST_SPREAD_UM, SPREAD_SMOOTHING_UM = 1.2, 16.0
 # The basal layer, and this depth of the spinous layer, must be seen over this area.
