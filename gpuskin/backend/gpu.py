@@ -14,13 +14,13 @@ from gpuskin.backend.base import Array, Backend, batch_slices
 from gpuskin.backend.threads import serial_blas
 from gpuskin.errors import DeviceError
 
-# The rest is left for FFT plans and for other users of the card.
+# A batch takes this share of free memory. The rest is for FFT plans and other processes.
 FREE_MEMORY_SHARE = 0.4
 # More would not be faster, and a steady batch size lets FFT plans be reused.
 BATCH_BYTES = 4 << 30
 # Small enough that the next upload overlaps the work on this one.
 UPLOAD_BYTES = 32 << 20
-# Of the card's memory. Plans past it are dropped, so that many image sizes do not fill it.
+# FFT plans are dropped once they hold this share of the card, as with many image sizes.
 PLAN_MEMORY_SHARE = 0.125
 PLAN_CACHE_SIZE = 64
 # The code for a failed allocation, by the library's error and the attribute that holds it.

@@ -15,7 +15,7 @@ SAMPLED_IMAGES, SAMPLES_PER_IMAGE = 16, 2**14
 UNIT_OVERSHOOT = 2
 # Values may pass the ends of their range by this share of it.
 OVERSHOOT = 1 / 16
-# The darkest pixels lie this share of the range above black: in a real confocal slice, and at most.
+# How far above black the darkest pixels lie, as a share of the range: usually, and at most.
 USUAL_FLOOR, HIGHEST_FLOOR = 1 / 8, 1 / 4
 # A tail longer than this many times the span of the central 98% is hot pixels or a burnt-in mark.
 LONGEST_TAIL = 2
@@ -83,7 +83,7 @@ def _range_of(low: float, high: float, floats: bool) -> GreyRange:
     if floats and max(high, -low) < GREY_LEVELS * OVERSHOOT:
         if high == low == 0 or (OVERSHOOT < high < UNIT_OVERSHOOT and low > -HIGHEST_FLOOR):
             return UNIT
-        # Floats in some small unit of their own.
+        # Floats far below 1, in an arbitrary unit.
         scale = 2.0 ** math.floor(math.log2(GREY_LEVELS / max(high, -low)))
         black, white = _range_of(low * scale, high * scale, floats=False)
         return GreyRange(black / scale, white / scale)

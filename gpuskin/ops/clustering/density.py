@@ -24,9 +24,9 @@ from gpuskin.ops.clustering.points import as_points
 from gpuskin.ops.clustering.spanning import Edges, search_for, spanning_tree
 from gpuskin_kernels.trees import hierarchy
 
-# What cuML's nearest-neighbour search takes.
+# The most neighbours that cuML's search accepts.
 CUML_NEIGHBOURS = range(1, 1024)
-# Fewer points take the CPU some milliseconds, and cuML as long to set up.
+# The CPU clusters fewer points than this in the time that cuML takes to start.
 CUML_MIN_POINTS = 256
 # A parent wins a tie with its children, whatever order their stabilities were summed in.
 ROUNDING = 1e-12

@@ -24,12 +24,12 @@ from gpuskin.ops.clustering.points import as_points
 # Lloyd's iterations see at least this many points, and this many for each centre.
 MIN_SAMPLE = 16_384
 SAMPLE_PER_CENTRE = 1200
-# Likewise for seeding, which places this many times the centres and iterates only a little.
+# The same for seeding; then how many times more centres it places, and its iterations.
 MIN_SEED_SAMPLE = 2048
 SEED_SAMPLE_PER_CENTRE = 100
 SEED_SURPLUS, SEED_ITERATIONS = 2, 8
 MAX_ITERATIONS = 200
-# Of the centres' squared movement in a step, relative to the mean variance, as in scikit-learn.
+# Converged when the centres' squared movement is this share of the variance, as in scikit-learn.
 TOLERANCE = 1e-4
 # A GPU is asked whether it has converged only this often, since that waits for it.
 CHECK_EVERY = 10

@@ -1,4 +1,4 @@
-"""What both ways of clustering ask of their input."""
+"""Checking the input of k-means and HDBSCAN."""
 
 from gpuskin.backend import Array, backend_of
 from gpuskin.errors import InputError

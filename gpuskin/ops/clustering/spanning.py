@@ -15,7 +15,7 @@ from gpuskin_kernels.trees import hierarchy, search
 # Past this many dimensions a k-d tree prunes too little to beat matrix products.
 MAX_TREE_DIMENSIONS = 20
 LEAF_SIZE = 64
-# Fixed, so that the tree found among equals does not depend on the number of threads.
+# Fixed, so that ties between edges are broken alike for any number of threads.
 SEARCH_BATCHES = 16
 # Entries of the distance matrix: in one block of rows, and the most that are kept whole.
 BLOCK_CELLS = 1 << 21
