@@ -103,7 +103,7 @@ def save_result(
     contents.append(Content(digest([result.dej.shape, result.shifts + 0.0, result.scores + 0.0])))
     with (
         holding(request),
-        ResultFolder(request, out, [], contents=contents, by_content=True) as saved,
+        ResultFolder(request, out, [], contents=contents) as saved,
     ):
         try:
             saved.check([*results.DEJ_FILES, *(LAYER_FILES if layers else ()), SUMMARY])

@@ -76,15 +76,21 @@ def _files(path: Path) -> dict[str, Path]:
 
     if path.is_file():
         return {"": path}
-    files = [file for folder in cube_levels(path) or [path] for file in series_files(folder)]
+    files, depth = {}, len(path.parts)
+    for folder in cube_levels(path) or [path]:
+        files |= {"/".join(file.parts[depth:]): file for file in series_files(folder)}
     if not files:  # Otherwise all folders without images would count as the same input.
         raise InputError(f"{path}: holds no images")
-    return {file.relative_to(path).as_posix(): file for file in files}
+    return files
 
 
 def stamp_of(path: Path) -> str:
     """Return a digest of an input's place, sizes and times, for which no file is read."""
-    statuses = {name: file.stat() for name, file in _files(path).items()}
+    return _stamp(path, _files(path))
+
+
+def _stamp(path: Path, files: Mapping[str, Path]) -> str:
+    statuses = {name: file.stat() for name, file in files.items()}
     # A copy can keep its modification time, but not its change time.
     times = {
         name: [one.st_size, one.st_mtime_ns, one.st_ctime_ns] for name, one in statuses.items()
@@ -105,10 +111,10 @@ def content_of(
     read : mapping, optional
         The SHA-256 of files that a reader has just digested.
     """
-    known, read, stamp = {} if known is None else known, read or {}, stamp_of(path)
-    if stamp not in known:
-        files = {name: read.get(file) or sha256_of(file) for name, file in _files(path).items()}
-        known[stamp] = Content.of_files(files, stamp)
+    known, read, files = {} if known is None else known, read or {}, _files(path)
+    if (stamp := _stamp(path, files)) not in known:
+        sha256s = {name: read.get(file) or sha256_of(file) for name, file in files.items()}
+        known[stamp] = Content.of_files(sha256s, stamp)
     return known[stamp]
 
 

@@ -12,7 +12,7 @@ Commands, live mode, the notebook API and the viewer all write through `ResultFo
 import logging
 import shutil
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -24,7 +24,7 @@ import gpuskin
 from gpuskin.errors import InputError, InTheWayError, OutputError, UsageError
 from gpuskin.io.output import aside, move_over, writing
 from gpuskin.io.results import MARKS, REGION
-from gpuskin.study.content import Content, content_of, places_of
+from gpuskin.study.content import Content, content_of, path_from, places_of
 from gpuskin.study.items import SUMMARY, Item, Request
 from gpuskin.study.records import (
     RECORDS,
@@ -65,11 +65,10 @@ class ResultFolder:
     key : str, optional
         Tells apart the results of one command in one folder.
     contents : sequence of Content, optional
-        The inputs' contents, if they are known or their files do not give them.
+        The inputs' contents, if they are known already. With no `source`, they alone tell whether
+        the recorded result is of the same input.
     continues : bool, optional
         Whether the recorded result is of `source`, if the caller knows.
-    by_content : bool, optional
-        Whether only the contents tell that, as the inputs have no paths.
     keeps_earlier : bool, optional
         Whether the result of another scan at the same path is kept, rather than replaced.
     """
@@ -83,7 +82,6 @@ class ResultFolder:
         *,
         contents: Sequence[Content] | None = None,
         continues: bool | None = None,
-        by_content: bool = False,
         keeps_earlier: bool = False,
     ) -> None:
         self.path, self._request, self._key = path, request, key
@@ -94,10 +92,11 @@ class ResultFolder:
         self._contents, self._continues, self._keeps_earlier = contents, continues, keeps_earlier
         self._staged: dict[str, Path] = {}
         self._kept: set[str] = set()
-        for content in (*self.record.inputs, *self.record.companions.values()):
+        record = self.record
+        for content in (*record.inputs, *record.companions.values(), *record.sources.values()):
             self._item.known.setdefault(content.stamp, content)
-        if by_content:
-            self._continues = _share_a_scan(self.record.inputs, self.contents)
+        if contents and not self._inputs:
+            self._continues = _share_a_scan(record.inputs, contents)
 
     def __enter__(self) -> "ResultFolder":
         return self
@@ -151,10 +150,18 @@ class ResultFolder:
                 return path, record
         return self.record_path, self.record
 
+    @property
+    def latest(self) -> Record:
+        """The record of the result that lies here now, whichever command made it."""
+        return self._maker[1]
+
+    def is_of(self, contents: Sequence[Content]) -> bool:
+        """Tell whether the result here is of the scan or image that has these `contents`."""
+        return _share_a_scan(self.latest.inputs, contents)
+
     def holds_another_input(self) -> bool:
         """Tell whether a record shows that the result here is of another scan or image."""
-        recorded = self._maker[1].inputs
-        return bool(recorded) and not _share_a_scan(recorded, self.contents)
+        return bool(self.latest.inputs) and not self.is_of(self.contents)
 
     # What the user gave by hand.
 
@@ -176,27 +183,29 @@ class ResultFolder:
 
     def is_unrecorded(self) -> bool:
         """Tell whether a result lies here with no record of its input."""
-        return not self._maker[1].inputs and (self.path / SUMMARY).exists()
+        return not self.latest.inputs and (self.path / SUMMARY).exists()
 
     def made_with(self, file: Path) -> Record | None:
         """Return the record of the result here, if that was made with `file` as it is now."""
-        record = self._maker[1]
-        used = (content.digest for content in record.companions.values())
-        return record if content_of(file, self._item.known).digest in used else None
+        used = (content.digest for content in self.latest.companions.values())
+        return self.latest if content_of(file, self._item.known).digest in used else None
 
     def earlier_folder(self) -> Path | None:
         """Return where `commit` will keep the result that lies here, if it is another scan's."""
         kept = self.hand_files() or (self._keeps_earlier and not self._request.overwrite)
         if not (kept and self.holds_another_input()):
             return None
-        return self.path / EARLIER / self._maker[1].inputs[0].digest[:8]
+        return self.path / EARLIER / self.latest.inputs[0].digest[:8]
 
     def _keep_earlier(self, target: Path) -> None:
         """Copy the result here to `target`, with its record, and move its hand work there."""
         path, record = self._maker
         hand_files = list(self.hand_files().values())
         with writing(target):
-            _remove(target / name for name in HAND_FILES.values())
+            # If this very result is there already, a run was killed after it had moved the files.
+            if load_record(target / path.relative_to(self.path)) != record:
+                for file in filter(Path.is_file, (target / name for name in HAND_FILES.values())):
+                    set_aside(file)
             for file in (*(self.path / name for name in record.outputs), *hand_files, path):
                 if file.is_file():
                     copy = target / file.relative_to(self.path)
@@ -212,6 +221,11 @@ class ResultFolder:
         """Tell whether every recorded file is there, as it was written."""
         files = self.record.outputs.items()
         return all(written.describes(self.path / name, True) for name, written in files)
+
+    def is_cut_short(self) -> bool:
+        """Tell whether the summary, which is the last file to be put in place, never arrived."""
+        summary, replaced = self.path / SUMMARY, self.latest.replaced.get(SUMMARY)
+        return not summary.exists() or bool(replaced and replaced.describes(summary))
 
     def edited(self) -> list[str]:
         """Return the recorded files that somebody has changed."""
@@ -235,6 +249,8 @@ class ResultFolder:
             return f"it was made by gpuskin {record.version}"
         if (self._contents or item.path.exists()) and not self._is_unchanged():
             return "its input has changed"
+        if self._maker[0] != self.record_path:
+            return "another command has replaced its result"
         for name in {*item.spacing, *record.spacing} & record.settings.keys():
             if item.spacing.get(name, (settings or {}).get(name)) != record.settings[name]:
                 return f"its {name} has changed in the sheet"
@@ -244,19 +260,44 @@ class ResultFolder:
                 if (path and content_of(path, item.known).digest) == (recorded and recorded.digest):
                     continue
             return f"its {role} file has changed"
-        if settings and item.marks_unit != record.marks_unit:
+        if settings is None:
+            return next((f"{file.name} has changed" for file in self._changed_sources()), None)
+        if item.marks_unit != record.marks_unit:
             return "the unit of its marks has changed"
-        for name, value in (settings or {}).items():
+        for name, value in settings.items():
             if record.settings.get(name) != value:
                 return f"the setting {name} has changed"
         return None
 
-    def restamp(self) -> None:
+    def _changed_sources(self) -> Iterator[Path]:
+        """Yield the recorded `sources` that have changed. One that was archived has not."""
+        for name, recorded in self.record.sources.items():
+            file = (self.path.resolve() / name).resolve()
+            if now := self.as_sources([file]):
+                if [content.digest for content in now.values()] != [recorded.digest]:
+                    yield file
+            elif file.parent.is_dir() and self._item.path.exists():
+                yield file
+
+    def as_sources(self, files: Iterable[Path]) -> dict[str, Content]:
+        """Return those of `files` that can be read, as `Record.sources` holds them."""
+        sources = {}
+        for file in files:
+            with suppress(OSError, InputError):
+                sources[path_from(self.path, file)] = content_of(file, self._item.known)
+        return sources
+
+    def restamp(self, sources: Iterable[Path]) -> None:
         """Record where the unchanged inputs lie now, so that the next run need not read them."""
         item = self._item
         companions = {role: content_of(path, item.known) for role, path in item.companions.items()}
-        places = sorted(self._places)
-        moved = replace(self.record, places=places, inputs=self.contents, companions=companions)
+        moved = replace(
+            self.record,
+            places=sorted(self._places),
+            inputs=self.contents,
+            companions=companions,
+            sources=self.as_sources(sources),
+        )
         if moved != self.record:
             save_record(self.record_path, moved)
 
@@ -352,6 +393,7 @@ class ResultFolder:
         # The record goes first and lists both sets of files, so a kill leaves none unclaimed.
         save_record(self.record_path, record)
         self.record, self._continues = record, True
+        self._maker = self.record_path, record
         self._swap([name for name in replaced if name not in new], wait=not interim)
         self.discard()
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from gpuskin.study.folder import HAND_FILES
 from gpuskin.study.items import Item, Outcome, Result, Summary
 from gpuskin.study.run import Run
 
@@ -88,3 +89,8 @@ class Job:
     marked: bool = False
     corrected: bool = False
     totals: Callable[[Sequence[Result]], Summary] | None = None
+
+    @property
+    def hand_roles(self) -> list[str]:
+        """The roles of the companions that are hand work."""
+        return [*HAND_FILES] * self.marked + ["correction"] * self.corrected

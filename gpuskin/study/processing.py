@@ -90,6 +90,12 @@ class Task:
         model = self.job.model and digest(self.job.model)
         return plain(settings | {"model": model, "place": self._prefix(item)})
 
+    def _sources(self, item: Item) -> list[Path]:
+        """Return the files that options gave an item. Hand work is found again without them."""
+        files = [path for role, path in item.companions.items() if role not in self.job.hand_roles]
+        model = None if "model" in self.job.ignores else self.request.settings.get("model")
+        return [*files, model] if model else files
+
     def recorded(self, item: Item, record: Record | None = None) -> Result | None:
         """Return the result that is on record for an item, whether or not it is current."""
         record = record or self.folder(item).record
@@ -116,7 +122,7 @@ class Task:
         lacks_report = self.request.report and not (record.report or self.job.step)
         if outdated or lacks_report or not (folder.contents and folder.is_whole()):
             return None
-        folder.restamp()
+        folder.restamp(self._sources(item))
         return replace(result, skipped=True)
 
     def process(self, items: Iterable[Item]) -> Generator[Result, None, None]:
@@ -213,6 +219,7 @@ class Task:
                 )
                 facts = Record(
                     companions=dict(zip(item.companions, companions, strict=True)),
+                    sources=folder.as_sources(self._sources(item)),
                     settings=self.settings(item),
                     spacing=item.spacing,
                     marks_unit=item.marks_unit,

@@ -84,6 +84,9 @@ class Record:
     inputs : sequence of Content
     companions : mapping of str to Content
         Its other input files, by role.
+    sources : mapping of str to Content
+        The masks, depth map and model that options named, by their paths from the result's folder.
+        A later run that does not name them can still see that they have changed.
     settings : mapping
         The settings that affect the outcome, with a digest of any model.
     spacing : mapping of str to float
@@ -109,6 +112,7 @@ class Record:
     places: Sequence[str] = ()
     inputs: Sequence[Content] = ()
     companions: Mapping[str, Content] = field(default_factory=dict)
+    sources: Mapping[str, Content] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict)
     spacing: Mapping[str, float] = field(default_factory=dict)
     marks_unit: MarksUnit | None = None
@@ -143,6 +147,7 @@ def save_record(path: Path, record: Record) -> None:
         "places": record.places,
         "inputs": list(map(content, record.inputs)),
         "companions": {role: content(one) for role, one in record.companions.items()},
+        "sources": {path: content(one) for path, one in record.sources.items()},
         "settings": plain(record.settings),
         "spacing": record.spacing,
         "marks_unit": record.marks_unit,
@@ -229,6 +234,7 @@ def load_record(path: Path) -> Record:
             places=stored["places"],
             inputs=list(map(content, stored["inputs"])),
             companions={role: content(one) for role, one in stored["companions"].items()},
+            sources={path: content(one) for path, one in stored.get("sources", {}).items()},
             settings=stored["settings"],
             spacing=stored["spacing"],
             marks_unit=stored["marks_unit"],

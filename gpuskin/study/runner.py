@@ -25,7 +25,7 @@ from gpuskin.io.output import write_csv
 from gpuskin.report.study import review_page
 from gpuskin.study import finding
 from gpuskin.study.dispatch import dispatch
-from gpuskin.study.folder import HAND_FILES, ResultFolder, set_aside
+from gpuskin.study.folder import ResultFolder, set_aside
 from gpuskin.study.hand_work.in_force import HandWork
 from gpuskin.study.items import REPORT, RESULTS, SUMMARY, Item, Outcome, Request, Result, Summary
 from gpuskin.study.job import Job
@@ -59,6 +59,12 @@ def open_study(request: Request, job: Job) -> Iterator["Study"]:
         for folder in finding.absolute(request.out).parents if joins else ():
             migrate_study(Task(replace(request, out=folder), job))
         if joins and (above := study_above(request.out, request.command)):
+            own = task.folder(roster.items[0])
+            if own.holds_another_input() and not own.continues:
+                raise OutputError(
+                    f"{request.out}: is the result of another input, {above[1]}, and has a row in"
+                    f" {above[0] / RESULTS}; choose another -o"
+                )
             request = replace(request, out=above[0])
             held.enter_context(holding(request))
             roster = member_roster(request, roster.items[0].path, above[1])
@@ -216,12 +222,11 @@ class Study:
         if item.problem:
             removed = self._roster.root and not item.path.exists()
             return None if removed else Result(item, error=item.problem)
-        folder, job = self._task.folder(item), self._task.job
+        folder = self._task.folder(item)
         result = None if item.excluded else self._task.recorded(item, folder.record)
         if result is None or self._is_gone(result):
             return None
-        roles = [*HAND_FILES] * job.marked + ["correction"] * job.corrected
-        if outdated := folder.why_outdated(roles):
+        if outdated := folder.why_outdated(self._task.job.hand_roles):
             stale = replace(item, stale=f"{outdated}; run the command on it again")
             return Result(stale, written=result.written)
         return replace(result, skipped=True)

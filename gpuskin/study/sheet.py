@@ -60,11 +60,6 @@ class Sheet:
 
     A row names an input or a folder above some in the column ``input``, or else gives the values of
     some `levels`. With the inputs' common folder as `root`, it may also name that or one above it.
-
-    Attributes
-    ----------
-    has_strays : bool
-        Whether a row matches no input.
     """
 
     def __init__(
@@ -92,7 +87,6 @@ class Sheet:
         ]
         if strays:
             warn(f"{path}: no input matches {listed(strays, most=20)}")
-        self.has_strays = bool(strays)
 
     def _name(self, row: Row) -> str:
         named = row[self._input] if self._input is not None else ""
@@ -188,9 +182,9 @@ class Sheet:
             )
         return next((row[column] for row in best.values()), "")
 
-    def names(self, item: Item) -> bool:
-        """Tell whether any row applies to `item`."""
-        return bool(self._rows[item.name])
+    def lines_of(self, name: str) -> set[int]:
+        """Return the lines of the rows that apply to the input `name`."""
+        return {row.line for _, row in self._rows[name]}
 
     def described(self, item: Item) -> Item:
         """Return `item` with what the sheet says of it."""

@@ -261,6 +261,7 @@ def test_a_visits_marks_count_and_the_viewer_brings_its_table_up_to_date(tmp_pat
     once(visit, out, "--no-report")
     OpenStack.from_result(first := out / "VivaStack #1").save(first, np.array([[5.0, 50, 50]]))
     assert [row["marks"] for row in rows_of(out)] == ["1", "0"]
+    assert [row["deep_enough"] for row in rows_of(out)] == ["False", "False"]
     shutil.copy(first / "marks.csv", out / "VivaStack #2")
     once(visit, out, "--no-report")
     assert [row["marks"] for row in rows_of(out)] == ["1", "1"]

@@ -13,6 +13,7 @@ from PIL import Image
 import gpuskin as package
 from gpuskin.errors import UsageError
 from gpuskin.study import Outcome
+from gpuskin.study.records import save_record
 from tests.support.cli import gpuskin, summary_of
 from tests.support.exports import save_slices
 from tests.support.studies import copy_study, make_tree, redone, rows_of
@@ -126,6 +127,51 @@ def test_a_kill_at_any_rename_neither_loses_marks_nor_gives_them_to_another_scan
     assert fatal > 5
 
 
+def test_marks_that_a_killed_run_has_moved_into_earlier_stay_there(marked, monkeypatch):
+    def killed(path, record):
+        if path.is_relative_to("out/p1"):
+            raise KeyboardInterrupt
+        save_record(path, record)
+
+    shutil.copy(STACKS / "p2.tif", "export/arm/p1.tif")
+    with monkeypatch.context() as patch:
+        patch.setattr("gpuskin.study.folder.save_record", killed)
+        assert dej("export/arm").status
+    dej("export/arm")
+    assert [file.read_text() for file in OUT.glob("p1/earlier/*/marks.csv")] == [MARKS]
+
+
+def test_a_stack_that_gets_its_old_name_back_brings_its_newest_marks(marked):
+    for old, new in ("p1", "q1"), ("p2", "q2"):
+        Path(f"export/arm/{old}.tif").rename(f"export/arm/{new}.tif")
+    dej("export/arm")
+    for name in ("q1", "q2"):
+        Path(f"out/{name}/marks.csv").write_text(MARKS + "12,30,30\n")
+        Path(f"export/arm/{name}.tif").rename(f"export/arm/p{name[1]}.tif")
+    dej("export/arm")
+    assert column("marks") == ["3", "3"]
+    for file in ("p1/marks.csv", "p1/dej.tif"):
+        (OUT / file).unlink()
+    dej("export/arm")
+    assert column("marks") == ["0", "3"]
+
+
+def test_another_stack_does_not_take_a_members_row(marked):
+    assert "has a row in" in dej("export/arm/p2.tif --overwrite", "out/p1").err
+    assert column("marks") == ["2", "0"]
+
+
+def test_a_row_is_stale_once_a_notebook_has_replaced_its_result():
+    dej("export/arm")
+    stack = package.read_stack("export/arm/p1.tif", z_step=2)
+    package.save_result(package.rcm.locate_dej(stack), "out/p1", stack, overwrite=True)
+    for given in ("export/arm/p2.tif", "export/arm"):
+        dej(given)
+        assert column("status") == ["stale", "ok"]
+    dej("export/arm --overwrite")
+    assert column("status") == ["ok", "ok"]
+
+
 def test_marks_stay_with_a_scan_that_gets_deeper():
     slices, spacing = tifffile.imread(STACKS / "p1.tif"), "--pixel-size 2 --z-step 4"
     save_slices(Path("scan"), slices[:17])
@@ -237,6 +283,26 @@ def test_a_remembered_sheet_is_not_trusted_once_a_name_means_other_content(
         assert (column("status")[0], cause in column("warnings")[0]) == ("stale", True)
     photos(sheet=sheet)
     assert column("status")[0] == "ok"
+
+
+@pytest.mark.parametrize("successor", [{}, {"p1/x.jpg": "another"}])
+def test_a_renamed_input_misses_its_own_row_though_its_folder_has_one(photos, successor):
+    (sheet := Path("sheet.csv")).write_text("input,z_step\np1,3\np1/x,2\n")
+    photos(sheet=sheet)
+    Path("in/p1/x.jpg").rename("in/p1/a.jpg")
+    make_tree(Path("in"), successor)
+    photos()
+    assert (column("status")[0], "it was p1/x.jpg" in column("warnings")[0]) == ("stale", True)
+    sheet.write_text("input,z_step\np1,3\np1/a,2\n")
+    photos()
+    assert column("status")[0] == "ok"
+
+
+def test_a_sheet_stays_in_force_when_its_study_widens(photos):
+    (sheet := Path("sheet.csv")).write_text("input,age\nx,30\n")
+    photos("in/p1", sheet=sheet)
+    photos()
+    assert (column("status"), column("age")) == (["ok", "ok"], ["30", ""])
 
 
 def test_overwrite_neither_drops_a_sheet_nor_applies_it_to_other_inputs(photos, sheet):

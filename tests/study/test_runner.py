@@ -10,7 +10,7 @@ import pytest
 
 import gpuskin
 from gpuskin.errors import InputError, OutputError, UsageError
-from gpuskin.study import Outcome, content, dispatch, processing, records
+from gpuskin.study import Outcome, content, dispatch, records
 from gpuskin.study.finding import PHOTOS
 from gpuskin.study.progress import describe
 from tests.support.cli import summary_of
@@ -149,6 +149,23 @@ def test_companions_count_as_inputs_but_not_as_items(tree, out):
     assert redone(copy_study([tree], out, companions)) == ["a/x.jpg"]
 
 
+@pytest.mark.parametrize(
+    ("change", "status"),
+    [
+        (lambda masks: (masks / "b.png").write_text("redrawn"), "stale"),
+        (lambda masks: (masks / "b.png").rename(masks / "b.bmp"), "stale"),
+        (lambda masks: (masks / "b.png").touch(), "ok"),
+        (shutil.rmtree, "ok"),
+    ],
+)
+def test_a_row_that_is_not_run_is_stale_once_its_mask_has_changed(tree, out, change, status):
+    masks = make_tree(tree.parent / "masks", ["a.png", "b.png"])
+    copy_study([tree], out, lambda item: {"mask": masks / f"{item.path.parent.name}.png"})
+    change(masks)
+    copy_study([tree / "a"], out)
+    assert [row["status"] for row in rows_of(out)] == ["ok", status]
+
+
 def test_a_failure_costs_no_earlier_result_and_says_that_it_is_old(tree, out):
     copy_study([tree], out)
     copy_study([make_tree(tree, {"a/x.jpg": "broken"})], out)
@@ -280,8 +297,7 @@ def test_an_input_is_digested_once_when_it_is_new_or_changed_and_else_not(tree, 
 
 def test_where_times_can_hide_a_change_inputs_are_digested_every_time(tree, out, monkeypatch):
     monkeypatch.setattr(records, "STAMPS_SHOW_CHANGES", False)
-    for module in (content, processing):
-        monkeypatch.setattr(module, "stamp_of", str)
+    monkeypatch.setattr(content, "_stamp", lambda path, files: str(path))
     copy_study([tree], out)
     assert redone(copy_study([make_tree(tree, {"a/x.jpg": "ONE"})], out)) == ["a/x.jpg"]
 

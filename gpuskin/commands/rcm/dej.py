@@ -56,7 +56,8 @@ COLUMNS = (
     "region_share",
     "reason",
 )
-LIVE_COLUMNS = ("deep_enough",)
+# The one column that only `rcm live` has.
+DEEP_ENOUGH = "deep_enough"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,6 +146,9 @@ class DEJ(JunctionOptions, SavedStackOptions, StudyCommand):
         from gpuskin import rcm
 
         note_stack(run, stack)
+        if (earlier := run.folder.record.outcome) and DEEP_ENOUGH in earlier.figures:
+            # The viewer saves a live result again, and only the acquisition could tell this.
+            run.summary.setdefault(DEEP_ENOUGH, earlier.figures[DEEP_ENOUGH])
         marks, region = _take_hand_work(run, item, stack)
         with run.stage("dej"), blaming(item.path):
             if unguided and marks is None and region is None:
@@ -179,9 +183,9 @@ class DEJ(JunctionOptions, SavedStackOptions, StudyCommand):
         figures = {
             name: summary.get(name) for name in (*COLUMNS, *(layers.measures if layers else ()))
         }
-        return Outcome(
-            figures | {name: summary[name] for name in LIVE_COLUMNS if name in summary}, extras
-        )
+        if DEEP_ENOUGH in summary:
+            figures[DEEP_ENOUGH] = summary[DEEP_ENOUGH]
+        return Outcome(figures, extras)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gpuskin.errors import InputError, UsageError
 from gpuskin.io.notes import noting, warn
+from gpuskin.study.finding import places_for
 from gpuskin.study.folder import set_aside
 from gpuskin.study.hand_work.corrections import with_corrections
 from gpuskin.study.hand_work.stacks import with_marks
@@ -86,9 +87,7 @@ class HandWork:
     ) -> tuple[list[Item], list[Item]]:
         """Return the given `items` and the study's `others`, with the hand work of each."""
         if self.sheet and self.table and not self._request.sheet:
-            if self.table.has_strays:
-                self._note_gone(task, self.sheet, {item.name for item in (*items, *others)})
-            items = [self._unless_misnamed(task, self.table, item) for item in items]
+            items = self._unless_misnamed(task, self.sheet, self.table, items, others)
         if task.job.marked:
             items, self._dropped = with_marks(task, items, others, self._store)
             others = [replace(one, companions=task.folder(one).hand_files()) for one in others]
@@ -98,28 +97,37 @@ class HandWork:
             items, others = every[: len(items)], every[len(items) :]
         return items, others
 
-    def _note_gone(self, task: Task, sheet: Path, present: set[str]) -> None:
-        """Note the contents of the inputs that had a row in the sheet, and have gone."""
-        members = members_of(study_record(self._request), self._request.out, "")
-        if gone := [item for item in members if item.name not in present]:
-            with noting(), suppress(InputError):
-                for item in filter(Sheet(sheet, members, None, self.levels).names, gone):
-                    contents = task.folder(item).record.inputs
-                    self._store.former |= {content.digest: item.name for content in contents}
+    def _unless_misnamed(
+        self, task: Task, sheet: Path, table: Sheet, items: list[Item], others: list[Item]
+    ) -> list[Item]:
+        """Make an item stale if the remembered sheet's names have come to mean other content."""
+        folders = {item.name: task.folder(item) for item in items if not item.problem}
+        changed = {
+            name for name, one in folders.items() if one.holds_another_input() and one.contents
+        }
+        staying = {item.name for item in (*items, *others)} - changed
+        former = self._store.former
+        for member in members_of(study_record(self._request), self._request.out, ""):
+            if member.name not in staying:
+                former |= {one.digest: member.name for one in task.folder(member).record.inputs}
+        lines = _lines_of(sheet, sorted({*former.values()}), self.levels)
 
-    def _unless_misnamed(self, task: Task, table: Sheet, item: Item) -> Item:
-        """Make `item` stale if the remembered sheet's names have come to mean other content."""
-        if item.problem or item.excluded:
-            return item
-        folder, former, causes = task.folder(item), self._store.former, []
-        if table.names(item):
-            if folder.holds_another_input() and folder.contents:
-                causes = ["it has changed since the sheet was given"]
-        elif former and not folder.record.inputs:
-            names = (former[c.digest] for c in folder.contents if c.digest in former)
-            causes = [f"it was {name} when the sheet was given" for name in names]
-        remedy = "check its row, and give --sheet again"
-        return replace(item, stale=f"{causes[0]}; {remedy}") if causes else item
+        def cause(item: Item) -> str | None:
+            folder, own = folders[item.name], table.lines_of(item.name)
+            if own and item.name in changed:
+                return "it has changed since the sheet was given"
+            if any(lines.values()) and (item.name in changed or not folder.record.inputs):
+                for name in (former.get(content.digest) for content in folder.contents):
+                    if name and lines.get(name, own) - own:
+                        return f"it was {name} when the sheet was given"
+            return None
+
+        return [
+            replace(item, stale=f"{why}; check its row, and give --sheet again")
+            if not (item.problem or item.excluded) and (why := cause(item))
+            else item
+            for item in items
+        ]
 
     def save(self) -> None:
         """Record the hand work for later runs, and drop what ``--forget`` names."""
@@ -132,3 +140,13 @@ class HandWork:
         while self._dropped:
             file = self._dropped.pop()
             log.info("%s: is no longer used, and is kept as %s", file, set_aside(file))
+
+
+def _lines_of(sheet: Path, names: Sequence[str], levels: Sequence[str]) -> dict[str, set[int]]:
+    """Return the lines of the rows that would apply to inputs with these `names`."""
+    places = zip(names, places_for(names, ()), strict=True)
+    if items := [Item(Path(name), name, place) for name, place in places]:
+        with noting(), suppress(InputError):
+            table = Sheet(sheet, items, None, levels)
+            return {name: table.lines_of(name) for name in names}
+    return {}

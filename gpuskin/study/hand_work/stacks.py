@@ -25,45 +25,50 @@ def with_marks(
     vacated = _vacated(task, folders, items, others)
     found, dropped = [], []
     for item in items:
-        folder = source = task.folder(item)
-        files = {} if item.problem else folder.hand_work()
+        folder = task.folder(item)
+        own = {} if item.problem else folder.hand_work()
         dropped += [
-            files[role] for role in request.forget if role in files and role not in item.companions
+            own[role] for role in request.forget if role in own and role not in item.companions
         ]
-        if vacated and not (files or item.problem or _has_its_result(folder)):
-            source = next(
-                (vacated[c.digest] for c in folder.contents if c.digest in vacated), folder
-            )
-            files = {} if source is folder else source.hand_files()
+        former = None if item.problem else _former_place(folder, vacated)
+        inherited = former.hand_files() if former else {}
+        for role, file in own.items():
+            if inherited and not folder.made_with(file):  # The user has just put it here.
+                inherited.pop(role, None)
         for role in (*request.forget, *item.companions):
-            files.pop(role, None)
-        if files and source is folder and folder.is_unrecorded():
-            role, file = files.popitem()
+            own.pop(role, None)
+            inherited.pop(role, None)
+        if own and folder.is_unrecorded():
+            role, file = own.popitem()
             remedy = f"give it with --{role} if it is this stack's, or else --forget {role}"
             item = replace(item, problem=f"{file}: no record says which stack it is of; {remedy}")
-        marks, unit = item.companions.get("marks", files.get("marks")), request.marks_unit
-        # In a study the option is for new marks only, as the others may have the other unit.
+        # Copies are used, as another stack may take over the former folder in this very run.
+        copies = {role: store.copy_of(store.keep(file)) for role, file in inherited.items()}
+        marks, unit = {**own, **inherited, **item.companions}.get("marks"), request.marks_unit
+        source = former if former and "marks" in inherited else folder
+        # In a study --marks-unit is for new marks only, as older ones may have the other unit.
         if marks and not (unit and len(items) == 1) and (made := source.made_with(marks)):
             unit = made.marks_unit
-        if source is not folder:  # Its files may give way to another stack's in this very run.
-            files = {role: store.copy_of(store.keep(file)) for role, file in files.items()}
-        companions = {**files, **item.companions}
+        companions = {**own, **copies, **item.companions}
         found.append(replace(item, companions=companions, marks_unit=unit if marks else None))
     return found, dropped
 
 
-def _has_its_result(folder: ResultFolder) -> bool:
-    """Tell whether a stack's result is whole. If it has no hand work then, that was dropped."""
-    return bool(folder.record.inputs) and folder.is_whole() and not folder.holds_another_input()
+def _former_place(folder: ResultFolder, vacated: Sequence[ResultFolder]) -> ResultFolder | None:
+    """Return the folder that has a stack's newest result, unless that is its own `folder`."""
+    former = next((one for one in vacated if one.is_of(folder.contents)), None)
+    if former and folder.is_of(folder.contents) and folder.latest.made >= former.latest.made:
+        # A run may have been killed before it had copied the hand work.
+        return former if folder.is_cut_short() else None
+    return former
 
 
 def _vacated(
     task: Task, folders: set[Path], items: Sequence[Item], others: Sequence[Item]
-) -> dict[str, ResultFolder]:
-    """Return the newest result of each stack that has left its place, by the stack's digest.
+) -> list[ResultFolder]:
+    """Return the results that stacks with hand work have left behind, the newest first.
 
-    That happens when a stack is renamed, or a study is widened to the folder above. If none of
-    these results has hand work, none is returned, so that no stack is digested for nothing.
+    A stack leaves its result behind when it is renamed, or its study is widened to a folder above.
     """
     out, names = task.request.out, HAND_FILES.values()
     marked = {path for path in folders if any((path / name).exists() for name in names)}
@@ -72,5 +77,7 @@ def _vacated(
         if out / item.place not in marked or not task.folder(item).holds_another_input():
             left.discard(out / item.place)
     results = [ResultFolder(task.request, path, []) for path in left] if left & marked else []
-    results.sort(key=lambda folder: folder.record.made)
-    return {content.digest: folder for folder in results for content in folder.record.inputs}
+    # A newer result of the same stack with no hand work shows that the user has dropped it.
+    contents = [content for one in results if one.path in marked for content in one.latest.inputs]
+    results = [one for one in results if one.is_of(contents)]
+    return sorted(results, key=lambda one: one.latest.made, reverse=True)
