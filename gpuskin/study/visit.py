@@ -4,10 +4,11 @@ A saved result gives way to a longer scan of the same stack, and to nothing else
 the same name gets a folder of its own, and a result keeps its row when its slices are archived.
 """
 
-from collections import Counter
+import glob
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import count
+from pathlib import Path
 
 from gpuskin.errors import InTheWayError
 from gpuskin.study.content import Content
@@ -21,24 +22,34 @@ from gpuskin.study.runner import Study
 
 
 def placed(task: Task, item: Item, scan: Content) -> Item | None:
-    """Return `item` at the place for this `scan` of it, or None if all its slices are saved.
+    """Return `item` with the place where the result of this `scan` belongs.
 
-    That is so while a saved stack's files are being moved away. The whole of a saved scan gets that
-    scan's place, since its result may be out of date.
+    A scan that is saved already keeps its place, and a longer one takes that of the shorter.
+    For a mere part of what is saved, as while a stack's files are being moved away, return None.
     """
+    if task.request.overwrite and not (item.place or task.folder(item).continues):
+        return replace(item, scan=scan)  # The user lets it replace another folder's result.
     saved: Counter[str] = Counter()
-    shorter = None
-    for number in count(1):
-        name = f"{item.name} ({number})" if number > 1 else item.name
-        one = replace(item, name=name, place=name if number > 1 else item.place, scan=scan)
-        if not (record := task.folder(one).record).outputs:
-            break
+    shorter = free = None
+    for one in _numbered(replace(item, scan=scan), task.request.out):
+        record = task.folder(one).record
+        if not record.outputs:
+            free = free or one
         for earlier in record.inputs:
             if earlier.is_part_of(scan) and scan.is_part_of(earlier):
                 return replace(one, scan=earlier)
             saved |= Counter(earlier.parts)
             shorter = one if earlier.is_part_of(scan) else shorter
-    return None if saved and Counter(scan.parts) <= saved else shorter or one
+    return None if saved and Counter(scan.parts) <= saved else shorter or free
+
+
+def _numbered(item: Item, out: Path) -> list[Item]:
+    """Return `item`, and then ``NAME (2)`` and so on, to one past the last that lies in `out`."""
+    folders = out.glob(f"{glob.escape(item.name)} (*)")
+    numbers = (folder.name[:-1].rpartition("(")[2] for folder in folders)
+    last = max(map(int, filter(str.isdecimal, numbers)), default=1)
+    names = (f"{item.name} ({number})" for number in range(2, last + 2))
+    return [item, *(replace(item, name=name, place=name) for name in names)]
 
 
 def is_current(task: Task, item: Item) -> bool:
@@ -57,9 +68,11 @@ def _tables(task: Task, continues: bool | None = None) -> ResultFolder:
 
 def check_tables(task: Task) -> None:
     """Raise an error unless the output folder is free for this visit's table, or holds it."""
-    stacks = members_of(study_record(task.request), task.request.inputs[0], "")
-    # A visit that has been moved is known by its stacks.
-    continues = _tables(task).continues or any(task.folder(one).continues for one in stacks)
+    if not (continues := _tables(task).continues):  # A visit that has moved is known by its stacks.
+        stacks = members_of(study_record(task.request), task.request.inputs[0], "")
+        folders = list(map(task.folder, stacks))
+        present = [content for folder in folders for content in folder.contents]
+        continues = any(folder.is_of(present) for folder in folders)
     _tables(task, continues).check([RESULTS, *closing_files(task.request)])
 
 
@@ -74,7 +87,23 @@ def _saved_stacks(task: Task, prefix: str) -> list[Item]:
         name = record.parents[1].relative_to(out).as_posix()
         if name != "." and record.parents[2].name != EARLIER:
             stacks.setdefault(name, Item(nowhere / name, name, name, prefix))
-    return list(stacks.values())
+    return _without_moved(task, list(stacks.values()))
+
+
+def _without_moved(task: Task, stacks: list[Item]) -> list[Item]:
+    """Leave out the old row of a stack that was renamed or moved within the visit."""
+    by_scan = defaultdict(list)
+    for item in stacks:
+        record = task.folder(item).record
+        for scan in record.inputs:
+            by_scan[scan.digest].append((record.made, item.name, item))
+    moved = set()
+    for same in by_scan.values():
+        for _, name, item in sorted(same)[:-1]:
+            folder = task.folder(replace(item, path=task.request.inputs[0] / name))
+            if not folder.is_of(folder.contents):
+                moved.add(name)
+    return [item for item in stacks if item.name not in moved]
 
 
 def run_visit(task: Task, items: Sequence[Item], is_visit: bool) -> tuple[Summary, list[Result]]:

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import tifffile
@@ -6,6 +8,7 @@ from gpuskin import ops
 from gpuskin.io.output import write_volume
 from tests.support.cli import gpuskin, summary_of
 from tests.support.scans import small_scan
+from tests.support.studies import rows_of
 
 
 def save(folder, scan, name):
@@ -38,6 +41,17 @@ def test_two_experts_are_scored_and_compared(result, tmp_path, dark, open_page):
     page = open_page(tmp_path / "scores/report.html")
     assert "3.00 ± 0.00 µm" in page.inner_text("#agreement")
     assert page.evaluate("secondTruth.at(90, 90) - truth.at(90, 90)") == pytest.approx(3, abs=0.01)
+
+
+def test_a_row_that_is_not_run_is_stale_once_its_model_file_has_changed(tmp_path):
+    stored, model = Path(__file__).parents[1] / "stored", tmp_path / "model.json"
+    model.write_bytes(next(stored.rglob("dej*model*.json")).read_bytes())
+    stacks, out = stored / "2/studies/stacks", tmp_path / "out"
+    assert gpuskin("rcm", "dej", stacks, "--model", model, "-o", out, "--no-report").status == 0
+    for added, status in ("", "ok"), ("\n", "stale"):
+        model.write_text(model.read_text() + added)
+        gpuskin("rcm", "dej", stacks / "p1.tif", "-o", out, "--no-report")
+        assert [row["status"] for row in rows_of(out)] == ["ok", status]
 
 
 def test_labels_on_every_third_raw_slice(result, tmp_path, dark):

@@ -13,7 +13,7 @@ import pytest
 import tifffile
 
 from gpuskin import rcm
-from gpuskin.commands.rcm import live_watch
+from gpuskin.commands.rcm import live_stack, live_watch
 from gpuskin.commands.rcm.live_page import page as live_page
 from gpuskin.study import folder as result_folder
 from gpuskin.viewer.stack import OpenStack
@@ -269,6 +269,56 @@ def test_a_visits_marks_count_and_the_viewer_brings_its_table_up_to_date(tmp_pat
     (first / "marks.csv").unlink()
     once(visit, out, "--no-report")
     assert [row["status"] for row in rows_of(out)] == ["stale", "ok"]
+
+
+def test_a_stack_that_is_archived_before_its_pause_is_over_is_saved(tmp_path, small, monkeypatch):
+    folder, out, lines = tmp_path / "stack", tmp_path / "out", []
+    monkeypatch.setattr(live_stack, "_print_line", lines.append)
+
+    def microscope():
+        monkeypatch.setattr(live_watch, "SAVE_SECONDS", 1000)
+        save_slices(folder, small[0])
+        wait_until(lambda: len(lines) == 10)
+        folder.rename(tmp_path / "archived")
+        wait_until(lambda: saved_slices(out) == 10)
+        save_slices(folder, small[1][:8])
+
+    live_while(microscope, folder, out, monkeypatch)
+    assert (saved_slices(out), saved_slices(out / "stack (2)")) == (10, 8)
+
+
+def test_a_scan_has_one_row_whatever_is_moved(tmp_path, small):
+    visit, out, name = tmp_path / "visit", tmp_path / "out", "VivaStack #1"
+
+    def inputs():
+        assert once(visit, out, "--no-report").status == 0
+        return [row["input"] for row in rows_of(out)]
+
+    for scan in small:
+        save_slices(visit / name, scan)
+        inputs()
+    visit = visit.rename(tmp_path / "moved")
+    assert inputs() == [name, f"{name} (2)"]
+    shutil.rmtree(out / name)
+    assert inputs() == [f"{name} (2)"]
+    (visit / name).rename(visit / "VivaStack #3")
+    assert inputs() == ["VivaStack #3"]
+
+
+def test_overwrite_replaces_the_result_of_another_folder_only(tmp_path, small):
+    once(save_slices(tmp_path / "one", small[0]), out := tmp_path / "out", "--no-report")
+    for scan in small[1][:8], small[0][1:]:
+        once(save_slices(tmp_path / "two", scan), out, "--no-report", "--overwrite")
+    assert (saved_slices(out), saved_slices(out / "two (2)")) == (8, 9)
+
+
+def test_a_stack_that_is_corrected_offline_brings_its_visits_table_up_to_date(tmp_path, small):
+    folder, out = save_slices(tmp_path / "visit/VivaStack #1", small[0]), tmp_path / "out"
+    once(folder.parent, out, "--no-report")
+    (marks := tmp_path / "points.csv").write_text("slice,y,x\n5,50,50\n")
+    options = "--marks", marks, "-o", out / folder.name, "--no-report", "--overwrite"
+    assert gpuskin("rcm", "dej", folder, *SPACING, *options).status == 0
+    assert [(row["status"], row["marks"]) for row in rows_of(out)] == [("ok", "1")]
 
 
 def test_the_page_of_a_shallow_stack_warns_and_follows_a_restart(open_page, tmp_path, small):

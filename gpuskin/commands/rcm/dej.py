@@ -104,6 +104,12 @@ class DEJ(JunctionOptions, SavedStackOptions, StudyCommand):
     ] = False
 
     def run(self) -> Summary:
+        from gpuskin.study.roster import study_above
+
+        # A stack of a live visit is redone as part of that visit, whose table then stays current.
+        in_visit = study_above(self.out, AcquiredDEJ.name) and not study_above(self.out, self.name)
+        if in_visit and self.overwrite:
+            return AcquiredDEJ(**vars(self)).run()
         with self.study(self.job(self.read_model())) as study:
             for option, name in (("marks", MARKS), ("region", REGION)):
                 if getattr(self, option) and len(study.items) > 1:

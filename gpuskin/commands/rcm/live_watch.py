@@ -182,7 +182,9 @@ class Watch:
         stack = self._current
         if stack is None or stack.problem or not stack.unsaved:
             return
-        if min(stack.quiet_seconds, time.monotonic() - self._saved_at) > SAVE_SECONDS:
+        # If its files have all gone, the next scan may take its name at any moment.
+        ended = stack.quiet_seconds > SAVE_SECONDS or not stack.watcher.sha256s
+        if ended and time.monotonic() - self._saved_at > SAVE_SECONDS:
             self._close(stack, interrupted=False)
             self._saved_at = time.monotonic()
 
