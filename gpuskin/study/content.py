@@ -76,12 +76,10 @@ def _files(path: Path) -> dict[str, Path]:
 
     if path.is_file():
         return {"": path}
-    files, depth = {}, len(path.parts)
-    for folder in cube_levels(path) or [path]:
-        files |= {"/".join(file.parts[depth:]): file for file in series_files(folder)}
+    files = [file for folder in cube_levels(path) or [path] for file in series_files(folder)]
     if not files:  # Otherwise all folders without images would count as the same input.
         raise InputError(f"{path}: holds no images")
-    return files
+    return {"/".join(file.parts[len(path.parts) :]): file for file in files}
 
 
 def stamp_of(path: Path) -> str:

@@ -119,8 +119,11 @@ def migrate_study(task: Task) -> None:
     save_record(path, Record(places=places, outputs=files, members=members, whole_folder=True))
 
 
-def earlier_hand_work(task: Task) -> tuple[Path | None, Path | None]:
-    """Return the sheet and the folder of corrections: those given now, or else the summary's."""
+def earlier_hand_work(task: Task, same_study: bool) -> tuple[Path | None, Path | None]:
+    """Return the sheet and the folder of corrections: those given now, or else the summary's.
+
+    The summary's are taken only for the `same_study`. Otherwise the user must decide.
+    """
     request, summary = task.request, read_stored(task.request.out / SUMMARY, 1)
     settings = summary["settings"] if summary.get("command") == request.command else {}
 
@@ -128,10 +131,11 @@ def earlier_hand_work(task: Task) -> tuple[Path | None, Path | None]:
         if given or not settings.get(option) or option in request.forget:
             return given
         places = {path.resolve() for path in meanings_of(Path(settings[option]), request.out)}
-        if len(places) != 1:
+        if len(places) != 1 or not same_study:
+            doubt = "cannot be located" if same_study else "may be for other inputs"
             raise UsageError(
-                f"{request.out}: was made with --{option} {settings[option]}, which cannot be"
-                f" located; give it again, or give --forget {option}"
+                f"{request.out}: was made with --{option} {settings[option]}, which {doubt}; give"
+                f" it again, or give --forget {option}"
             )
         return places.pop()
 

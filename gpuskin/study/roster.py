@@ -85,7 +85,7 @@ def roster_of(task: Task, found: Mapping[Path, str | None]) -> Roster:
         folder = absolute(path).parent
         item = Item(path, absolute(path).name, "", prefix_of(folder, path), problem=problem)
         earlier = task.folder(item)
-        continues = not earlier.record.outputs or earlier.continues
+        continues = earlier.continues if earlier.record.outputs else not record.members
         return Roster(items=[item], root=folder, continues=continues, alone=True)
     root, given = remembered or common_folder(paths), set(map(absolute, paths))
     prefix = prefix_of(root, paths[0])
@@ -185,6 +185,9 @@ def _named(
 def _includes(task: Task, items: Sequence[Item], record: Record) -> bool:
     """Tell whether `items` include every input that has a result in the study on `record`."""
     out, by_name = task.request.out, {item.name: item for item in items}
+    if not record.members and task.job.inputs.own_folder:  # It may hold a single result.
+        singles = (task.folder(replace(item, place="")) for item in items)
+        return any(not one.record.outputs or one.continues for one in singles)
     paths = {absolute(item.path) for item in items}
     above = {folder for path in paths for folder in path.parents} if record.members else ()
     root = next((one for one in above if _is_root(one, out, record)), None)

@@ -69,6 +69,7 @@ class Sheet:
         root: Path | None = None,
         levels: Sequence[str] = (),
     ) -> None:
+        self.path, self.levels = path, levels
         self._table = table = read_table(path)
         found = {index: table.find(name) for index, name in enumerate(levels) if name != SKIPPED}
         self._levels = {index: column for index, column in found.items() if column is not None}
@@ -108,7 +109,7 @@ class Sheet:
             if own.contested and not own.found:
                 position, rival = own.contested
                 raise InputError(
-                    f"{self._table.path}: line {rows[position].line} could mean {name} or"
+                    f"{self.path}: line {rows[position].line} could mean {name} or"
                     f" {known[rival]}; write the name as it stands here"
                 )
         if root:
@@ -133,7 +134,7 @@ class Sheet:
         others = (foreign_folders(self._name(row), paths[first]) for row in rows)
         if any(other[: len(folder)] != folder[: len(other)] for other in others):
             raise InputError(
-                f"{self._table.path}: line {rows[first].line} names {self._name(rows[first])},"
+                f"{self.path}: line {rows[first].line} names {self._name(rows[first])},"
                 f" which may be another patient's; write the folders of {paths[first]} as they are"
             )
 
@@ -151,7 +152,7 @@ class Sheet:
             for _, row in self._rows[item.name]:
                 if any(own.get(index, value) != value for index, value in stated(row).items()):
                     raise InputError(
-                        f"{self._table.path}: line {row.line} contradicts the folders of"
+                        f"{self.path}: line {row.line} contradicts the folders of"
                         f" {item.name}; correct it, or rename the columns that --levels names too"
                     )
             for levels, rows in unnamed.items():
@@ -194,7 +195,7 @@ class Sheet:
             column, text = self._table.header[at], self._value(item, at)
             role, said = (
                 _role(column),
-                f"{self._table.path}: has {text!r} as the {column} of {item.name}",
+                f"{self.path}: has {text!r} as the {column} of {item.name}",
             )
             if role is None:
                 subject[column] = text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text
@@ -217,7 +218,7 @@ class Sheet:
             one.name for one in items if not (one.excluded or any(map(one.subject.get, own)))
         ]
         if own and unknown:
-            warn(f"{self._table.path}: says nothing of the subject of {listed(unknown)}")
+            warn(f"{self.path}: says nothing of the subject of {listed(unknown)}")
 
     def for_page(self) -> UserSheet:
         """Return the cells as the review page needs them, to give them back with its exclusions."""

@@ -9,6 +9,7 @@ from gpuskin.io.naming import natural_order
 from gpuskin.io.results import DEJ_MAPS, is_dej_result
 from gpuskin.study.folder import EARLIER
 from gpuskin.study.items import RESULTS, SUMMARY
+from gpuskin.study.records import STUDY, load_record, read_stored, record_path
 
 
 def study_of(folder: Path) -> Path | None:
@@ -23,7 +24,11 @@ def _was_set_aside(folder: Path) -> bool:
 def results_in(study: Path) -> list[Path]:
     """List the result folders of a study's stacks, in the order of its table."""
     folders = (path.parent for path in study.absolute().rglob(DEJ_MAPS["dej"]))
-    folders = (one for one in folders if not _was_set_aside(one))
+    # A stack that was renamed has left a result behind, which no longer has a row.
+    command = read_stored(study / SUMMARY, 1).get("command", "")
+    members = load_record(record_path(study, command, STUDY)).members.values()
+    places = {study.absolute() / member.place for member in members}
+    folders = (one for one in folders if (one in places if places else not _was_set_aside(one)))
     return sorted(filter(is_dej_result, folders), key=lambda one: natural_order(one.as_posix()))
 
 

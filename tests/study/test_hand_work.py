@@ -14,6 +14,7 @@ import gpuskin as package
 from gpuskin.errors import UsageError
 from gpuskin.study import Outcome
 from gpuskin.study.records import save_record
+from gpuskin.viewer.folders import results_in
 from tests.support.cli import gpuskin, summary_of
 from tests.support.exports import save_slices
 from tests.support.studies import copy_study, make_tree, redone, rows_of
@@ -71,10 +72,17 @@ def test_marks_move_with_a_single_stack_that_becomes_part_of_a_study():
     assert column("marks") == ["2", "0"]
 
 
+def test_marks_move_with_a_stack_whose_study_shrinks_to_it(marked):
+    Path("export/arm/p1.tif").rename("only.tif")
+    dej("only.tif --overwrite")
+    assert summary_of(OUT)["marks"] == 2
+
+
 def test_marks_follow_a_stack_that_is_renamed_in_a_study_that_widens_and_moves(marked):
     Path("export/arm/p1.tif").rename("export/arm/q.tif")
     assert dej("export").status == 0
     assert column("marks") == ["0", "2"]
+    assert results_in(OUT) == [OUT.absolute() / place for place in ("arm/p2", "arm/q")]
     Path("out/arm/q/marks.csv").write_text(MARKS + "12,30,30\n")
     dej("export")
     Path("export/arm/q.tif").rename("export/r.tif")
@@ -298,9 +306,28 @@ def test_a_renamed_input_misses_its_own_row_though_its_folder_has_one(photos, su
     assert column("status")[0] == "ok"
 
 
+def test_an_excluded_input_does_not_come_back_under_another_name(photos, sheet):
+    Path("in/p2/y.jpg").rename("in/p2/z.jpg")
+    for _ in range(2):
+        photos()
+        assert column("status") == ["ok", "stale"]
+
+
+def test_a_single_stacks_sheet_goes_to_its_own_study_only():
+    Path("sheet.csv").write_text("input,z_step\np1,2\n")
+    dej("export/arm/p1.tif --sheet sheet.csv")
+    shutil.copytree(STACKS, "other")
+    shutil.copy(STACKS / "p2.tif", "other/p1.tif")
+    assert "--forget sheet" in dej("other --overwrite").err
+    dej("export/arm --overwrite")
+    assert column("z_step_um") == ["2", "4"]
+    assert "--forget sheet" in dej("other/p1.tif --overwrite").err
+
+
 def test_a_sheet_stays_in_force_when_its_study_widens(photos):
     (sheet := Path("sheet.csv")).write_text("input,age\nx,30\n")
     photos("in/p1", sheet=sheet)
+    shutil.copy("in/p1/x.jpg", "in/p2/y.jpg")
     photos()
     assert (column("status"), column("age")) == (["ok", "ok"], ["30", ""])
 

@@ -69,6 +69,15 @@ def test_a_sheet_that_cannot_be_found_is_asked_for():
     assert run("rcm dej stacks -o dej --forget sheet").status == 0
 
 
+def test_overwrite_does_not_drop_the_sheet_of_a_study_that_has_moved_and_widened():
+    before = marks_of("dej/p1"), marks_of("dej/p2")
+    Path("export").mkdir()
+    Path("stacks").rename("export/arm")
+    assert "--forget sheet" in run("rcm dej export -o dej --overwrite").err
+    assert run("rcm dej export -o dej --overwrite --sheet sheet.csv").status == 0
+    assert (marks_of("dej/arm/p1"), marks_of("dej/arm/p2")) == before
+
+
 def test_marks_keep_the_unit_that_they_were_read_in():
     before = marks_of("fiji")
     assert run("rcm dej stacks/p1.tif -o fiji").status == 0

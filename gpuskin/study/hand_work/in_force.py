@@ -1,21 +1,20 @@
 """The hand work that is in force for one run of a study."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from gpuskin.errors import InputError, UsageError
-from gpuskin.io.notes import noting, warn
-from gpuskin.study.finding import places_for
+from gpuskin.errors import UsageError
+from gpuskin.io.notes import warn
 from gpuskin.study.folder import set_aside
 from gpuskin.study.hand_work.corrections import with_corrections
+from gpuskin.study.hand_work.renames import excluded_names, with_stale_names
 from gpuskin.study.hand_work.stacks import with_marks
 from gpuskin.study.hand_work.store import Store
 from gpuskin.study.items import Item
 from gpuskin.study.migration import earlier_hand_work
 from gpuskin.study.processing import Task
-from gpuskin.study.roster import Roster, members_of, study_record
+from gpuskin.study.roster import Roster
 from gpuskin.study.run import log
 from gpuskin.study.sheet import Sheet, with_levels
 
@@ -36,15 +35,15 @@ class HandWork:
         self._roster, self._store = roster, Store(request, roster.root)
         self._dropped: list[Path] = []
         self.sheet, self._corrections = request.sheet, request.corrections
-        if roster.continues and not self._store.exists:
-            self.sheet, self._corrections = earlier_hand_work(task)
+        if not self._store.exists and (roster.continues or request.overwrite):
+            self.sheet, self._corrections = earlier_hand_work(task, roster.continues)
         self.sheet, self.levels = self._sheet_in_force(self.sheet), self._levels_in_force()
         self.table: Sheet | None = None
 
     def _sheet_in_force(self, given: Path | None) -> Path | None:
         request, store = self._request, self._store
         if given or "sheet" in request.forget or not store.sheet:
-            store.sheet, store.former = None, {}
+            store.sheet = None
             return given
         if not self._roster.continues:
             if not request.overwrite:
@@ -86,48 +85,21 @@ class HandWork:
         self, task: Task, items: list[Item], others: list[Item]
     ) -> tuple[list[Item], list[Item]]:
         """Return the given `items` and the study's `others`, with the hand work of each."""
-        if self.sheet and self.table and not self._request.sheet:
-            items = self._unless_misnamed(task, self.sheet, self.table, items, others)
+        store = self._store
+        excluded = excluded_names(task, items + others, store.former)
+        if self.table and not self._request.sheet:
+            store.former |= excluded
+            items = with_stale_names(task, self.table, items, others, store.former)
+        else:
+            store.former = excluded
         if task.job.marked:
-            items, self._dropped = with_marks(task, items, others, self._store)
+            items, self._dropped = with_marks(task, items, others, store)
             others = [replace(one, companions=task.folder(one).hand_files()) for one in others]
         if task.job.corrected:
             forget = {item.name for item in items if "corrections" in self._request.forget}
-            every = with_corrections(task, items + others, self._corrections, forget, self._store)
+            every = with_corrections(task, items + others, self._corrections, forget, store)
             items, others = every[: len(items)], every[len(items) :]
         return items, others
-
-    def _unless_misnamed(
-        self, task: Task, sheet: Path, table: Sheet, items: list[Item], others: list[Item]
-    ) -> list[Item]:
-        """Make an item stale if the remembered sheet's names have come to mean other content."""
-        folders = {item.name: task.folder(item) for item in items if not item.problem}
-        changed = {
-            name for name, one in folders.items() if one.holds_another_input() and one.contents
-        }
-        staying = {item.name for item in (*items, *others)} - changed
-        former = self._store.former
-        for member in members_of(study_record(self._request), self._request.out, ""):
-            if member.name not in staying:
-                former |= {one.digest: member.name for one in task.folder(member).record.inputs}
-        lines = _lines_of(sheet, sorted({*former.values()}), self.levels)
-
-        def cause(item: Item) -> str | None:
-            folder, own = folders[item.name], table.lines_of(item.name)
-            if own and item.name in changed:
-                return "it has changed since the sheet was given"
-            if any(lines.values()) and (item.name in changed or not folder.record.inputs):
-                for name in (former.get(content.digest) for content in folder.contents):
-                    if name and lines.get(name, own) - own:
-                        return f"it was {name} when the sheet was given"
-            return None
-
-        return [
-            replace(item, stale=f"{why}; check its row, and give --sheet again")
-            if not (item.problem or item.excluded) and (why := cause(item))
-            else item
-            for item in items
-        ]
 
     def save(self) -> None:
         """Record the hand work for later runs, and drop what ``--forget`` names."""
@@ -140,13 +112,3 @@ class HandWork:
         while self._dropped:
             file = self._dropped.pop()
             log.info("%s: is no longer used, and is kept as %s", file, set_aside(file))
-
-
-def _lines_of(sheet: Path, names: Sequence[str], levels: Sequence[str]) -> dict[str, set[int]]:
-    """Return the lines of the rows that would apply to inputs with these `names`."""
-    places = zip(names, places_for(names, ()), strict=True)
-    if items := [Item(Path(name), name, place) for name, place in places]:
-        with noting(), suppress(InputError):
-            table = Sheet(sheet, items, None, levels)
-            return {name: table.lines_of(name) for name in names}
-    return {}

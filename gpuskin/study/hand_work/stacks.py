@@ -10,6 +10,7 @@ from gpuskin.study.items import Item
 from gpuskin.study.migration import migrate_marks
 from gpuskin.study.processing import Task
 from gpuskin.study.records import RECORDS
+from gpuskin.study.roster import study_record
 
 
 def with_marks(
@@ -17,7 +18,7 @@ def with_marks(
 ) -> tuple[list[Item], list[Path]]:
     """Return `items` with their marks and regions, and the files that ``--forget`` drops."""
     request = task.request
-    in_study = others or any(item.place for item in items)
+    in_study = any(item.place for item in items) or study_record(request).members
     below = request.out if in_study else request.out / EARLIER
     folders = {request.out, *(records.parent for records in below.rglob(RECORDS))}
     for path in folders:

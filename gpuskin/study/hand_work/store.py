@@ -56,7 +56,8 @@ class Store:
         Whether there is a record. Release 0.2.0 wrote none.
     sheet : Kept or None
     former : dict of str to str
-        By their digests, the names of inputs that have gone since the sheet was given.
+        By their digests, the names of the inputs that the sheet excludes, and of those that have
+        gone or changed since it was given.
     levels : sequence of str
     corrections : list of Correction
     """
