@@ -9,7 +9,6 @@ Commands, live mode, the notebook API and the viewer all write through `ResultFo
   What gives way goes into ``earlier/``, and so does the result of another scan at the same path.
 """
 
-import logging
 import shutil
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -22,10 +21,10 @@ from typing import Any
 
 import gpuskin
 from gpuskin.errors import InputError, InTheWayError, OutputError, UsageError
-from gpuskin.io.output import aside, move_over, writing
+from gpuskin.io.output import aside, writing
 from gpuskin.io.results import MARKS, REGION
 from gpuskin.study.content import Content, content_of, path_from, places_of
-from gpuskin.study.items import SUMMARY, Item, Request
+from gpuskin.study.items import REPORT, SUMMARY, Item, Request
 from gpuskin.study.records import (
     RECORDS,
     STUDY,
@@ -35,11 +34,11 @@ from gpuskin.study.records import (
     record_path,
     save_record,
 )
+from gpuskin.study.swap import remove, swap_in
 
 # The files that a user may put into a stack's folder, by role.
 HAND_FILES = {"marks": MARKS, "region": REGION}
 EARLIER = "earlier"
-log = logging.getLogger("gpuskin")
 
 
 def set_aside(file: Path) -> Path:
@@ -106,7 +105,7 @@ class ResultFolder:
 
     def discard(self) -> None:
         """Remove whatever was written aside, and not committed."""
-        _remove(self._staged.values())
+        remove(self._staged.values())
         self._staged.clear()
 
     # Which input the result is of.
@@ -394,52 +393,12 @@ class ResultFolder:
         save_record(self.record_path, record)
         self.record, self._continues = record, True
         self._maker = self.record_path, record
-        self._swap([name for name in replaced if name not in new], wait=not interim)
+        surplus = [name for name in replaced if name not in new]
+        # During an acquisition, a report that a browser has locked must not cost the result.
+        optional = [REPORT] if self._request.live else []
+        swap_in(self.path, self._staged, surplus, optional, wait=not interim)
         self.discard()
-
-    def _swap(self, surplus: Sequence[str], wait: bool) -> None:
-        """Move the new files in and the `surplus` ones out. If one fails, put the old ones back."""
-        summary = self.path / SUMMARY
-        backups: dict[Path, Path] = {}
-        for path in (self.path / name for name in (*self._staged, *surplus)):
-            with suppress(OSError):  # There is no old file, or the file system has no links.
-                (backup := aside(path)).hardlink_to(path)
-                backups[path] = backup
-        try:
-            # A summary vouches for a whole result, so the old goes first and the new comes last.
-            if SUMMARY in self._staged and summary in backups:
-                with writing(summary):
-                    shutil.copymode(summary, self._staged[SUMMARY])
-                    summary.unlink()
-            for name in surplus:
-                with writing(self.path / name):
-                    (self.path / name).unlink()
-            for name in sorted(self._staged, key=lambda name: name == SUMMARY):
-                self._move_in(name, wait)
-        except BaseException:
-            for path, backup in backups.items():
-                with suppress(OSError):
-                    backup.replace(path)
-            raise
-        finally:
-            _remove(backups.values())
-
-    def _move_in(self, name: str, wait: bool) -> None:
-        try:
-            with writing(self.path / name):
-                move_over(self._staged[name], self.path / name, wait)
-        except OutputError as error:
-            # During an acquisition, a page that a browser has locked must not cost the result.
-            if not (self._request.live and name.endswith(".html") and wait):
-                raise
-            log.warning("%s", error)
 
 
 def _share_a_scan(some: Sequence[Content], others: Sequence[Content]) -> bool:
     return any(one.is_same_scan(other) for one in some for other in others)
-
-
-def _remove(paths: Iterable[Path]) -> None:
-    for path in paths:
-        with suppress(OSError):
-            path.unlink()

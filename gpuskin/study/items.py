@@ -1,5 +1,6 @@
 """What passes between a command, the runner and its workers."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +12,7 @@ from gpuskin.study.content import Content
 
 Summary = dict[str, Any]
 SUMMARY, REPORT, RESULTS = "summary.json", "report.html", "results.csv"
+log = logging.getLogger("gpuskin")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,8 +12,8 @@ from typing import Any
 from gpuskin.io.notes import Notes, noting
 from gpuskin.io.output import plain, write_json, write_text
 from gpuskin.io.results import new_summary
-from gpuskin.study.folder import ResultFolder, log
-from gpuskin.study.items import REPORT, SUMMARY, Request, Summary
+from gpuskin.study.folder import ResultFolder
+from gpuskin.study.items import REPORT, SUMMARY, Request, Summary, log
 from gpuskin.study.lock import check_held, holding, tidy
 
 FILE_LIBRARIES = "tifffile, pillow, imagecodecs, pydicom"

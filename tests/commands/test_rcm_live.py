@@ -15,7 +15,7 @@ import tifffile
 from gpuskin import rcm
 from gpuskin.commands.rcm import live_stack, live_watch
 from gpuskin.commands.rcm.live_page import page as live_page
-from gpuskin.study import folder as result_folder
+from gpuskin.study import swap
 from gpuskin.viewer.stack import OpenStack
 from tests.support.cli import gpuskin, summary_of
 from tests.support.dicom import save_dicom
@@ -192,7 +192,7 @@ def test_pages_that_a_browser_holds_cost_no_result(tmp_path, dark, monkeypatch):
             raise PermissionError(13, "in use")
         source.replace(target)
 
-    monkeypatch.setattr(result_folder, "move_over", move_over)
+    monkeypatch.setattr(swap, "move_over", move_over)
     folder = save_slices(tmp_path / "stack", dark.stack[:5])
     run = gpuskin("rcm", "live", folder, *SPACING, "--idle", 0, "-o", tmp_path / "out")
     assert (run.status, saved_slices(tmp_path / "out")) == (0, 5)
