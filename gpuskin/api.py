@@ -98,7 +98,7 @@ def save_result(
     if stack:
         _pixels_of(stack, result)
         summary |= results.stack_facts(stack)
-    # The stack is optional, so its registration identifies it too: no two are registered alike.
+    # `stack` may be missing, so the shifts and scores identify it too: no two stacks share those.
     contents = [content_of(path) for path in inputs if path.exists()]
     contents.append(Content(digest([result.dej.shape, result.shifts + 0.0, result.scores + 0.0])))
     with (

@@ -94,7 +94,7 @@ class Command:
 
     @property
     def inputs(self) -> Sequence[Path]:
-        """The inputs of the results. Replacing another input's result needs --overwrite."""
+        """The paths that the results belong to. Replacing another input's needs --overwrite."""
         return ()
 
     def run(self) -> Summary:
@@ -194,7 +194,7 @@ class StudyCommand(Command):
         typer.Option(
             metavar="N|auto",
             callback=_workers,
-            help="Spread the inputs over N processes. auto takes as many as repay their start.",
+            help="Spread the inputs over N processes. auto uses several if that is quicker.",
         ),
     ] = "auto"
     scheduler: Annotated[

@@ -9,7 +9,7 @@ _STACK = *_SPACING, "fill_gaps", "as_numbered", "slices", "bottom_up"
 _TRUTH = "truth", "every", "unregistered", "marks_unit"
 _MEASURING = "masks", "depth", "pixel_size", "drawn_on", "corrections", "embedding_model"
 _LABELS = "labels", "target", "group", "positive"
-# With the stack and its hand work, these give its junction again.
+# The viewer needs these, with a stack and its hand work, to repeat a result.
 JUNCTION = *_STACK, "skin", "model", "surface_at", "layers"
 _DEJ = *JUNCTION, "marks", "marks_unit", "region"
 

@@ -118,7 +118,7 @@ class SliceWatcher:
     last_change : float
         When a file last appeared or grew, by `time.monotonic`.
     problem : InputError or None
-        Why the next slice cannot be handed out, though later files exist or it does.
+        Why the next slice cannot be handed out: its file is broken, or missing before later ones.
     notes : Notes
         What was guessed about the order of the files as they are now.
     start : float or None
@@ -142,7 +142,7 @@ class SliceWatcher:
         self._waiting: list[_File] = []
         self._slices: dict[int, _File] = {}
         self._taken: list[_File | None] = []
-        # The slices as they were when the deepest one so far was handed out.
+        # `_taken` at its longest. It tells a slice that is read again from a new one.
         self._furthest: list[_File | None] = []
         self._abandoned: list[_File] = []
         self._reader: SliceReader
@@ -252,7 +252,7 @@ class SliceWatcher:
         return [present[path] for path in named]
 
     def _follow_renames(self, files: list[_File]) -> None:
-        """Let each slice that was taken stand for the file that has its bytes now."""
+        """Point each slice that was taken, and then renamed, to its new file."""
         held = {file.path for file in self._taken if file}
         new = {file.sha256: file for file in files if file.path not in held}
         for index, file in enumerate(self._taken):
@@ -264,7 +264,7 @@ class SliceWatcher:
         files, earlier = list(self._files.values()), [file for file in self._furthest if file]
         rewritten = [self._files.get(old.path, old).sha256 != old.sha256 for old in earlier]
         remaining = len({one.sha256 for one in files} & {one.sha256 for one in earlier})
-        # Two scans can share a slice that is all black.
+        # A few equal slices do not show that it is the same scan, as they may be all black.
         replaced = files and (not remaining or (any(rewritten) and remaining < len(earlier) / 2))
         from_the_top = all(self._files.get(old.path, old).state != old.state for old in earlier[:2])
         if earlier and (replaced or (from_the_top and any(rewritten))):
@@ -280,7 +280,7 @@ class SliceWatcher:
         return kept
 
     def _arrange(self, files: list[_File]) -> dict[int, _File]:
-        """Order the files as `read_stack` would. One with no header yet may have no place."""
+        """Order the files as `read_stack` would. One that cannot be opened yet may be left out."""
         self._unread = None
         for file in files:
             try:
@@ -317,7 +317,7 @@ class SliceWatcher:
         if _state_of(file.path) != file.state or file.sha256 is None:  # It is still being written.
             return None
         seen_at, (_, modified) = time.time() - file.age, file.state
-        # A copied file keeps its old time, and a share's clock may be ahead.
+        # Its time may be wrong: a copy keeps an old one, and a share's clock may be ahead.
         whole_at = modified if self._started <= modified <= seen_at else seen_at
         return self._hand_out(file, pixels, whole_at)
 

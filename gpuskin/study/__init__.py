@@ -1,6 +1,7 @@
 """Running a command: finding its inputs, guarding its outputs, resuming, and workers.
 
-The names here import no array library. The runner, `gpuskin.study.runner`, does.
+Importing this package loads no array library, so that ``--help`` is quick. Commands therefore
+import `gpuskin.study.runner`, which does, only when they run.
 """
 
 from gpuskin.study.items import Item, Outcome, Request, Result, Summary

@@ -15,7 +15,7 @@ from gpuskin.io.output import plain
 
 # A slice is only compared with those of a few other scans, so a short digest will do.
 PART_CHARACTERS = 12
-# Two folders hold the same scan if this share of the places that both have hold equal slices.
+# Two folders hold the same scan if, slice for slice, more than this share of them are equal.
 MIN_EQUAL_SHARE = 0.9
 
 
@@ -41,7 +41,7 @@ class Content:
     parts : tuple of str
         For a folder, a digest of each numbered file, in the order of the names.
     stamp : str
-        The input's `stamp_of` when it had these bytes.
+        The input's `stamp_of` when it was digested. While that is unchanged, it is not read again.
     """
 
     digest: str
@@ -70,7 +70,7 @@ class Content:
 
 
 def _files(path: Path) -> dict[str, Path]:
-    """Return an input's files. Their names matter only in a folder, where they give the order."""
+    """Return an input's files by name. A single file gets no name, so that it can be renamed."""
     from gpuskin.io.files import series_files
     from gpuskin.io.search import cube_levels
 
@@ -83,7 +83,7 @@ def _files(path: Path) -> dict[str, Path]:
 
 
 def stamp_of(path: Path) -> str:
-    """Return a digest of an input's place, sizes and times, for which no file is read."""
+    """Return a digest of an input's path and its files' sizes and times, without reading them."""
     return _stamp(path, _files(path))
 
 
@@ -124,9 +124,10 @@ def path_from(folder: Path, path: Path) -> str:
 
 
 def places_of(paths: Sequence[Path], folder: Path) -> set[str]:
-    """Return digests of where `paths` lie: on the disk, and as seen from the result's `folder`.
+    """Return two digests of `paths`: as absolute paths, and relative to the result's `folder`.
 
-    The second still holds after both were moved together. Neither reveals a patient's name.
+    The second stays the same when inputs and results are moved together. They are digests, as a
+    path may hold a patient's name.
     """
     absolute = sorted(path.resolve() for path in paths)
     return {digest(absolute), digest(sorted(path_from(folder, path) for path in paths))}

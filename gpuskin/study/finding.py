@@ -170,7 +170,7 @@ def name_below(path: PurePath, root: PurePath | None) -> str:
 
 
 def _shortened(names: Sequence[str], short: Sequence[str]) -> list[str]:
-    """Return each `short` form, or the whole name where two would otherwise share one."""
+    """Return each name's `short` form, or the whole name if another has the same short form."""
     # The output's file system may ignore letter case where the input's does not.
     claims = Counter(form.casefold() for form in short)
     return [
@@ -202,6 +202,10 @@ def image_names(names: Sequence[str]) -> list[str]:
 
 
 def meanings_of(typed: Path, folder: Path) -> list[Path]:
-    """List what a path in the summary in `folder` may mean. The working folder is not recorded."""
+    """List the existing paths that a path in the summary in `folder` may stand for.
+
+    The summary does not say where the command was run, so each folder above it is tried, and the
+    present working folder.
+    """
     places = (absolute(base / typed) for base in (*absolute(folder).parents, Path.cwd()))
     return [path for path in dict.fromkeys(places) if path.exists()]

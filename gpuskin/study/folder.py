@@ -2,11 +2,11 @@
 
 Commands, live mode, the notebook API and the viewer all write through `ResultFolder`. Its rules:
 
-- A result is of an input's content. The path only says which result a changed input redoes.
+- A result belongs to its input's content. An input that has changed at the same path is redone.
 - A file is replaced or deleted only if gpuskin wrote it there, for the same command and input, and
   nobody has changed it since; or if the user gave ``--overwrite``.
 - The hand work in a folder belongs to the input of the result beside it, and is never deleted.
-  What gives way goes into ``earlier/``, and so does the result of another scan at the same path.
+  Replaced hand work is moved into ``earlier/``, as is a result when another scan takes its path.
 """
 
 import shutil
@@ -50,9 +50,9 @@ def set_aside(file: Path) -> Path:
 
 
 class ResultFolder:
-    """The files of one result. They are written aside, and `commit` puts them in place together.
+    """The files of one result. Each is written to a hidden file, until `commit` renames them all.
 
-    As a context manager, it removes what was written aside and not committed.
+    As a context manager, it removes the hidden files that were not committed.
 
     Parameters
     ----------
@@ -60,14 +60,14 @@ class ResultFolder:
     path : Path
         Where the files and their record lie.
     source : Item or sequence of Path
-        What the result is of.
+        The input, or the inputs of a result that has several, such as a model.
     key : str, optional
         Tells apart the results of one command in one folder.
     contents : sequence of Content, optional
         The inputs' contents, if they are known already. With no `source`, they alone tell whether
         the recorded result is of the same input.
     continues : bool, optional
-        Whether the recorded result is of `source`, if the caller knows.
+        The value of the property `continues`, if the caller knows it.
     keeps_earlier : bool, optional
         Whether the result of another scan at the same path is kept, rather than replaced.
     """
@@ -104,7 +104,7 @@ class ResultFolder:
         self.discard()
 
     def discard(self) -> None:
-        """Remove whatever was written aside, and not committed."""
+        """Remove the files that were staged and not committed."""
         remove(self._staged.values())
         self._staged.clear()
 
@@ -130,7 +130,7 @@ class ResultFolder:
 
     @property
     def continues(self) -> bool:
-        """Whether the recorded result is of these inputs, or of what lay at their paths."""
+        """Whether the recorded result has these inputs: the same paths, or the same bytes."""
         if self._continues is None:
             self._continues = (
                 not self._places.isdisjoint(self.record.places) or self._is_unchanged()
@@ -139,8 +139,8 @@ class ResultFolder:
 
     @cached_property
     def _maker(self) -> tuple[Path, Record]:
-        """The record of the result that lies here now, whichever command made it, and its path."""
-        # A result with a key shares its folder, and the summary there is not its own.
+        """The path and the content of `latest`. It is the record that lists the present summary."""
+        # A result with a key, such as a photograph's, shares its folder and has no summary.
         paths = () if self._key not in ("", STUDY) else (self.path / RECORDS).glob("*.json")
         for path in dict.fromkeys([self.record_path, *paths]):
             record = self.record if path == self.record_path else load_record(path)
@@ -176,7 +176,7 @@ class ResultFolder:
         return {role: file for role, file in files.items() if not self.is_disowned(file)}
 
     def is_disowned(self, file: Path) -> bool:
-        """Tell whether `file` holds another input's marks, which release 0.2.0 left in place."""
+        """Tell whether release 0.2.0 recorded `file` as another input's marks, and left it here."""
         foreign = self.record.outcome and self.record.outcome.extras.get("foreign_marks")
         return bool(foreign) and file.is_file() and content_of(file).digest == foreign
 
@@ -201,7 +201,7 @@ class ResultFolder:
         path, record = self._maker
         hand_files = list(self.hand_files().values())
         with writing(target):
-            # If this very result is there already, a run was killed after it had moved the files.
+            # If this record is there already, a killed run moved the hand work, which must stay.
             if load_record(target / path.relative_to(self.path)) != record:
                 for file in filter(Path.is_file, (target / name for name in HAND_FILES.values())):
                     set_aside(file)
@@ -241,7 +241,8 @@ class ResultFolder:
         roles : iterable of str
             The companions to compare.
         settings : mapping, optional
-            Without them the result keeps its own, apart from what the sheet says.
+            This run's. They are None for an input that was not given: its options are not compared,
+            but its spacing in the sheet and its `Record.sources` are.
         """
         record, item = self.record, self._item
         if record.version != gpuskin.__version__:
@@ -269,7 +270,7 @@ class ResultFolder:
         return None
 
     def _changed_sources(self) -> Iterator[Path]:
-        """Yield the recorded `sources` that have changed. One that was archived has not."""
+        """Yield the recorded sources that have changed, or gone from a folder that is there."""
         for name, recorded in self.record.sources.items():
             file = (self.path.resolve() / name).resolve()
             if now := self.as_sources([file]):
@@ -307,7 +308,7 @@ class ResultFolder:
         return path in self._request.protected or path in map(Path.resolve, read)
 
     def _ours(self, name: str, trust_time: bool = False) -> Written | None:
-        """Return the file `name` as gpuskin wrote it, if it is unchanged and may be replaced."""
+        """Return the record's entry for the file `name`, if that is unedited and may go."""
         if self._request.overwrite or self.continues:
             for written in (self.record.outputs.get(name), self.record.replaced.get(name)):
                 if written and written.describes(self.path / name, trust_time):
@@ -317,8 +318,8 @@ class ResultFolder:
     def check(self, names: Iterable[str], trust_time: bool = False) -> None:
         """Raise an error unless each of the files `names` may be written.
 
-        With `trust_time`, the files are not read, and only `commit` notices an edit that has kept
-        a file's size and time.
+        With `trust_time`, a file with its recorded size and time is not read. `commit` checks its
+        bytes later.
         """
         for name in names:
             if not lexists(path := self.path / name):
@@ -346,14 +347,14 @@ class ResultFolder:
         self._kept.add(name)
 
     def commit(self, facts: Record | None = None, interim: bool = False) -> None:
-        """Put the new files in place, and remove the old ones that have no successor.
+        """Put the new files in place, and remove the old ones that were not written again.
 
         Parameters
         ----------
         facts : Record, optional
             What to record besides the inputs and the files.
         interim : bool
-            Whether more is to come, so that the other old files stay.
+            Whether more files are to come. The old ones that were not written again then stay.
         """
         from gpuskin.backend import thread_map
 
@@ -389,7 +390,8 @@ class ResultFolder:
             outputs=staying(old.outputs) | new,
             replaced=staying(old.replaced) | replaced,
         )
-        # The record goes first and lists both sets of files, so a kill leaves none unclaimed.
+        # The record is saved first, and lists the old files as well as the new. After a kill, the
+        # next run can then replace whichever are there.
         save_record(self.record_path, record)
         self.record, self._continues = record, True
         self._maker = self.record_path, record

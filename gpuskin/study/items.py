@@ -41,10 +41,10 @@ class Request:
     forget : sequence of str
         The kinds of hand work to drop, from `choices.HandWork`.
     live : bool
-        Whether the inputs are being acquired. A result then outlives its input, and a page that
-        a browser has locked is left as it is.
+        Whether this is ``rcm live``. A result then keeps its row after its input has gone, and a
+        report that a browser has locked is left as it is.
     workers, scheduler : optional
-        Where a study runs: on so many local workers, on a Dask scheduler's, or else as suits it.
+        The number of local workers, or a Dask scheduler's address. With neither, gpuskin chooses.
     """
 
     command: str
@@ -83,7 +83,7 @@ class Item:
         Such as ``a/x``, below ``OUT``: a stack's folder, or how the names of a photograph's outputs
         begin. It is empty for a single input whose results go straight into ``OUT``.
     prefix : str
-        The common folder, if it was typed as a relative path. See `label`.
+        The inputs' common folder, if it was typed as a relative path, and otherwise empty.
     companions : mapping of str to Path
         Its other input files, by role.
     problem : str or None
@@ -102,7 +102,7 @@ class Item:
     scan : Content or None
         The slices as live mode has read them. The files may since have gone.
     known : dict of str to Content
-        What has been digested of its files, by stamp, so that no file is digested twice.
+        A cache of its files' contents by their stamps, so that no file is digested twice.
     """
 
     path: Path
@@ -121,7 +121,7 @@ class Item:
 
     @property
     def label(self) -> str:
-        """What tables and pages call it. An absolute path's upper folders may name a patient."""
+        """Its name in tables and pages. It is never an absolute path, which may name a patient."""
         return str(Path(self.prefix, self.name))
 
 

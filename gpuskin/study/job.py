@@ -19,8 +19,8 @@ class Inputs:
     noun : str
         In the plural, for messages.
     forms : str or None
-        What counts as one, for the message when a path holds none. With None, such a path goes to
-        the reader as it stands.
+        Describes valid inputs, for the message when a path holds none. With None, such a path is
+        passed to the reader, which gives its own message.
     in_folder : callable
         Lists the inputs directly in a folder.
     sift : callable
@@ -28,8 +28,8 @@ class Inputs:
     own_folder : bool
         Whether each input's results fill a folder, with a summary and a report of their own.
     scans : bool
-        Whether these are a microscope's own folders, whose names it uses again. If another scan
-        takes one's path, the earlier result is kept.
+        Whether a microscope names these inputs, and so uses a name again for another scan. The
+        earlier scan's result is then kept in ``earlier/``.
     read_ahead : int
         How many may wait in memory while one is computed.
     batch : int

@@ -20,8 +20,8 @@ LEASE_SECONDS = 20.0
 def _acquire(out: Path) -> Any:
     """Take the operating system's lock, which ends with the process, however that ends.
 
-    Where there is none, take a lease. Its holder keeps renewing it, so one that stays unchanged
-    for `LEASE_SECONDS` is a dead process's, on whichever host that ran.
+    On a file system without locks, take a lease: a file that its holder keeps renewing. One that is
+    not renewed for `LEASE_SECONDS` was left by a dead process, and is taken over.
     """
     from filelock import FileLock, SoftFileLease
 
@@ -75,7 +75,7 @@ def check_held(out: Path) -> None:
 
 
 def tidy(folders: Iterable[Path]) -> None:
-    """Remove the unfinished files that a killed process has left in held `folders`."""
+    """Remove the unfinished files of a killed process. The caller must hold the lock."""
     for folder in set(folders):
         remove_partial_files(folder)
         remove_partial_files(folder / RECORDS)

@@ -53,7 +53,7 @@ def _rows(table: Path) -> Iterator[list[str]]:
 
 
 def migrate_item(task: Task, item: Item) -> Member | None:
-    """Convert the record under an item's name, if it is of format 1, into one of that item."""
+    """Convert an item's record, if release 0.1.0 wrote it. Return the item as a study's member."""
     old_path = _old_record(task, item.name)
     if not (old := read_stored(old_path, 1)):
         return None
@@ -153,11 +153,13 @@ def migrate_marks(request: Request, path: Path) -> None:
     summary = read_stored(path / SUMMARY, 1)
     if points := summary.get("mark_points"):
         marks, layout = np.array(points, float), read_dej(path).layout
-        # The viewer gave the folder's own file as --marks. Without that file, the user deleted it.
+        # Marks from --marks are restored. But the viewer passed the folder's own marks.csv as
+        # --marks, and if that has gone, the user has deleted it.
         flag = summary["settings"].get("marks")
         restore = bool(flag) and PurePath(flag).parts[-2:] != (path.resolve().name, MARKS)
         if file.is_file() and folder.made_with(file):
-            restore = True  # Unless it still reads alike: that release guessed a table's unit.
+            # That release guessed a table's unit, so keep the file only if it gives the same marks.
+            restore = True
             with suppress(InputError), noting():
                 restore = not np.allclose(read_marks(read_table(file), layout), marks)
         elif file.is_file():

@@ -59,7 +59,7 @@ class Task:
             item,
             key,
             contents=[content] if content else None,
-            continues=True if item.scan else None,  # Live mode has chosen the place by content.
+            continues=True if item.scan else None,  # Live mode has chosen this folder for it.
             keeps_earlier=inputs.scans,
         )
 
@@ -91,7 +91,7 @@ class Task:
         return plain(settings | {"model": model, "place": self._prefix(item)})
 
     def _sources(self, item: Item) -> list[Path]:
-        """Return the files that options gave an item. Hand work is found again without them."""
+        """Return the masks, depth map and model that the options name for an item."""
         files = [path for role, path in item.companions.items() if role not in self.job.hand_roles]
         model = None if "model" in self.job.ignores else self.request.settings.get("model")
         return [*files, model] if model else files
@@ -105,7 +105,7 @@ class Task:
         return Result(item, record.outcome, written=[folder + name for name in record.outputs])
 
     def recall(self, item: Item) -> Result | None:
-        """Return an item's earlier result if it is current, or was edited and so must stay."""
+        """Return an item's earlier result if it is current or was edited. None means redo it."""
         folder = self.folder(item)
         record = folder.record
         if (result := self.recorded(item, record)) is None or not folder.continues:
@@ -130,7 +130,8 @@ class Task:
 
         While one item is computed, the next are read and digested, and the previous one is written.
         """
-        # BLAS's limit is the whole process's, so no thread may lift it while a method runs.
+        # BLAS's thread limit is global. It is held for the whole loop, as otherwise one thread
+        # could restore it while another still computes.
         with serial_blas(), ThreadPoolExecutor(1, "gpuskin-writer") as writer, ExitStack() as stack:
             threads = max(min(self.job.inputs.read_ahead, thread_count()), 1)
             readers = ThreadPoolExecutor(threads, "gpuskin-reader")
@@ -161,7 +162,7 @@ class Task:
     def _read(self, item: Item) -> _Read:
         started, stamps = time.perf_counter(), []
         files = [*([] if item.scan else [item.path]), *item.companions.values()]
-        with suppress(OSError, GpuskinError):  # The reader has the better message.
+        with suppress(OSError, GpuskinError):  # The reader will fail too, and say more.
             stamps = list(map(stamp_of, files))
         with noting() as notes, ExitStack() as stack:
             digested = {} if item.known.keys() >= {*stamps} else stack.enter_context(digesting())
@@ -181,7 +182,7 @@ class Task:
             if self.single:
                 raise
             log.debug("%s", traceback.format_exc())
-            # Its frames hold the pixels, in a cycle that only a full collection would free.
+            # The traceback's frames hold the pixels, in a cycle that is slow to be collected.
             traceback.clear_frames(error.__traceback__)
             named = "" if isinstance(error, GpuskinError) else f"{item.path}: "
             return Result(item, error=named + one_line(error))

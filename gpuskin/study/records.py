@@ -15,7 +15,7 @@ from gpuskin.study.items import Outcome
 
 RECORD_FORMAT = 3
 RECORDS = ".gpuskin"
-# The keys of the records of a study's own tables and of live mode's page. No input has these names.
+# Record keys for a study's own tables and for live mode's page. No input's name starts with /.
 STUDY, LIVE = "/", "/live"
 # On Windows st_ctime is the time of creation, so a file can be rewritten and keep its stamp.
 STAMPS_SHOW_CHANGES = os.name != "nt"
@@ -80,7 +80,7 @@ class Record:
     made : float
         When, in seconds since 1970.
     places : sequence of str
-        `places_of` its inputs.
+        Digests of its inputs' paths, from `places_of`.
     inputs : sequence of Content
     companions : mapping of str to Content
         Its other input files, by role.
@@ -98,7 +98,7 @@ class Record:
     outputs : mapping of str to Written
         By their paths from the result's folder.
     replaced : mapping of str to Written
-        The files that `outputs` take the place of. A kill may have left some of them there.
+        The previous result's files. After a kill, some of them may still be in the folder.
     outcome : Outcome or None
         For one input of a study.
     members : mapping of str to Member
@@ -211,13 +211,13 @@ def _from_format_2(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def load_record(path: Path) -> Record:
-    """Return the record at `path`. One that is missing or damaged is empty, and claims no file."""
+    """Return the record at `path`. A missing or damaged one is empty, so no file is replaced."""
 
     def content(one: list) -> Content:
         return Content(one[0], tuple(one[1]), one[2] if STAMPS_SHOW_CHANGES else "")
 
     def files(written: Mapping[str, list]) -> dict[str, Written]:
-        # A record must not be able to claim a file outside its folder.
+        # Recorded files may be deleted, so ignore any that would lie outside the folder.
         return {
             name: Written(size, modified_ns, checksum)
             for name, (size, modified_ns, checksum) in written.items()

@@ -37,7 +37,7 @@ class Roster:
     continues : bool
         Whether this is the study on record, or includes all its inputs that have a result.
     widened : bool
-        Whether the study on record has other names for its inputs, as it had another folder.
+        Whether the study on record had another common folder, and so other names for its inputs.
     alone : bool
         Whether there is one result, and no table.
     member : bool
@@ -61,7 +61,7 @@ def study_record(request: Request) -> Record:
 
 
 def prefix_of(folder: Path | None, typed: Path) -> str:
-    """Return `folder` as `Item.prefix` has it, if the inputs were given as `typed` is."""
+    """Return `folder` relative to the working folder if `typed` is a relative path, or else ""."""
     if folder and not typed.is_absolute():
         with suppress(ValueError):  # No relative path leads to another drive.
             return os.path.relpath(folder)
@@ -119,11 +119,11 @@ def study_above(folder: Path, command: str) -> tuple[Path, str] | None:
 
 
 def member_roster(request: Request, path: Path, name: str) -> Roster:
-    """Return the study in the output folder, with the input at `path` as its member `name`."""
+    """Return the study in the output folder, to redo its member `name` from the input at `path`."""
     record, above = study_record(request), () if request.live else absolute(path).parents
     root = next((one for one in above if _is_root(one, request.out, record)), None)
     prefix = read_stored(request.out / SUMMARY, 1).get("folder", "")
-    # Without a root, the other inputs get paths at which there is nothing.
+    # Without a root, the other inputs get paths that do not exist, and so count as archived.
     members = {one.name: one for one in members_of(record, root or request.out / RECORDS, prefix)}
     return Roster(
         items=[replace(members.pop(name), path=path, problem=None)],
@@ -153,7 +153,7 @@ def _remembered_root(request: Request, record: Record, found: Mapping[Path, obje
 
 
 def _is_one_result(task: Task, found: Mapping[Path, object]) -> bool:
-    # A folder with one stack further down is a study, so its layout stays as more stacks come.
+    # A stack in a subfolder makes a study, so that the layout does not change when more are added.
     if len(task.request.inputs) > 1 or len(found) > 1 or not task.job.inputs.own_folder:
         return False
     (given,), (path,) = task.request.inputs, found
@@ -185,7 +185,7 @@ def _named(
 def _includes(task: Task, items: Sequence[Item], record: Record) -> bool:
     """Tell whether `items` include every input that has a result in the study on `record`."""
     out, by_name = task.request.out, {item.name: item for item in items}
-    if not record.members and task.job.inputs.own_folder:  # It may hold a single result.
+    if not record.members and task.job.inputs.own_folder:  # OUT may hold a single result.
         singles = (task.folder(replace(item, place="")) for item in items)
         return any(not one.record.outputs or one.continues for one in singles)
     paths = {absolute(item.path) for item in items}

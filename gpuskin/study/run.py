@@ -33,7 +33,7 @@ def _upper_folders(paths: tuple[Path | None, ...]) -> re.Pattern[str]:
 
 
 def for_page(request: Request, value: Any) -> Any:
-    """Return JSON's `value` without the folders above the inputs, which may name a patient."""
+    """Remove the folders above the inputs from all text in `value`, as they may name a patient."""
     upper = _upper_folders((*request.inputs, request.out, request.sheet, *request.protected))
 
     def shown(value: Any) -> Any:
@@ -75,7 +75,7 @@ class Run:
         self._subject, self._prefix = subject, prefix
         self.request, self.folder = request, folder
         self.study_page: str | None = None
-        # With a scheduler, the device that was asked for is the workers'.
+        # With a scheduler, --device applies to the workers, and this process needs no GPU.
         choice = expected_choice("cpu" if request.scheduler else request.device)
         settings = {**request.settings, "device": request.device, "report": request.report}
         inputs = [subject] if subject else request.inputs

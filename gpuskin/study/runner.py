@@ -54,7 +54,7 @@ def open_study(request: Request, job: Job) -> Iterator["Study"]:
             found = finding.find_inputs(job.inputs, request.inputs, request.out)
         migrate_study(task := Task(request, job))
         roster = roster_of(task, found)
-        # Only the command's whole run can remake a table of its own.
+        # A command with a table of its own needs all its inputs to rewrite it, so it stays alone.
         joins = roster.alone and not job.tables
         for folder in finding.absolute(request.out).parents if joins else ():
             migrate_study(Task(replace(request, out=folder), job))
@@ -79,7 +79,7 @@ class Study:
     Attributes
     ----------
     run : Run
-        Of the study's own tables and summary.
+        Collects the study's own tables and summary.
     alone : bool
         Whether there is one input, whose results go straight into the output folder.
     sheet : Path or None
@@ -87,7 +87,7 @@ class Study:
     items : list of Item
         The inputs that were given, in the order of their names.
     results : list of Result
-        Theirs, and those of the study's other inputs from earlier runs. Excluded inputs have none.
+        One for each of `items` and for each input of earlier runs, unless it is excluded.
     """
 
     def __init__(self, task: Task, roster: Roster) -> None:
@@ -162,7 +162,7 @@ class Study:
         try:
             results |= self._compute(pending) if pending else {}
         finally:
-            tidy(folders)  # Workers may have died.
+            tidy(folders)  # A worker that died may have left unfinished files.
         results |= {one.item.name: one for one in map(self._carried, self._others) if one}
         self.results = [
             self._verified(results[name])
@@ -171,9 +171,9 @@ class Study:
         ]
 
     def go_on_with(self, job: Job) -> None:
-        """Make `job` what `process` runs, on every input that has a result by now.
+        """Switch to a second pass: the next `process` runs `job` on every input that succeeded.
 
-        That includes the study's other inputs. Failed and stale ones are not tried again.
+        That includes the study's inputs that were not given. Failed and stale ones are not retried.
         """
         self._task = replace(self._task, job=job)
         states = {one.item.name: replace(one.item, problem=one.error) for one in self.results}
@@ -183,7 +183,7 @@ class Study:
         self._others = [one for one in self._others if one.name not in done]
 
     def _known_results(self) -> dict[str, Result]:
-        """Return the results of the given inputs that need no work, or can get none."""
+        """Return the results of the given inputs that are current, or that cannot be run."""
         known, said, job = {}, {result.error for result in self.results}, self._task.job
         for item in (item for item in self.items if not item.excluded):
             if item.problem or item.stale:
@@ -236,7 +236,7 @@ class Study:
         return bool(result.written) and not any(there)
 
     def _verified(self, result: Result) -> Result:
-        """Return `result`, unless its files have gone. A failed one says if old files remain."""
+        """Fail a result whose files have gone, and warn if a failed one has old files left."""
         item = result.item
         if self._is_gone(result):
             error = f"{item.path}: its result was removed while gpuskin ran; run this again"
@@ -304,7 +304,7 @@ class Study:
 
     def _finish_study(self, figures: Summary, page: Page) -> Summary:
         run, rows, totals = self.run, self._rows(), self._task.job.totals
-        # --overwrite was given for the member's own folder, and this table lies outside it.
+        # --overwrite was meant for the one stack's folder, so the study's edited table is kept.
         if self._roster.member and RESULTS in run.folder.edited():
             log.warning("The edited table is kept as %s", set_aside(run.request.out / RESULTS))
         write_csv(run.path(RESULTS), *results_table(rows))

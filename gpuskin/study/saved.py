@@ -20,7 +20,8 @@ def source_of(folder: Path, stored: StoredDEJ) -> Path | None:
         return None
     command = stored.summary["command"]
     unrecorded = result_folder(folder, command, typed).is_unrecorded()
-    # Every export has a VivaStack #1, so the content decides. The path may be another system's.
+    # Try ever shorter endings of the path, which may have been written on Windows. Every export has
+    # a VivaStack #1, so a match counts only if its content is the recorded one.
     parts = () if unrecorded else PureWindowsPath(typed).parts
     endings = typed, *(Path(*parts[start:]) for start in range(1, len(parts)))
     for path in (path for ending in endings for path in meanings_of(ending, folder)):

@@ -21,8 +21,8 @@ YES = ("yes", "y", "x", "1", "true", "exclude", "excluded", "ja", "oui", "wahr",
 NO = ("no", "n", "0", "false", "include", "nein", "non", "falsch", "faux")
 _ROLE = re.compile(r"(pixel|z)[ _-]?(size|step)[ _]*(?:[(\[]?[uμ]m[)\]]?)?|excluded?")
 _DECIMAL_COMMA = re.compile(r"-?\d+,(\d\d?|\d{4,})|-?0,\d+")
-# What a row says of an input's path: the indices of the levels that it names, and ITSELF if it
-# names the very input. A row overrides another if it names all that the other does, and more.
+# How specific a row is: the indices of the levels of an input's path that it names, with ITSELF if
+# it names the input and not a folder above. A row overrides one whose reach is a subset of its own.
 Reach = frozenset[int]
 ITSELF = -1
 
@@ -97,7 +97,7 @@ class Sheet:
         cells = list(map(self._name, rows))
         folders = (part for cell in cells for part in re.split(r"[/\\]", cell))
         outer = outer_folders(root, folders) if root else ""
-        # The folders down to the root get indices below ITSELF.
+        # A row may also name the root or folders above it. Those get indices below ITSELF.
         self._outer = range(ITSELF - outer.count("/"), ITSELF)
         lineages = {}
         for item in items:
@@ -123,9 +123,10 @@ class Sheet:
                 self._rows[name] += [(reach, rows[at]) for at in matches[folder].found]
 
     def _check_same_patient(self, rows: list[Row], paths: dict[int, Path]) -> None:
-        """Refuse a sheet that fits only through one of its folders, in which no input lies.
+        """Refuse a sheet whose rows may have been matched to another patient's inputs.
 
-        `paths` has the absolute path that each matched row was given to, by the row's position.
+        With rows for ``anna/x`` and ``bob/y``, the input ``carl/x`` would get Anna's row by its
+        file name. `paths` has the input or folder that each row matched, by the row's position.
         """
         folders = {foreign_folders(self._name(rows[at]), path) for at, path in paths.items()}
         if len(folders) != 1 or not (folder := folders.pop()):
@@ -142,7 +143,7 @@ class Sheet:
         def stated(row: Row) -> dict[int, str]:
             return {index: loose_key(row[at]) for index, at in self._levels.items() if row[at]}
 
-        # By the levels that they state, and then by those levels' values.
+        # The rows without an input's name, by the levels that they fill in and then by the values.
         unnamed: dict[tuple, dict[tuple, list[Row]]] = defaultdict(lambda: defaultdict(list))
         for row in self._table.rows:
             if (values := stated(row)) and not (self._input is not None and row[self._input]):
@@ -211,7 +212,7 @@ class Sheet:
         return replace(item, subject=subject, spacing=spacing, excluded=excluded)
 
     def warn_of_unknown(self, items: Sequence[Item]) -> None:
-        """Name the `described` inputs that have no value in any of the user's own columns."""
+        """Warn of the items that `described` gave no value in any of the user's own columns."""
         header = self._table.header
         own = [header[at] for at in self._columns if not _role(header[at])]
         unknown = [
@@ -221,7 +222,7 @@ class Sheet:
             warn(f"{self.path}: says nothing of the subject of {listed(unknown)}")
 
     def for_page(self) -> UserSheet:
-        """Return the cells as the review page needs them, to give them back with its exclusions."""
+        """Return the sheet for the review page, which offers it for download with exclusions."""
         table = self._table
         position = {row.line: index for index, row in enumerate(table.rows)}
         excluding = (at for at in self._columns if _role(table.header[at]) == "exclude")
@@ -238,6 +239,6 @@ class Sheet:
 
 
 def rows_with_sheet(table: Path, names: Sequence[str], sheet: Path) -> list[Item]:
-    """Return what `sheet` says of the inputs `names`, which are rows of `table` and no files."""
+    """Return what `sheet` says of `names`, which are the rows of a table of features."""
     items = [Item(table, name, "") for name in names]
     return list(map(Sheet(sheet, items).described, items))

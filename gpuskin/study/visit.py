@@ -28,7 +28,7 @@ def placed(task: Task, item: Item, scan: Content) -> Item | None:
     For a mere part of what is saved, as while a stack's files are being moved away, return None.
     """
     if task.request.overwrite and not (item.place or task.folder(item).continues):
-        return replace(item, scan=scan)  # The user lets it replace another folder's result.
+        return replace(item, scan=scan)  # It replaces the result of another folder's stack.
     saved: Counter[str] = Counter()
     shorter = free = None
     for one in _numbered(replace(item, scan=scan), task.request.out):
@@ -77,9 +77,10 @@ def check_tables(task: Task) -> None:
 
 
 def _saved_stacks(task: Task, prefix: str) -> list[Item]:
-    """Return the stacks in the visit's table, and any that were saved without reaching it.
+    """Return the stacks in the visit's table, and any that were saved while it was locked.
 
-    Another scan may lie at a stack's path by now, so they get paths at which there is nothing.
+    They get paths that do not exist, and so count as archived: by now another scan may lie at a
+    stack's real path, which must not make its row stale.
     """
     out, nowhere = task.request.out, task.request.out / RECORDS
     stacks = {one.name: one for one in members_of(study_record(task.request), nowhere, prefix)}

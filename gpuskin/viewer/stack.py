@@ -120,7 +120,7 @@ class OpenStack:
         return self._prepared is not None
 
     def change(self, pixel_size: float | None, z_step: float | None, skin: Skin) -> None:
-        """Take other settings. A size of None stays as it is."""
+        """Change the settings. A size that is None stays as it was."""
         command = replace(
             self.command,
             pixel_size=pixel_size or self.command.pixel_size,

@@ -132,7 +132,7 @@ class DEJ(JunctionOptions, SavedStackOptions, StudyCommand):
             compute=partial(self.locate, model),
             outputs=DEJ_FILES + LAYER_FILES * self.layers,
             model=None if model is None else model.to_dict(),
-            ignores=["marks", "marks_unit", "region"],  # The stack's hand work counts instead.
+            ignores=["marks", "marks_unit", "region"],  # They count as each stack's companions.
             marked=True,
             totals=junction_counts,
         )
@@ -147,13 +147,14 @@ class DEJ(JunctionOptions, SavedStackOptions, StudyCommand):
     ) -> Callable[[], Outcome]:
         """Locate a stack's junction, and return the function that writes the result.
 
-        `unguided` is a quicker way to the result without marks or a region, which live mode has.
+        Live mode passes `unguided`, which returns the result without marks or a region from the
+        features that it has already measured.
         """
         from gpuskin import rcm
 
         note_stack(run, stack)
         if (earlier := run.folder.record.outcome) and DEEP_ENOUGH in earlier.figures:
-            # The viewer saves a live result again, and only the acquisition could tell this.
+            # Only live mode judges this, so keep its verdict when its result is corrected later.
             run.summary.setdefault(DEEP_ENOUGH, earlier.figures[DEEP_ENOUGH])
         marks, region = _take_hand_work(run, item, stack)
         with run.stage("dej"), blaming(item.path):

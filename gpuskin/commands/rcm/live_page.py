@@ -51,11 +51,11 @@ def page(
     latest : (ndarray, LiveEstimate, float), optional
         The latest slice, the estimate with it, and the pixel size in µm.
     problem : str, optional
-        What holds the stack up or, if the command has `ended`, what stopped it.
+        Why the next slice cannot be taken or, if the command has `ended`, what stopped it.
     saved : mapping of str to Saved, optional
         The stacks so far, by name.
     current : str, optional
-        The one of them that `latest` is the end of.
+        The name of the stack that `latest` belongs to, if that stack is saved.
     table : str, optional
         The path of a visit's report.
     starting, ended : bool

@@ -28,7 +28,7 @@ USUAL_SHAPE = 1000, 1000
 
 
 class Estimators:
-    """Keeps one warm `rcm.LiveDEJ`, which the stacks of a visit take in turn."""
+    """Keeps one `rcm.LiveDEJ` with its kernels loaded, which a visit's stacks use in turn."""
 
     def __init__(self, options: DEJ, model: rcm.DEJModel | None) -> None:
         self._options, self.model = options, model
@@ -69,7 +69,7 @@ class LiveStack:
     unsaved : bool
         Whether a slice has come since the result was last written.
     saved_as : str
-        The name under which it was last saved, which is not the item's for a further scan.
+        The name under which it was last saved: the item's, or ``NAME (2)`` and so on.
     """
 
     def __init__(self, item: Item, options: DEJ, estimators: Estimators) -> None:
@@ -96,7 +96,7 @@ class LiveStack:
         return time.monotonic() - self.watcher.last_change
 
     def spacing(self, stated: Spacing) -> tuple[float, float]:
-        """Return the pixel size and z step that were given, or else `stated`."""
+        """Return the pixel size and z step: the options', or else those that the files state."""
         return spacing_of(self.item.path, stated, self._options.pixel_size, self._options.z_step)
 
     @property

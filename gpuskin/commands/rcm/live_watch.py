@@ -62,7 +62,7 @@ class Watch:
         self._ready, self._started = False, time.monotonic()
         self._shown: object = None
         self._shown_at = self._looked_at = self._saved_at = -math.inf
-        if (self._out / LIVE_PAGE).exists():  # It shows an earlier run, and warming up takes time.
+        if (self._out / LIVE_PAGE).exists():  # An earlier run's page must not stay on show.
             self.show(starting=True)
         self._estimators = Estimators(command, model)
         self._current = None if self._is_visit else self._new_stack(self._folder)
@@ -145,7 +145,7 @@ class Watch:
         return limit is not None and stack.quiet_seconds > limit
 
     def _turn_to_another(self, at_once: bool) -> bool:
-        """Take up a visit's next stack that has new slices, and tell whether there is one."""
+        """Switch to a visit's next stack that has new slices, and tell whether there is one."""
         stack = self._current
         waited = min(time.monotonic() - self._looked_at, stack.quiet_seconds if stack else math.inf)
         if waited < LOOK_SECONDS and not at_once:
@@ -189,7 +189,7 @@ class Watch:
             self._saved_at = time.monotonic()
 
     def _close(self, stack: LiveStack, interrupted: bool) -> None:
-        """Save a stack, or note why it has failed. Ctrl-C saves the slices before a bad one."""
+        """Save a stack, or note its failure. After Ctrl-C, the slices up to a bad one are saved."""
         stack.settle_step()
         problem = None if interrupted and stack.unsaved else stack.problem
         if problem or stack.unsaved:
@@ -256,7 +256,7 @@ class Watch:
         return self._summary or read_stored(self._out / SUMMARY, 1)
 
     def _problem(self) -> str | None:
-        """Return what holds the stack up, unless a file may just be half written."""
+        """Return why the next slice cannot be taken, unless a file may still be being written."""
         stack = self._current
         if stack and stack.problem and stack.quiet_seconds > PAGE_SECONDS:
             return str(stack.problem)

@@ -49,6 +49,8 @@ def _digest(folder: ResultFolder) -> str | None:
 
 
 class _Finder:
+    """Gives each photograph its mask, and collects the `corrections` to remember."""
+
     def __init__(
         self, task: Task, items: Sequence[Item], folder: Path | None, store: Store
     ) -> None:
@@ -62,7 +64,7 @@ class _Finder:
                 warn(f"{folder}: no photograph goes with {listed(strays)}")
         by_name = {item.name: item for item in items}
         self._in_place: dict[str, Correction] = {}
-        # The corrections of photographs that no longer have their names, by digest and by name.
+        # Corrections whose photograph was renamed, replaced or removed: by digest, and by old name.
         self._loose: dict[str, Correction] = {}
         self._loose_names: dict[str, list[Correction]] = defaultdict(list)
         for one in store.corrections:
@@ -87,7 +89,7 @@ class _Finder:
         remembered = self._in_place.get(item.name) or self._loose.get(digest)
         kept, namesakes = given and store.keep(given), self._loose_names[item.name]
         if kept and given and not forget and not (remembered and remembered.mask.copy == kept.copy):
-            # Release 0.2.0 has its masks only in the photographs' own records.
+            # Release 0.2.0 kept no store, but a photograph's own record shows the mask it used.
             in_record = folder.holds_another_input() and folder.made_with(given)
             if in_record or any(one.mask.copy == kept.copy for one in namesakes):
                 raise InputError(
@@ -113,8 +115,8 @@ class _Finder:
             self._in_place[item.name] = replace(correction, mask=store.keep(source))
             return source
         if source and self._given and source.resolve().is_relative_to(self._given.folder.resolve()):
-            return None  # It was deleted from the folder that is given again, which drops it.
-        if correction.name != item.name:  # A mask of its old name may be another photograph's.
+            return None  # The user has deleted it from the folder that is given, to drop it.
+        if correction.name != item.name:  # After a rename, the user's file may be another photo's.
             kept = replace(kept, anchors=())
         self._in_place[item.name] = Correction(item.name, correction.digest, kept)
         return store.copy_of(kept)

@@ -107,7 +107,8 @@ class HandWork:
         if self.sheet and not (store.sheet and self.sheet == store.copy_of(store.sheet)):
             store.sheet = store.keep(self.sheet)
         store.levels = self.levels
-        # Without a record, the next run would take the summary's sheet and corrections again.
+        # With no record, the next run would take the study for one of release 0.2.0, and bring back
+        # the sheet and corrections that its summary names.
         store.save(even_if_empty=bool(self._corrections or self._request.forget))
         while self._dropped:
             file = self._dropped.pop()

@@ -30,7 +30,8 @@ class Kept:
     copy : str
         The name of its copy: its digest, and its extension.
     anchors : sequence of str
-        Digests of where the output folder lay: on the disk, and as seen from the inputs.
+        Digests of where the output folder lay then: as an absolute path, and relative to the
+        inputs. `source` is trusted only while one of them is the same.
     """
 
     source: str
@@ -53,7 +54,7 @@ class Store:
     Attributes
     ----------
     exists : bool
-        Whether there is a record. Release 0.2.0 wrote none.
+        Whether there is a record. Release 0.2.0 wrote none, nor does a study without hand work.
     sheet : Kept or None
     former : dict of str to str
         By their digests, the names of the inputs that the sheet excludes, and of those that have
