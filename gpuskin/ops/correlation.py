@@ -27,6 +27,9 @@ HALVE_FROM = 400
 THIN_FROM = 128
 # In mean absolute values. It keeps one wrinkle's edge from outvoting all the cells.
 CLIP = 1.5
+# Rows and columns are removed after clipping, so that a wrinkle does not spread along them. Stripes
+# with over this share of the band's power go before it too, or they would be all that it leaves.
+STRIPED_SHARE = 0.3
 # A frame is flat if its detail is under this share of its brightness.
 FLAT_SHARE = 1e-4
 TAPER = 0.125
@@ -79,6 +82,7 @@ class Correlator:
         binned = resample(source, self._binning, self._binned)
         band, limits = xp.empty((count, *self._band), xp.float32), xp.empty(count, xp.float32)
         kernels.band_pass(binned, band)
+        kernels.remove_strong_stripes(band, STRIPED_SHARE, xp.empty_like(band[:, 0], order="C"))
         kernels.mean_magnitudes(band, self._stride, CLIP, limits)
         # A flat frame leaves only rounding noise, which must not be scaled up to look like skin.
         kernels.zero_where_faint(binned, FLAT_SHARE, limits)

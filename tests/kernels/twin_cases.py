@@ -139,6 +139,12 @@ def edge_weights_cases():
     yield (images, 0.2, 0.5, 0.4), np.interp(contrast, (0.2, 0.38), (1, 0.4))
 
 
+def remove_strong_stripes_cases():
+    images = noise(2, 9, 131)
+    images[1] += 3 * noise(131)
+    yield (images, 0.5), images.mean(axis=1)
+
+
 def weigh_and_centre_cases():
     (images, weights), down, across = noise(2, 2, 3, 131), noise(3) / 3, noise(131) / 100
     plain = images - images.sum(axis=1, keepdims=True) * down[:, None]

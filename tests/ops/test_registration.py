@@ -119,7 +119,7 @@ def test_gpu_registration_equals_the_cpus(cupy, dark):
 
 
 @pytest.mark.parametrize("size", [100, 256, 420])
-@pytest.mark.parametrize(("rows", "columns"), [(0, 30), (30, 0), (30, 30)])
+@pytest.mark.parametrize(("rows", "columns"), [(0, 30), (30, 0), (30, 30), (300, 300)])
 def test_a_detectors_fixed_rows_and_columns_do_not_pin_the_shift(size, rows, columns):
     random = np.random.default_rng(0)
     pair = moved_pair(SCENE, (5, -4), size) / 4 + random.normal(100, 5, (2, size, size))

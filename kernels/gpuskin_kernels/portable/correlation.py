@@ -38,6 +38,39 @@ def mean_magnitudes(images: Any, stride: int, gain: float, out: Any) -> None:
         out[n] = gain * lane_sum(total) / np.float32(rows * images.shape[2])
 
 
+@twin(block_axes=1)
+def remove_strong_stripes(images: Any, share: float, out: Any) -> None:
+    """Subtract the means of the rows and columns, in place, from the images that they dominate.
+
+    They do so if they hold over `share` of an image's sum of squares. ``out (n, x)`` gets the
+    columns' means. The images must have a mean near 0.
+    """
+    height, width = images.shape[1:]
+    for n in blocks(len(out)):
+        columns, squares, in_rows, in_columns = out[n], ZERO, ZERO, ZERO
+        for x in lanes(width):
+            columns[x] = ZERO
+        for y in range(height):
+            line, row_sum = images[n, y], ZERO
+            for x in lanes(width):
+                row_sum += line[x]
+                squares += line[x] * line[x]
+                columns[x] += line[x]
+            row_sum = lane_sum(row_sum)
+            in_rows += row_sum * row_sum / np.float32(width)
+        for x in lanes(width):
+            columns[x] /= np.float32(height)
+            in_columns += columns[x] * columns[x] * np.float32(height)
+        if in_rows + lane_sum(in_columns) > share * lane_sum(squares):
+            for y in range(height):
+                line, row_sum = images[n, y], ZERO
+                for x in lanes(width):
+                    row_sum += line[x] - columns[x]
+                row_mean = lane_sum(row_sum) / np.float32(width)
+                for x in lanes(width):
+                    line[x] -= columns[x] + row_mean
+
+
 @twin()
 def zero_where_faint(images: Any, share: float, out: Any) -> None:
     """Set ``out[n]`` to 0 unless it passes `share` of the first pixel of image ``n``."""
