@@ -23,8 +23,8 @@ LARGEST_COUNT = 1e9
 MAX_NUMBERED_STRAYS = 2
 # A number is a counter if at least this share of its steps are equal, to this tolerance.
 COUNTER_SHARE, COUNTER_TOLERANCE = 0.7, 0.15
-# Times in whole seconds step by 1 and 2 at an even pace, if at least this share of the steps are 2.
-MIN_ROUNDED_SHARE = 1 / 4
+# In whole numbers, fewer steps over 1 than this are missing slices, and not rounding.
+MIN_ROUNDED_STEPS = 3
 HALF_A_DAY = 12 * 3600
 # Depth zero is set near the skin's surface, so at most this share of a stack lies above it.
 MAX_SHARE_ABOVE_ZERO = 1 / 4
@@ -33,7 +33,8 @@ _DEPTH_LABEL = re.compile(r"(^|[^a-z])(z|depth)[ =]*$")
 # Labels of a number that tells channels or scans apart.
 SCAN_LABEL = re.compile(r"(^|[^a-z])(ch|chan|channel|w|tp|rep|repeat|run|cycle|round)$")
 _STACK_LABEL = re.compile(r"(^|[^a-z])(c|scan|stack|series)$")
-_SETTING_UNIT = re.compile(r" ?(mw|%|v|ms)(?![a-z\d])")
+_SETTING_UNIT = re.compile(r" ?(mw|%|v|m?s|sec)(?![a-z\d])")
+_SETTING_LABEL = re.compile(r"(gain|power|laser|exp|exposure|pmt)$")
 _DEPTH_UNIT = re.compile(r" ?([uμ]m|micron)")
 # 10-14-20, 10h14m20 or 101420.
 _CLOCK = re.compile(
@@ -53,7 +54,7 @@ class Field(NamedTuple):
     """A number that differs between names: the text before it, and its value in each name.
 
     A fragment is the digits on one side of a point, which may or may not be a decimal point.
-    A setting has a unit such as mW, and need not keep step with the slices.
+    A setting, such as a gain or a power in mW, need not rise evenly from slice to slice.
     """
 
     label: str
@@ -112,7 +113,7 @@ def name_fields(files: Sequence[Path]) -> list[Field]:
             if len(set(values)) > 1 and all(values != field.values for field in fields):
                 label, after = labels[0].rstrip("+-_ "), parts[0][index + 1]
                 is_depth = bool(_DEPTH_LABEL.search(label) or _DEPTH_UNIT.match(after))
-                is_setting = _SETTING_UNIT.match(after) is not None
+                is_setting = bool(_SETTING_LABEL.search(label) or _SETTING_UNIT.match(after))
                 is_time, is_fragment = min(values) > LARGEST_COUNT, pattern != _NUMBERS[0]
                 fields.append(Field(label, values, is_time, is_depth, is_fragment, is_setting))
     return [*fields, _time_field(clocks)] if clocks else fields
@@ -159,16 +160,24 @@ def _ranks(values: Sequence[float]) -> list[int]:
     return np.argsort(np.argsort(values)).tolist()
 
 
+def _is_rounded_line(indices: Sequence[int] | np.ndarray, values: np.ndarray) -> bool:
+    """Tell whether `values` are an even rise that was rounded to whole numbers, as 0, 2, 3, 5."""
+    steps = np.diff(values) / np.diff(indices)
+    if (values % 1).any() or np.ptp(steps) > 1 or 0 < np.sum(steps > 1) < MIN_ROUNDED_STEPS:
+        return False
+    # Rounding moves each end by up to a half, so the true slope is among these.
+    slopes = (np.ptp(values) + np.linspace(-1, 1, 41)) / np.ptp(indices)
+    return bool(np.ptp(values - np.outer(slopes, indices), axis=1).min() < 1.05)
+
+
 def _timed(folder: Path, times: Sequence[float]) -> list[int]:
     """Return each time's index. The pace must be so even that a missing slice would show."""
     ordered = np.sort(times) - min(times)
-    steps, count = np.diff(ordered), np.arange(len(times))
-    if steps.max() < 2 * steps.min() * (1 - COUNTER_TOLERANCE):
+    steps = np.diff(ordered)
+    has_no_double_step = steps.max() < 2 * steps.min() * (1 - COUNTER_TOLERANCE)
+    if has_no_double_step or _is_rounded_line(np.arange(len(times)), ordered):
         return _ranks(times)
-    if set(steps) == {1, 2} and np.mean(steps == 2) >= MIN_ROUNDED_SHARE:
-        if np.ptp(ordered - count * steps.mean()) <= 1:
-            return _ranks(times)
-    elif np.mean(steps < steps.min() * (1 + COUNTER_TOLERANCE)) >= COUNTER_SHARE:
+    if np.mean(steps < steps.min() * (1 + COUNTER_TOLERANCE)) >= COUNTER_SHARE:
         return _counted(times)
     raise InputError(
         f"{folder}: the times in its names are uneven, so it may lack a slice or hold two scans; if"
@@ -186,16 +195,14 @@ def _is_counter(values: Sequence[float]) -> bool:
 def _check_agreement(files: Sequence[Path], indices: list[int], other: Field) -> None:
     """Refuse names in which an `other` counter, depth or time contradicts the `indices`."""
     order = np.argsort(indices)
-    steps = np.diff(np.take(other.values, order))
+    places, values = np.take(indices, order), np.take(other.values, order)
+    steps = np.diff(values)
     if other.is_time:  # A scan may pause, but not go back.
         wrong = steps < 0
     elif other.is_depth or (_is_counter(other.values) and not other.is_setting):
-        steps = steps / np.diff(np.take(indices, order))
+        steps = steps / np.diff(places)
         usual = np.quantile(steps, 0.5, method="lower")
-        # Depths of 1.5 µm a step, rounded to whole µm, step by 1 and 2 in turn.
-        line = np.polyval(np.polyfit(indices, other.values, 1), indices)
-        rounded = usual > 0 and np.mean(steps != usual) >= MIN_ROUNDED_SHARE
-        if rounded and steps.min() > 0 and np.ptp(other.values - line) < 1.1:
+        if usual > 0 and _is_rounded_line(places, values):
             return
         wrong = np.abs(steps - usual) > DEPTH_TOLERANCE * usual
     elif SCAN_LABEL.search(other.label) or _STACK_LABEL.search(other.label):

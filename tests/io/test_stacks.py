@@ -1,4 +1,5 @@
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -235,6 +236,29 @@ def test_numbers_that_disagree_are_refused_unless_the_user_decides(tmp_path, nam
     with pytest.raises(InputError, match="--as-numbered"):
         read_stack(tmp_path)
     np.testing.assert_array_equal(read_stack(tmp_path, as_numbered=True).pixels, STACK)
+
+
+@pytest.mark.parametrize("step", [0.76, 1.1, 1.52, 1.9, 3.05, 4.56])
+def test_depths_in_whole_um_agree_with_the_counter(step):
+    def named(slices):
+        return [Path(f"img{i:03}_{step * index:.0f}um.bmp") for i, index in enumerate(slices)]
+
+    assert number_slices(files := named(range(60))) == dict(enumerate(files))
+    with pytest.raises(InputError, match="disagree"):
+        number_slices(named([*range(30), *range(31, 60)]))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        lambda i: f"img{i:03}_gain{500 + 10 * min(i, 32)}",
+        lambda i: f"img{i:03}_{(30 + i) // 60:02}m{(30 + i) % 60:02}s",
+        lambda i: f"10-00-{int(1.1 * i):02}",
+    ],
+)
+def test_a_gain_or_a_clock_in_the_names_hides_no_slice(name):
+    files = [Path(f"{name(index)}.bmp") for index in range(40)]
+    assert number_slices(files) == dict(enumerate(files))
 
 
 def test_rounded_depths_in_names_leave_no_false_gap(tmp_path):
