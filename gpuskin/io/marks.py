@@ -23,6 +23,8 @@ FIJI_ROUNDING = 0.002
 FINEST_CLICK = 1 / 48
 # A stray click may lie this share of the field outside it, so that does not rule a unit out.
 FIELD_MARGIN = 0.1
+# Points are spread over the field if they reach this share of its height and of its width.
+SPREAD_SHARE = 0.8
 # Points that all lie within this share of the field from its corner may be in mm or inches.
 CORNER_SHARE = 0.02
 
@@ -53,7 +55,7 @@ def read_marks(table: Table, layout: Layout, unit: MarksUnit | None = None) -> n
         points[:, 0] -= fiji
         scale = _scale_of(table.path, points, layout, unit, napari)
         points /= scale
-        if fiji or (unit is None and scale != (1, 1, 1)):
+        if fiji or (unit is None and layout.pixel_size != 1):
             program = "Fiji's, with slices from 1" if fiji else "napari's"
             in_pixels = scale == (1, 1, 1) and unit != "um"
             warn(f"{table.path}: read as {program}, in {'pixels' if in_pixels else 'µm'}")
@@ -96,6 +98,13 @@ def _are_multiples(values: np.ndarray, step: float) -> bool:
     return bool((np.abs(values - np.rint(values / step) * step) < FIJI_ROUNDING).all())
 
 
+def _fill_as_pixels(shares: np.ndarray, pixel_size: float) -> bool:
+    """Tell whether points, as ``(n, 2)`` shares of the field, span it more evenly than as µm."""
+    middle = np.mean(shares.min(axis=0) + shares.max(axis=0)) / 2
+    better_centred = abs(middle - 0.5) < abs(middle / pixel_size - 0.5)
+    return bool(better_centred and (shares.max(axis=0) > SPREAD_SHARE).all())
+
+
 def _scale_of(
     path: Path, points: np.ndarray, layout: Layout, unit: MarksUnit | None, napari: bool
 ) -> tuple[float, ...]:
@@ -118,6 +127,8 @@ def _scale_of(
 
     def could_be_clicks(scale: tuple[float, ...]) -> bool:
         """Rule a scale out only if the points lie on another's half pixels, and not on its grid."""
+        if _are_multiples(places, 1) and not _fill_as_pixels(places / extent[1:], size):
+            return True  # Whole numbers may as well be rounded µm.
         on_a_grid = any(_are_multiples(places, other[1] / 2) for other in scales)
         return not on_a_grid or _are_multiples(places, scale[1] * FINEST_CLICK)
 

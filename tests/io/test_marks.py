@@ -39,7 +39,9 @@ def read(tmp_path):
         (np.add(IN_A_CORNER, (0, 0.25, 0.25)), 0.5, "px", False),
         (ACROSS, 2, "um", True),
         (ACROSS, 2, "px", False),
-        (IN_A_CORNER, 0.731, "px", True),
+        (IN_A_CORNER, 0.731, "px", False),
+        (np.add(IN_A_CORNER, (0, 0.5, 0.5)), 0.731, "px", True),
+        (ACROSS, 0.92, "px", True),
         (IN_A_CORNER, 0.731, "um", True),
         (np.add(IN_A_CORNER, (0, 0.137, 0.4)), 0.731, "um", False),
         (np.add(ACROSS, (0, 0, 55)), 0.5, "um", False),
@@ -62,6 +64,14 @@ def test_napari_may_give_the_depth_in_um_too(read, size):
     np.testing.assert_allclose(read("napari", saved, size, "um"), ACROSS)
     with pytest.raises(InputError, match="--marks-unit"):
         read("napari", saved, size)
+
+
+@pytest.mark.parametrize("form", ["fiji", "napari"])
+@pytest.mark.parametrize("size", [0.35, 0.731, 0.92, 1.13])
+@pytest.mark.parametrize("points", [ACROSS, IN_A_CORNER])
+def test_rounded_um_are_not_taken_for_pixels(read, form, size, points):
+    with pytest.raises(InputError, match="--marks-unit"):
+        read(form, np.rint(points * (1, size, size)), size)
 
 
 def test_points_in_inches_are_refused(read):
