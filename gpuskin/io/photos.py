@@ -36,7 +36,7 @@ GRID_SIDE = 64
 CLEARLY_BETTER = 4.0
 # Turning it makes no difference if it correlates this well with its turned self.
 SYMMETRIC = 0.95
-# Our own masks name us as their software, since they are known to show a photograph as displayed.
+# Our masks always fit the photograph as displayed. This name in the PNG saves checking them.
 SOFTWARE = "gpuskin"
 PNG_HEADER_BYTES = 33
 
@@ -112,6 +112,19 @@ def _is_confirmed(image: np.ndarray, turned: np.ndarray, photo: Photo) -> bool:
     return bool(as_is > CLEARLY_BETTER * as_turned)
 
 
+def _encoded(mask: np.ndarray) -> bytes:
+    levels = np.multiply(mask, np.uint8(255), order="C")
+    runs, unfiltered = imagecodecs.PNG.STRATEGY.RLE, imagecodecs.PNG.FILTER.NONE
+    return bytes(imagecodecs.png_encode(levels, strategy=runs, filter=unfiltered))
+
+
+def _is_ours(image: np.ndarray, raster: Raster) -> bool:
+    """Tell whether gpuskin wrote a mask. Before 0.3.0 it left no name, so we go by the bytes."""
+    if raster.software is not None or raster.format != "PNG" or image.dtype != bool:
+        return raster.software == SOFTWARE
+    return _encoded(image) == raster.path.read_bytes()
+
+
 def _laid_on(
     photo: Photo | None, image: np.ndarray, raster: Raster, drawn_on: DrawnOn | None
 ) -> np.ndarray:
@@ -120,8 +133,7 @@ def _laid_on(
     Some programs ignore EXIF, so a file with no tag of its own may show the unturned photograph.
     It is turned only if `drawn_on` or its shape says so.
     """
-    is_ours = raster.software == SOFTWARE
-    if photo is None or raster.orientation > 1 or photo.orientation <= 1 or is_ours:
+    if photo is None or raster.orientation > 1 or photo.orientation <= 1 or _is_ours(image, raster):
         return upright(image, raster.orientation)
     turned = upright(image, photo.orientation)
     if drawn_on is not None:
@@ -192,9 +204,6 @@ def read_mask(
 def write_mask(path: Path, mask: np.ndarray) -> None:
     """Write a ``bool (y, x)`` mask as an 8-bit PNG of 0 and 255."""
     with whole_file(path) as partial:
-        levels = np.multiply(mask, np.uint8(255), order="C")
-        runs, unfiltered = imagecodecs.PNG.STRATEGY.RLE, imagecodecs.PNG.FILTER.NONE
-        png = imagecodecs.png_encode(levels, strategy=runs, filter=unfiltered)
-        text = f"tEXtSoftware\0{SOFTWARE}".encode()
+        png, text = _encoded(mask), f"tEXtSoftware\0{SOFTWARE}".encode()
         chunk = struct.pack(f">I{len(text)}sI", len(text) - 4, text, zlib.crc32(text))
         partial.write_bytes(png[:PNG_HEADER_BYTES] + chunk + png[PNG_HEADER_BYTES:])

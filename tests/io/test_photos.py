@@ -261,6 +261,11 @@ def test_a_darker_spot_opposite_the_lesion_does_not_attract_its_mask(tmp_path, d
         read_mask(tmp_path / "mask.png", photo)
     write_mask(tmp_path / "ours.png", lesion[::-1, ::-1])
     np.testing.assert_array_equal(read_mask(tmp_path / "ours.png", photo), lesion[::-1, ::-1])
+    # Earlier releases wrote the same file without its text chunk.
+    ours = (tmp_path / "ours.png").read_bytes()
+    chunk = ours.index(b"tEXt") - 4
+    (tmp_path / "old.png").write_bytes(ours[:chunk] + ours[ours.index(b"IDAT") - 4 :])
+    np.testing.assert_array_equal(read_mask(tmp_path / "old.png", photo), lesion[::-1, ::-1])
 
 
 def with_rim(skin, lesion, rim, width, sides=4):
