@@ -114,16 +114,22 @@ def folders_in(folder: Path) -> list[Path]:
     return _entries(folder)[1]
 
 
-def image_files(folder: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> list[Path]:
+def is_image_name(path: Path) -> bool:
+    """Tell whether `path` has the extension of an image that is not DICOM."""
+    return path.suffix.lower() in IMAGE_SUFFIXES
+
+
+def image_files(folder: Path) -> list[Path]:
     """List the images directly in `folder`, by their extensions."""
-    return [path for path in files_in(folder) if path.suffix.lower() in suffixes]
+    return list(filter(is_image_name, files_in(folder)))
 
 
 def is_dicom(path: Path) -> bool:
     """Tell whether `path` is a DICOM image. Those from an archive often have no extension."""
-    if path.suffix.lower() in DICOM_SUFFIXES:
+    suffix = path.suffix.lower()
+    if suffix in DICOM_SUFFIXES:
         return not path.is_dir()
-    if path.name == "DICOMDIR" or path.suffix.strip(".0123456789") or not path.is_file():
+    if suffix.strip(".0123456789") or path.name == "DICOMDIR" or not path.is_file():
         return False
     with reading(path), path.open("rb") as file:
         return file.read(132)[128:] == b"DICM"
@@ -131,5 +137,6 @@ def is_dicom(path: Path) -> bool:
 
 def series_files(folder: Path) -> list[Path]:
     """List the files that may be the slices or tiles in `folder`: DICOM, or else plain images."""
-    dicoms, images = list(filter(is_dicom, files_in(folder))), image_files(folder)
+    files = files_in(folder)
+    dicoms, images = list(filter(is_dicom, files)), list(filter(is_image_name, files))
     return dicoms if len(dicoms) > 1 or not images else images

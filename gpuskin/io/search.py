@@ -9,11 +9,10 @@ from typing import Literal
 from gpuskin.errors import InputError
 from gpuskin.io.files import (
     FOREIGN_SUFFIXES,
-    IMAGE_SUFFIXES,
     files_in,
     folders_in,
-    image_files,
     is_dicom,
+    is_image_name,
     series_files,
 )
 from gpuskin.io.masks import SAMPLE_SIDE, two_colours
@@ -94,8 +93,8 @@ def stacks_in(folder: Path) -> list[Path]:
     stacks = [folder] if of_slices else []
     if of_slices and (kind := _other_export(folder)):
         pass_over(stacks.pop(), f"by its name it holds {kind}, not a stack")
-    for file in sorted({*image_files(folder), *filter(is_dicom, files_in(folder))}):
-        if of_slices and file in in_series:
+    for file in files_in(folder):
+        if (of_slices and file in in_series) or not (is_image_name(file) or is_dicom(file)):
             continue
         # A single image that is numbered like the stacks beside it is probably an aborted scan.
         expected = "stack" in contents and file in in_series and _can_hold_stack(file)
@@ -130,7 +129,7 @@ def _is_level(folder: Path) -> bool:
 
 def assembled_in(folder: Path) -> list[Path]:
     """List the assembled mosaics directly in `folder`, and note its other images."""
-    files = sorted({*image_files(folder), *filter(is_dicom, files_in(folder))})
+    files = [file for file in files_in(folder) if is_image_name(file) or is_dicom(file)]
     parts = [file for file in files if _PART.fullmatch(file.stem)]
     if len(parts) > 1 or _VIVASCOPE_SNAPSHOTS.fullmatch(folder.name):
         pass_over(folder, "it holds tiles, slices or single frames")
@@ -160,7 +159,7 @@ def is_mask_name(path: Path) -> bool:
 def photo_files(folder: Path) -> list[Path]:
     """List the images directly in `folder`, including those whose format will be refused."""
     files = files_in(folder)
-    images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES or is_dicom(file)]
+    images = [file for file in files if is_image_name(file) or is_dicom(file)]
     stems = {file.stem for file in images}
     for file in (file for file in files if file.suffix.lower() in FOREIGN_SUFFIXES):
         if file.stem in stems:  # As a camera keeps a raw file beside its JPEG.
