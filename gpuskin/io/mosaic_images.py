@@ -12,7 +12,7 @@ import tifffile
 from gpuskin.backend import thread_map
 from gpuskin.io.files import reading
 from gpuskin.io.notes import record
-from gpuskin.io.output import ome_sizes, resolution_tags, whole_file
+from gpuskin.io.output import ome_metadata, resolution_tags, whole_file
 from gpuskin.io.pixels import BAND_ROWS, Intensities, footer_rows, is_colour, to_grey, told_range
 from gpuskin.io.raster import open_image
 from gpuskin.io.spacing import Spacing
@@ -62,7 +62,7 @@ def _is_halved(shape: Sequence[int] | np.ndarray) -> bool:
 
 def write_pyramid(path: Path, levels: Sequence[np.ndarray], pixel_size: float | None) -> None:
     """Write a `pyramid` as a tiled OME-TIFF, with the pixel size in µm if it is known."""
-    sizes = ome_sizes(X=pixel_size, Y=pixel_size)
+    sizes = ome_metadata(X=pixel_size, Y=pixel_size)
     metadata = {"axes": "YXS" if levels[0].ndim == 3 else "YX", **sizes}
     _write_levels(path, [(level, level.shape) for level in levels], levels[0].dtype, metadata)
 
@@ -115,14 +115,14 @@ def write_cube(
                 yield plane[y : y + TIFF_TILE, x : x + TIFF_TILE]
 
     sizes = [(len(files), *size.tolist(), *channels) for size in shapes]
-    spacing = ome_sizes(X=pixel_size, Y=pixel_size, Z=z_step)
+    spacing = ome_metadata(X=pixel_size, Y=pixel_size, Z=z_step)
     metadata = {"axes": "ZYXS" if channels else "ZYX", **spacing}
     _write_levels(path, [(tiles(n), size) for n, size in enumerate(sizes)], dtype, metadata)
 
 
 def write_channels(path: Path, maps: np.ndarray, names: Sequence[str], pixel_size: float) -> None:
     """Write ``(channels, y, x)`` maps as an OME-TIFF with named channels."""
-    sizes = ome_sizes(X=pixel_size, Y=pixel_size)
+    sizes = ome_metadata(X=pixel_size, Y=pixel_size)
     metadata = {"axes": "CYX", "Channel": {"Name": list(names)}, **sizes}
     with whole_file(path) as partial:
         tifffile.imwrite(partial, maps, ome=True, photometric="minisblack", metadata=metadata)

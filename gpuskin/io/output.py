@@ -155,10 +155,11 @@ def write_map(path: Path, image: np.ndarray, pixel_size: float) -> None:
         )
 
 
-def ome_sizes(**sizes: float | None) -> dict[str, Any]:
-    """Return tifffile's metadata for those sizes (µm) along X, Y and Z that are known."""
+def ome_metadata(**sizes: float | None) -> dict[str, Any]:
+    """Return tifffile's metadata, with those sizes (µm) along X, Y and Z that are known."""
     known = {f"PhysicalSize{axis}": size for axis, size in sizes.items() if size}
-    return known | {f"{name}Unit": "µm" for name in known}
+    # tifffile's own UUID would hold the machine's network address and the time.
+    return known | {f"{name}Unit": "µm" for name in known} | {"UUID": str(uuid.uuid4())}
 
 
 def resolution_tags(width: float | None, height: float | None) -> dict[str, Any]:
@@ -183,7 +184,7 @@ def write_volume(
     import tifffile
 
     pixel_height = pixel_height or pixel_size
-    metadata = {"axes": "ZYX", **ome_sizes(X=pixel_size, Y=pixel_height, Z=z_step)}
+    metadata = {"axes": "ZYX", **ome_metadata(X=pixel_size, Y=pixel_height, Z=z_step)}
     options = resolution_tags(pixel_size, pixel_height)
     options |= _deflated(volume) if compress else {"data": volume}
     with whole_file(path) as partial:

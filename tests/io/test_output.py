@@ -1,4 +1,5 @@
 import errno
+import uuid
 
 import numpy as np
 import pytest
@@ -33,3 +34,9 @@ def test_a_volume_states_its_pixels_shape_in_its_resolution_tags(tmp_path):
     with tifffile.TiffFile(tmp_path / "a.tif") as tiff:
         assert tiff.pages.first.get_resolution("MICROMETER") == pytest.approx((2, 0.5))
         assert 'PhysicalSizeY="2"' in tiff.ome_metadata
+
+
+def test_an_ome_tiff_does_not_name_the_machine_that_wrote_it(tmp_path):
+    write_volume(tmp_path / "a.ome.tif", np.zeros((2, 8, 8), np.uint8), 1, 1)
+    identifier = tifffile.xml2dict(tifffile.tiffcomment(tmp_path / "a.ome.tif"))["OME"]["UUID"]
+    assert uuid.UUID(identifier).version == 4
