@@ -7,18 +7,15 @@ from numpy.polynomial.legendre import legvander
 from scipy import ndimage, sparse
 from scipy.sparse.linalg import spsolve
 
-from gpuskin.backend import thread_map, to_host
+from gpuskin.backend import thread_map
 from gpuskin.mosaic.matching import Matcher, facing
 from gpuskin.mosaic.positions import differences
 from gpuskin.mosaic.seams import Seams
-from gpuskin.ops.resample import resample
 
 # The shading is a polynomial of this degree, and is kept at this many points along a side.
 DEGREE, NODES = 6, 33
 # An overlap is cut into patches: fewer across it where they would be under 1/30 of a tile deep.
 PATCHES_ALONG, PATCHES_ACROSS, PATCHES_IN_A_TILE = 12, 3, 30
-# A tile's own shading is fitted to this many cells along its shorter side.
-CELLS = 24
 USUAL_PERCENTILE = 75
 # Abutted tiles are compared over this share of a tile to each side of the seam.
 ABUTTED_BAND = 0.006
@@ -124,16 +121,13 @@ def estimate_levels(
 
 def _common_shading(matcher: Matcher) -> tuple[np.ndarray, np.ndarray, float]:
     """Return the median of the tiles' own smooth terms, its error, and the usual grey level."""
-    thumbnails = matcher.thumbnails
-    cell = max(min(thumbnails.shape[1:]) / CELLS, 1)
-    rows, columns = (int(size / cell) for size in thumbnails.shape[1:])
-    cells = to_host(resample(thumbnails, cell, (rows, columns)))[~matcher.blank].astype(float)
+    cells = matcher.cells[~matcher.blank].astype(float)
     usual = float(np.percentile(cells, USUAL_PERCENTILE)) or float(cells.max())
     centres = [
-        (np.arange(n) + 0.5) * cell / size
-        for n, size in zip((rows, columns), thumbnails.shape[1:], strict=True)
+        (np.arange(count) + 0.5) * share
+        for count, share in zip(cells.shape[1:], matcher.cell_shares, strict=True)
     ]
-    basis = _basis(_lattice(*centres)).reshape(rows * columns, -1)
+    basis = _basis(_lattice(*centres)).reshape(cells[0].size, -1)
     logs = np.log(np.maximum(cells, DARK * usual)).reshape(len(cells), -1)
     fits = np.linalg.lstsq(np.column_stack([basis, np.ones(len(basis))]), logs.T)[0][:-1]
     common = np.median(fits, axis=1)

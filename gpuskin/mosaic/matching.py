@@ -32,6 +32,8 @@ STRIPE_TILES = 8
 # A tile is blank under this share of the contrast at this percentile of the tiles.
 BLANK_CONTRAST, USUAL_PERCENTILE = 0.1, 75
 BYTES_PER_PIXEL = 80
+# A tile's brightness is kept in this many cells along its shorter side.
+CELLS = 24
 # Two tiles show one view if they correlate this well, when reduced to this many cells a side.
 SAME_VIEW, VIEW_CELLS = 0.7, 16
 MIN_TILES_FOR_REPEATS, MAX_REPEATS = 4, 5
@@ -58,32 +60,39 @@ class Matcher:
     ----------
     binning : int
         Pixels a side in a thumbnail's pixel.
-    thumbnails : array of float32, (n, y, x)
-        On the device.
+    cells : ndarray of float32, (n, rows, columns)
+        Each tile's means over a coarse grid of squares, from its top left corner.
+    cell_shares : ndarray, (2,)
+        A square's side, as a share of the tile's height and of its width.
     blank : ndarray of bool, (n,)
         Tiles with next to no contrast.
     stripes : ndarray, (y, x), or None
-        A detector's fixed rows and columns. The searches here remove all lines, so need none.
+        A detector's fixed rows and columns, for `refine`. The searches here remove all lines.
     """
 
     def __init__(self, backend: Backend, tiles: np.ndarray, parameters: StitchParameters) -> None:
         self.backend, self.tiles, self.parameters = backend, tiles, parameters
         side = min(tiles.shape[1:])
         self.binning = max(round(side / THUMBNAIL_SIDE), 2 if side >= HALVE_FROM else 1)
-        shape = (len(tiles), *(size // self.binning for size in tiles.shape[1:]))
+        shape = tuple(size // self.binning for size in tiles.shape[1:])
+        cell = max(min(shape) / CELLS, 1)
+        grid = int(shape[0] / cell), int(shape[1] / cell)
         xp, done, held = backend.xp, 0, 5 * tiles[0].size
-        self.thumbnails, self._bands = xp.empty(shape, np.float32), xp.empty(shape, np.float32)
-        contrast = xp.empty(len(tiles), np.float32)
+        self._bands, cells, contrast = (
+            xp.empty((len(tiles), *each), np.float32) for each in (shape, grid, ())
+        )
 
-        def fill(images: Array, thumbnails: Array, bands: Array, contrast: Array) -> None:
-            thumbnails[:] = reduced(images, self.binning)
-            bands[:] = _band_pass(thumbnails)
-            contrast[:] = xp.abs(bands[:, ::2, ::2]).mean(axis=(1, 2))
+        def fill(images: Array, bands: Array, cells: Array, contrast: Array) -> None:
+            thumbnails = reduced(images, self.binning)
+            _band_pass(thumbnails, bands)
+            cells[:] = resample(thumbnails, cell, grid)
+            backend.kernels.mean_magnitudes(bands, 2, 1.0, contrast)
 
         for batch in backend.stream(tiles, held):
             part = slice(done, done := done + len(batch))
-            outputs = self.thumbnails[part], self._bands[part], contrast[part]
+            outputs = self._bands[part], cells[part], contrast[part]
             backend.run_batches(fill, batch, *outputs, item_bytes=held)
+        self.cells, self.cell_shares = to_host(cells), np.divide(cell, shape)
         contrast = to_host(contrast)
         self.blank = contrast <= BLANK_CONTRAST * np.percentile(contrast, USUAL_PERCENTILE)
         shown = np.flatnonzero(~self.blank)
@@ -188,10 +197,9 @@ class Matcher:
 
     def repeated_share(self) -> float:
         """Return the share of the tiles, blank ones aside, whose view another tile repeats."""
-        count, height, width = self.thumbnails.shape
+        count, height, width = self.cells.shape
         cell = max(min(height, width) / VIEW_CELLS, 1)
-        cells = resample(self.thumbnails, cell, (int(height / cell), int(width / cell)))
-        cells = to_host(cells)[~self.blank]
+        cells = resample(self.cells, cell, (int(height / cell), int(width / cell)))[~self.blank]
         if len(cells) < MIN_TILES_FOR_REPEATS:
             return 0
         # The offset keeps black regions from outweighing the skin.
@@ -213,9 +221,9 @@ class Matcher:
         ndarray, (n, n)
             In SDs of noise; row ``i``, column ``j`` is for ``j`` below or right of ``i``.
         """
-        spectra = []
-        for row in (-1, 0):
-            lines = to_host(facing(self.thumbnails, axis)[:, row]).astype(float)
+        spectra, tiles = [], facing(self.tiles, axis)
+        for edge in tiles[:, -self.binning :], tiles[:, : self.binning]:
+            lines = reduced(edge, self.binning)[:, 0].astype(float)
             lines /= np.maximum(lines.mean(axis=1, keepdims=True), 1e-9)
             lines -= self._pattern(lines[~self.blank])
             # The stage's error decorrelates the upper half of the frequencies.
@@ -236,10 +244,10 @@ def box_mean(images: Array, width: int) -> Array:
     return images
 
 
-def _band_pass(images: Array) -> Array:
+def _band_pass(images: Array, out: Array = None) -> Array:
     """Keep the detail of ``(n, y, x)`` images that is 3 to 9 px wide."""
     smooth = box_mean(images, FINE_BOX)
-    return smooth - box_mean(smooth, COARSE_BOX)
+    return backend_of(images).xp.subtract(smooth, box_mean(smooth, COARSE_BOX), out=out)
 
 
 def _best_overlap(first: Array, second: Array, least: int, sideways: float, noise: float) -> Array:

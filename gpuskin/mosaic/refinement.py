@@ -18,6 +18,7 @@ from gpuskin.mosaic.matching import Matcher, box_mean, facing, reduced
 
 SAMPLED_SEAMS = 8
 BINNINGS = (1, 2, 3, 4, 6, 8)
+NOTICEABLY_WORSE = 1.05
 # In binned pixels: the rows of an overlap that are used, the band-pass filter's low-pass SD and
 # high-pass width, and the window's taper.
 MIN_DEPTH, MAX_DEPTH = 6, 96
@@ -35,12 +36,15 @@ BYTES_PER_PIXEL = 40
 def choose_binning(matcher: Matcher, pairs: np.ndarray, axis: int, guesses: np.ndarray) -> int:
     """Return the binning at which these matched seams have the least predicted error."""
     sample = slice(None, None, -(-len(pairs) // SAMPLED_SEAMS))
-    options = [binning for binning in BINNINGS if binning <= 2 * matcher.binning]
-    errors = [
-        np.median(refine(matcher, pairs[sample], axis, guesses[sample], binning).errors)
-        for binning in options
-    ]
-    return options[int(np.argmin(errors))]
+    best, least = 1, np.inf
+    # From coarse to fine, and only while the error falls, since the finest cost the most.
+    for binning in (one for one in reversed(BINNINGS) if one <= 2 * matcher.binning):
+        error = np.median(refine(matcher, pairs[sample], axis, guesses[sample], binning).errors)
+        if error > NOTICEABLY_WORSE * least:
+            break
+        if error <= least:
+            best, least = binning, error
+    return best
 
 
 def refine(

@@ -20,6 +20,10 @@ SEVERAL, SEVERAL_SHARE = 3, 0.2
 ACCIDENTAL_SHARE = 0.1
 # The search is narrowed to the overlaps of this many seams, plus this share of a tile.
 SAMPLED_SEAMS, SEARCH_MARGIN = 12, 0.03
+# A faint seam is last sought this many times as far from the usual step.
+LOOSE_STAGE = 3
+# The best peak of unrelated tiles can gain about this many SDs when it is refined.
+REFINED_NOISE = 1
 # A refinement tries few offsets, so its threshold of certainty is lower by this many SDs.
 REFINED_DISCOUNT = 1
 
@@ -54,12 +58,21 @@ class Seams:
 
 def measure_seams(matcher: Matcher, layout: Layout, overlap: float | None, reach: float) -> Seams:
     """Register each tile of `layout` with its neighbours. `overlap` is the stated one, if any."""
+    sizes, pairs_along = matcher.tiles.shape[1:], [layout.pairs(axis) for axis in (0, 1)]
+    registered = [
+        _register(matcher, pairs, axis, reach)
+        if overlap != 0 and len(pairs)
+        else Matches.none(len(pairs))
+        for axis, pairs in enumerate(pairs_along)
+    ]
     parts, steps = [], []
-    for axis in (0, 1):
-        pairs, size = layout.pairs(axis), matcher.tiles.shape[1 + axis]
-        found, usual = Matches.none(len(pairs)), np.array([(overlap or 0) * size, 0])
-        if overlap != 0 and len(pairs):
-            found = _register(matcher, pairs, axis, reach)
+    for axis, (pairs, found, size) in enumerate(zip(pairs_along, registered, sizes, strict=True)):
+        usual, other = np.array([(overlap or 0) * size, 0]), registered[1 - axis]
+        if other.exist.any() and not found.exist.any():
+            # A stage nearly always overlaps its tiles by the same share both ways.
+            guess = np.array([np.nanmedian(other.overlaps) * size / sizes[1 - axis], 0])
+            _seek_near(matcher, pairs, axis, found, guess, matcher.binning)
+            found = found if found.exist.sum() > len(pairs) / 2 else Matches.none(len(pairs))
         if found.exist.any():
             usual = np.nanmedian(found.offsets, axis=0)
         offsets = _offsets(found.offsets, axis, size)
@@ -79,28 +92,48 @@ def _register(matcher: Matcher, pairs: np.ndarray, axis: int, reach: float) -> M
     parameters, tolerance = matcher.parameters, AGREEMENT * matcher.tiles.shape[1 + axis]
     shown = ~matcher.blank[pairs].any(axis=1)
     rough, result = _search(matcher, pairs, axis, reach), Matches.none(len(pairs))
+    _reassess(matcher, pairs, axis, rough)
     plausible = _plausible(rough, shown, tolerance, parameters)
     if not plausible.any():
         return result
     matched = np.flatnonzero(plausible)
     binning = choose_binning(matcher, pairs[matched], axis, rough.offsets[matched])
 
-    def refined(rows: np.ndarray, guesses: np.ndarray, radius: float = 0) -> Matches:
-        return refine(matcher, pairs[rows], axis, guesses, binning, radius)
+    def refined(rows: np.ndarray) -> Matches:
+        return refine(matcher, pairs[rows], axis, rough.offsets[rows], binning)
 
     result.adopt(matched, rough[matched], parameters.possible_evidence)
-    result.adopt(matched, refined(matched, rough.offsets[matched]), parameters.nearby_evidence)
+    result.adopt(matched, refined(matched), parameters.nearby_evidence)
     # An unusual offset that the search left in doubt is settled at full size.
     unusual = np.flatnonzero(~plausible & (rough.evidence > parameters.noise_evidence))
     certain = parameters.certain_evidence - REFINED_DISCOUNT
-    result.adopt(unusual, refined(unusual, rough.offsets[unusual]), certain)
-    # A seam too faint to find among all offsets may still show near the usual one.
-    faint = np.flatnonzero(shown & ~result.exist)
-    usual = np.tile(np.median(rough.offsets[matched], axis=0), (len(faint), 1))
-    nearest = refined(faint, usual, tolerance).offsets
-    result.adopt(faint, refined(faint, nearest), parameters.nearby_evidence)
+    result.adopt(unusual, refined(unusual), certain)
+    _seek_near(matcher, pairs, axis, result, np.median(rough.offsets[matched], axis=0), binning)
     strong = (rough.evidence[result.exist] > parameters.possible_evidence).any()
     return result if strong or result.exist.sum() >= SEVERAL else Matches.none(len(pairs))
+
+
+def _seek_near(
+    matcher: Matcher, pairs: np.ndarray, axis: int, found: Matches, usual: np.ndarray, binning: int
+) -> None:
+    """Add to `found` the seams too faint to find among all offsets, but not near the `usual`."""
+    parameters, tolerance = matcher.parameters, AGREEMENT * matcher.tiles.shape[1 + axis]
+    for radius, scale, least in (
+        (tolerance, binning, parameters.nearby_evidence),
+        (LOOSE_STAGE * tolerance, max(binning, matcher.binning), parameters.possible_evidence),
+    ):
+        rows = np.flatnonzero(~matcher.blank[pairs].any(axis=1) & ~found.exist)
+        nearest = refine(matcher, pairs[rows], axis, np.tile(usual, (len(rows), 1)), scale, radius)
+        found.adopt(rows, refine(matcher, pairs[rows], axis, nearest.offsets, scale), least)
+
+
+def _reassess(matcher: Matcher, pairs: np.ndarray, axis: int, found: Matches) -> None:
+    """Refine the doubtful peaks in `found`. A faint true one gains more by it than noise does."""
+    doubtful = (found.evidence > 0) & (found.evidence < matcher.parameters.possible_evidence)
+    rows = np.flatnonzero(doubtful)
+    closer = refine(matcher, pairs[rows], axis, found.offsets[rows], matcher.binning)
+    closer.evidence[:] -= REFINED_NOISE
+    found.adopt(rows, closer, np.maximum(found.evidence[rows], matcher.parameters.noise_evidence))
 
 
 def _plausible(

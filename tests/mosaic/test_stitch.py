@@ -259,3 +259,9 @@ def test_the_gpu_gives_the_cpus_mosaic(cupy, overlap):
     expected, found = stitch(tiles, device="cpu"), stitch(cupy.asarray(tiles), device="gpu")
     np.testing.assert_allclose(found.positions, expected.positions, atol=0.01)
     assert np.abs(found.image.astype(int) - expected.image).max() <= 1
+
+
+@pytest.mark.parametrize(("skin", "depth", "seed"), [("dark", 35, 9), ("fair", 140, 2)])
+def test_faint_seams_are_not_taken_for_abutted_ones(skin, depth, seed):
+    scan = simulate_mosaic(skin, Stage((2, 2), (300, 300), depth=depth), seed)
+    assert worst_error(stitch(scan.tiles, level=False).positions, scan.positions) < 1.5
