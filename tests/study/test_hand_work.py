@@ -313,6 +313,19 @@ def test_an_excluded_input_does_not_come_back_under_another_name(photos, sheet):
         assert column("status") == ["ok", "stale"]
 
 
+def test_a_new_input_under_an_excluded_name_is_asked_about(photos, sheet):
+    Path("in/p2/y.jpg").write_text("taken again")
+    for options, status in ({}, "stale"), ({}, "stale"), ({"sheet": sheet}, "excluded"):
+        photos(**options)
+        assert column("status") == ["ok", status]
+
+
+def test_a_renamed_input_that_is_run_by_itself_misses_its_row(photos, sheet):
+    Path("in/p1/x.jpg").rename("in/p1/z.jpg")
+    photos("in/p1/z.jpg")
+    assert column("status")[1] == "stale"
+
+
 def test_a_single_stacks_sheet_goes_to_its_own_study_only():
     Path("sheet.csv").write_text("input,z_step\np1,2\n")
     dej("export/arm/p1.tif --sheet sheet.csv")

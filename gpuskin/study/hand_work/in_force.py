@@ -86,12 +86,10 @@ class HandWork:
     ) -> tuple[list[Item], list[Item]]:
         """Return the given `items` and the study's `others`, with the hand work of each."""
         store = self._store
-        excluded = excluded_names(task, items + others, store.former)
         if self.table and not self._request.sheet:
-            store.former |= excluded
             items = with_stale_names(task, self.table, items, others, store.former)
         else:
-            store.former = excluded
+            store.former = excluded_names(task, items + others)
         if task.job.marked:
             items, self._dropped = with_marks(task, items, others, store)
             others = [replace(one, companions=task.folder(one).hand_files()) for one in others]
