@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuskin.simulate import Microscope, Skin, simulate_stack
+from gpuskin.simulate import REALISTIC_MICROSCOPE, REALISTIC_SKIN, Microscope, Skin, simulate_stack
 
 # The method was developed on seeds below 1000, and these played no part in that.
 SCORED_SEEDS = range(1000, 1036)
@@ -18,6 +18,12 @@ nuclei 0 to 1; a featureless band of 0 to 30 µm; dermal ground 0.7 to 1.15; gra
 stratum corneum of 9 to 22 µm; fibres that run all ways or one; and, each in a third to a half of
 the stacks, a dome of up to 25 µm, a tilt of up to 10°, hairs, a follicle, a bubble, bright cells,
 glare, automatic power, and power steps of up to 45%"""
+HARD_KINDS = ("flat", "flat, patchy", "papillae", "papillae, patchy", "deep ridges")
+HARD_RANGES = """the real stack's speckle, but only 0.55 to 0.95 of its cells' mottle, and less in
+the basal layer; melanin up to 0.15; a z step of 1.5 to 3 µm; a start above the skin; and in half
+of the stacks a dome, a hair or flakes. Papillae are 25 to 30 µm high. Deep ridges are 30 to 40 µm
+deep and 22 to 35 µm wide. In a patchy stack, a quarter to a third of the field has a faint lower
+epidermis under a strongly mottled upper one"""
 
 
 def pigment_of(seed):
@@ -94,6 +100,46 @@ def varied_settings(seed, field=350):
         power_steps=sometimes(1 / 3, 0.1, 0.45),
     )
     return tilted(skin, microscope, sometimes(1 / 2, 2, 10))
+
+
+def hard_settings(kind, seed, field=400):
+    """Return fair, speckled skin of one of the `HARD_KINDS`, drawn from `HARD_RANGES`."""
+    rng = np.random.default_rng([seed, HARD_KINDS.index(kind)])
+    relief = {"flat": 0, "papillae": rng.uniform(32, 38), "deep ridges": rng.uniform(36, 46)}
+    skin = replace(
+        REALISTIC_SKIN,
+        melanin=rng.uniform(0, 0.15),
+        thickness=rng.uniform(54, 66) + 8 * ("flat" not in kind),
+        relief=relief[kind.removesuffix(", patchy")],
+        ridge_width=rng.uniform(22, 35) * (kind == "deep ridges"),
+        patches=rng.uniform(0.25, 0.35) * ("patchy" in kind),
+        cell_size=rng.uniform(13, 18),
+        corneum=rng.uniform(9, 16),
+        nuclei=rng.uniform(0, 0.7),
+        cell_mottle=rng.uniform(0.55, 0.95),
+        basal_mottle=rng.uniform(0.7, 1),
+        band=rng.uniform(8, 22),
+        ground=rng.uniform(0.85, 1.05),
+        collagen=rng.uniform(1.2, 2),
+        alignment=rng.choice([0, 0.7]),
+        dome=rng.choice([0, rng.uniform(5, 20)]),
+        hairs=int(rng.integers(2)),
+        flakes=rng.choice([0, 20]),
+        bright_cells=rng.uniform(0, 200),
+    )
+    z_step, start = float(rng.choice([1.5, 2, 3])), rng.uniform(-12, -7)
+    depth = skin.thickness + skin.relief / 2 + skin.dome + rng.uniform(40, 55) - start
+    microscope = replace(
+        REALISTIC_MICROSCOPE,
+        size=round(field / REALISTIC_MICROSCOPE.pixel_size),
+        slices=round(depth / z_step),
+        z_step=z_step,
+        start=start,
+        haze=rng.uniform(0.9, 1.5),
+        auto_power=rng.choice([0, 0.8, 1]),
+        motion=rng.uniform(0.3, 1.2),
+    )
+    return skin, microscope
 
 
 def draw(seed, settings=clean_settings):

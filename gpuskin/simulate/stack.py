@@ -38,6 +38,8 @@ class SimulatedStack:
         µm.
     whole_dej, bend : ndarray, (y, x), or None
         The junction even where it is hidden, and what a tilt and a dome add to every layer.
+    collagen_direction : float or None
+        Degrees anticlockwise from the x axis as a slice is shown; None if fibres run all ways.
     """
 
     stack: np.ndarray
@@ -49,6 +51,7 @@ class SimulatedStack:
     corneum: np.ndarray
     whole_dej: np.ndarray | None = None
     bend: np.ndarray | None = None
+    collagen_direction: float | None = None
 
     @functools.cached_property
     def measures(self) -> dict[str, float | None]:
@@ -77,6 +80,7 @@ class SimulatedStack:
             corneum=moved(self.corneum),
             whole_dej=moved(self.whole_dej),
             bend=moved(self.bend, up=0),
+            collagen_direction=self.collagen_direction,
         )
 
 
@@ -148,7 +152,9 @@ def simulate_stack(
     )
     shifts = moved / scope.pixel_size
     spacing, bend = (scope.pixel_size, scope.z_step), view(tissue.bend, moved[0])
-    return SimulatedStack(stack, dej, surface, shifts, *spacing, corneum, whole_dej, bend)
+    return SimulatedStack(
+        stack, dej, surface, shifts, *spacing, corneum, whole_dej, bend, tissue.collagen_direction
+    )
 
 
 def simulate_twins(skin: Skin, microscope: Microscope, seed: int = 0) -> dict[str, SimulatedStack]:

@@ -75,8 +75,11 @@ def _add_ellipsoids(
 
 def collagen_fibres(
     skin: Skin, dej: np.ndarray, depths: np.ndarray, step: float, rng: np.random.Generator
-) -> np.ndarray:
-    """Return a mesh of fine fibres under the featureless band, and thick bundles further down."""
+) -> tuple[np.ndarray, float | None]:
+    """Return a mesh of fine fibres under the featureless band, and thick bundles further down.
+
+    With them comes their mean direction, as `SimulatedStack.collagen_direction` gives it.
+    """
     shape = (len(depths), *dej.shape)
     low, high = (depths[0] - 10, -40, -40), (depths[-1] + 10, shape[1] + 40, shape[2] + 40)
     total = np.zeros(shape, np.float32)
@@ -108,4 +111,5 @@ def collagen_fibres(
         total += np.float32(gain) * ndimage.gaussian_filter(
             lines, (axial, width, width), truncate=3
         )
-    return total
+    mean_heading = main_heading + (1 - skin.alignment) * np.pi / 2
+    return total, float(-np.degrees(mean_heading) % 180) if skin.alignment else None

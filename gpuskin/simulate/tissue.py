@@ -38,6 +38,7 @@ class Tissue:
     dej: np.ndarray
     hidden: np.ndarray
     bend: np.ndarray
+    collagen_direction: float | None
 
 
 def grow_tissue(
@@ -67,7 +68,8 @@ def grow_tissue(
     epidermis = 1 + keratinocytes(skin, surface, dej, depths, rng)
     flakes = 1.1 + 0.45 * smooth_noise(rng, volume, (3 / step, 4, 4))
     epidermis += soft_step(corneum - z) * (flakes + 1 - epidermis)
-    dermis = skin.ground + skin.collagen * collagen_fibres(skin, dej, depths, step, rng)
+    fibres, direction = collagen_fibres(skin, dej, depths, step, rng)
+    dermis = skin.ground + skin.collagen * fibres
     reflectance = epidermis + soft_step(z - dej) * (dermis - epidermis)
     reflectance *= np.exp(0.14 * smooth_noise(rng, volume, (30 / step, 35, 35)))
     if skin.bright_cells:
@@ -76,7 +78,8 @@ def grow_tissue(
         reflectance *= np.exp(_speckle(skin, corneum, dej, z, step, additions))
     reflectance *= soft_step(z - surface)
     reflectance = obstacles.lay_over(np.maximum(reflectance, 0), z - surface)
-    return Tissue(reflectance, surface, corneum, dej, (furrows > 5) | obstacles.hidden, bend)
+    hidden = (furrows > 5) | obstacles.hidden
+    return Tissue(reflectance, surface, corneum, dej, hidden, bend, direction)
 
 
 def _bend(dome: float, tilt: float, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:

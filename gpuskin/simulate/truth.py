@@ -65,7 +65,7 @@ def _area_ratio(height: np.ndarray, visible: np.ndarray, spacing: float) -> floa
 def _papillae(
     height: np.ndarray, visible: np.ndarray, spacing: float
 ) -> tuple[list[float], list[float]]:
-    """Return the height and the diameter of each papilla whose summit is visible."""
+    """Return the height and the diameter of each papilla whose summit is in view."""
     from skimage.morphology import h_maxima
     from skimage.segmentation import find_boundaries, watershed
 
@@ -73,9 +73,11 @@ def _papillae(
     territories = watershed(-height, peaks)
     ridges = find_boundaries(territories) & visible
     heights, diameters = [], []
+    inner = np.pad(np.ones(np.subtract(height.shape, 2), bool), 1)
     for peak in range(1, count + 1):
         summit, own = tuple(np.argwhere(peaks == peak)[0]), territories == peak
-        if visible[summit]:
+        # A slope that rises to the field's edge has its summit outside.
+        if visible[summit] and inner[summit]:
             foot = np.median(height[own & ridges]) if (own & ridges).any() else height[own].min()
             heights.append(height[summit] - foot)
             cap = own & (height >= height[summit] - heights[-1] / 2)
