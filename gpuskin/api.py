@@ -141,6 +141,8 @@ def load_result(folder: str | Path) -> DEJResult:
 def result_of(stored: results.StoredDEJ) -> DEJResult:
     """Return the result that a folder's contents make."""
     from gpuskin.rcm import DEJResult, Sign
+    from gpuskin.rcm.junction.relief import Fidelity
+    from gpuskin.rcm.measures.papillae import PAPILLA
     from gpuskin.rcm.measures.skin import MEASURES, Outside
 
     summary, shape = stored.summary, stored.shape[1:]
@@ -169,8 +171,13 @@ def result_of(stored: results.StoredDEJ) -> DEJResult:
         device=summary["device"],
         surface_at=summary.get("surface_at_um"),
         outside=Outside(*summary.get("outside", ())),
+        fidelity=Fidelity(**summary.get("fidelity", {})),
     )
-    return result.with_measures({name: summary[name] for name in MEASURES if name in summary})
+    # This release's maps give its papillae again, to more digits than their table has.
+    recount = stored.papillae is None or "fidelity" in summary
+    papillae = None if recount else np.array(stored.papillae, PAPILLA)
+    measures = {name: summary[name] for name in MEASURES if name in summary}
+    return result.with_measures(measures, papillae, summary.get("measure_warnings"))
 
 
 def load_model(path: str | Path) -> DEJModel | LesionModel | TextureModel:

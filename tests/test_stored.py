@@ -28,6 +28,11 @@ def test_a_dej_model_still_finds_the_junction(dark):
     assert mean_error(rcm.locate_dej(dark.stack, 1, 2, model=model), dark.dej) < 2
 
 
+def test_a_dej_model_with_only_a_level_still_sets_it(dark):
+    model = load_model(STORED.parent / "3/dej-model.json")
+    assert mean_error(rcm.locate_dej(dark.stack, 1, 2, model=model), dark.dej + 5) < 2
+
+
 @pytest.mark.parametrize("method", ["kernel", "stepwise", "bayes"])
 def test_a_lesion_model_still_gives_its_predictions(tmp_path, method):
     options = "--model", STORED / f"{method}-model.json", "-o", tmp_path, "--no-report"

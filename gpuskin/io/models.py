@@ -14,7 +14,7 @@ from gpuskin.io.output import write_json
 
 Kind = Literal["dej", "lesion", "texture"]
 # What each kind is written as. Every earlier version is read too.
-MODEL_FORMATS: dict[Kind, int] = {"dej": 1, "lesion": 3, "texture": 1}
+MODEL_FORMATS: dict[Kind, int] = {"dej": 2, "lesion": 3, "texture": 1}
 MAX_MODEL_BYTES = 200_000_000
 
 

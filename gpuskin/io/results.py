@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -77,9 +78,9 @@ def write_dej(path_of: Callable[[str], Path], result: Any) -> dict[str, Any]:
     """Write the `DEJ_FILES` of an `rcm.DEJResult`, and return its keys in the summary."""
     for attribute, name in DEJ_MAPS.items():
         write_map(path_of(name), getattr(result, attribute), result.pixel_size)
-    hidden = (WRINKLE * result.wrinkle + SHADOW * result.shadow).astype("uint8")
+    hidden = WRINKLE * result.wrinkle.view("uint8") + SHADOW * result.shadow.view("uint8")
     write_map(path_of(HIDDEN), hidden, result.pixel_size)
-    measured = (IN_REGION * result.region + TRUSTED * result.trusted).astype("uint8")
+    measured = IN_REGION * result.region.view("uint8") + TRUSTED * result.trusted.view("uint8")
     write_map(path_of(MEASURED), measured, result.pixel_size)
     labels = result.labels
     write_volume(path_of(LABELS), labels, result.pixel_size, result.z_step, compress=True)
@@ -97,7 +98,9 @@ def write_dej(path_of: Callable[[str], Path], result: Any) -> dict[str, Any]:
         "doubts": result.doubts,
         "signs": [sign._asdict() for sign in result.signs],
         "region_share": result.region.mean(),
+        "measure_warnings": result.warnings[len(result.doubts) :],
         "outside": result.outside,
+        "fidelity": result.fidelity._asdict(),
         "surface_at_um": result.surface_at,
         **result.measures,
     }
@@ -113,6 +116,8 @@ class StoredDEJ:
         By the keys of `DEJ_MAPS`, ``hidden`` and ``measured``, for those that the folder has.
     shifts : ndarray, (z, 2)
     scores : ndarray, (z,)
+    papillae : list of tuple, or None
+        The rows of ``papillae.csv``, if the folder has it as gpuskin wrote it.
     shape : tuple of int
         The stack's.
     pixel_size, z_step : float
@@ -125,6 +130,7 @@ class StoredDEJ:
     maps: Mapping[str, np.ndarray]
     shifts: np.ndarray
     scores: np.ndarray
+    papillae: list[tuple[Any, ...]] | None
     shape: tuple[int, ...]
     pixel_size: float
     z_step: float
@@ -177,9 +183,18 @@ def read_dej(folder: Path) -> StoredDEJ:
             },
             shifts=motion[:, 1:3],
             scores=motion[:, 3],
+            papillae=_read_papillae(folder / PAPILLAE),
             shape=tuple(summary["shape"]),
             pixel_size=summary["pixel_size_um"],
             z_step=summary["z_step_um"],
             source=next(map(Path, summary["inputs"]), None),
             summary=summary,
         )
+
+
+def _read_papillae(path: Path) -> list[tuple[Any, ...]] | None:
+    # A spreadsheet may have saved it again in its own form; the maps still give the papillae.
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        rows = [line.split(",") for line in path.read_text("ascii").splitlines()[1:]]
+        return [(int(y), int(x), *map(float, sizes), cut == "True") for y, x, *sizes, cut in rows]
+    return None

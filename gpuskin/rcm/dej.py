@@ -11,7 +11,7 @@ from gpuskin.ops.grey import as_images
 from gpuskin.rcm.junction.fitter import JunctionFitter, check_skin
 from gpuskin.rcm.junction.marks import TileMarks, as_marks, in_first_frame
 from gpuskin.rcm.junction.model import DEJModel, features_for
-from gpuskin.rcm.measures.upper import check_surface_at, upper_layers
+from gpuskin.rcm.measures.upper import check_surface_at, find_upper_layers, layers_above
 from gpuskin.rcm.result import DEJResult
 from gpuskin.rcm.settings import DEJSettings
 from gpuskin.rcm.tissue.profiles import Profiles, profile_stack
@@ -34,11 +34,11 @@ class PreparedStack:
         settings: DEJSettings | None = None,
         surface_at: float | None = None,
     ) -> None:
-        self._profiles, self._surface_at = profiles, surface_at
-        self._backend = backend_of(profiles.in_view)
+        self._backend, self._surface_at = backend_of(profiles.in_view), surface_at
         self._registration, self._shape, self._pixel_size = registration, shape, pixel_size
         with self._backend.active():
             self._fitter = JunctionFitter(profiles, skin, model, settings)
+            self._upper = find_upper_layers(self._fitter.masks, profiles.z_step, profiles.tile)
 
     def locate(self, marks: ArrayLike | None = None, region: ArrayLike | None = None) -> DEJResult:
         """Return what `locate_dej` gives with these `marks` and this `region`."""
@@ -49,11 +49,18 @@ class PreparedStack:
         if len(points):
             on_tiles = TileMarks.of(in_first_frame(points, shifts), self._pixel_size, grid)
         with self._backend.active():
-            tiles = self._fitter.fit(on_tiles)
-            upper = upper_layers(tiles, self._profiles, self._surface_at)
-            frame = self._registration, self._shape, self._pixel_size, grid.z_step
+            tiles, verdict = self._fitter.fit(on_tiles)
             return DEJResult.from_tiles(
-                tiles, upper, *frame, self._backend.device, points, measured
+                tiles=tiles,
+                verdict=verdict,
+                masks=self._fitter.masks,
+                upper=layers_above(tiles, self._upper, self._surface_at),
+                registration=self._registration,
+                region=measured,
+                marks=points,
+                pixel_size=self._pixel_size,
+                z_step=grid.z_step,
+                device=self._backend.device,
             )
 
 

@@ -19,20 +19,39 @@ from gpuskin.rcm.junction.model import DEJModel, features_for
 from gpuskin.rcm.measures.upper import check_surface_at
 from gpuskin.rcm.result import DEJResult
 from gpuskin.rcm.settings import DEJSettings
-from gpuskin.rcm.tissue.profiles import FIELD_RANGE_UM, Profiler, Profiles, joined
-from gpuskin.rcm.verdict.signs import Quality
+from gpuskin.rcm.tissue.profiles import (
+    CODES_PER_LOG,
+    DARK_GREY,
+    FIELD_RANGE_UM,
+    Profiler,
+    Profiles,
+    joined,
+)
+from gpuskin.rcm.tissue.surface import DARKEST_SKIN, VOID_SHARE
+from gpuskin.rcm.verdict.rules import Quality, is_emerging
 
 # The running estimate pools features to about this many tiles a side, and this step in depth.
 QUICK_TILES = 19
 QUICK_Z_STEP_UM = 3.0
 # A field of up to this many tiles a side has none to spare for the verdict.
 UNPOOLED_TILES = 32
-# Past this depth the step is half as large again, which keeps the cost of a fit level.
+# Past this depth the step is 1.5 times as large, so that a fit's time stays constant.
 DEEP_UM = 100.0
 # The stack is deep enough when this share of the field has shown this much dermis.
 ENOUGH_SHARE, ENOUGH_DERMIS_UM = 0.95, 8.0
 # An uncertain tile must show up to twice as much, by this many of its SDs.
 ENOUGH_SDS = 3.0
+# Noise lifts an uncertain tile into the stack more often than it sinks one. So a tile counts as
+# dermis only when it is passed by this many of its SDs, which are held under this width.
+DERMIS_SDS, WIDEST_SD_UM = 0.3, 12.0
+# A first slice is inside the skin if more than this share of it is lit. Hairs may shade the rest.
+INSIDE_SHARE = 0.85
+# Glare has only the grain's texture, whose energy at 20 µm is about 0.14 of that at 7.5 µm.
+GRAIN_COARSENESS = 0.25
+STARTS_INSIDE = (
+    "the stack begins inside the skin, so its thickness may not be measurable; start again about "
+    "10 µm higher, where the first slice is mostly dark"
+)
 
 
 @dataclass(frozen=True)
@@ -46,7 +65,8 @@ class LiveEstimate:
     depth_um : float
         Its depth.
     dermis_fraction : float
-        The share of the field, wrinkles and shadows aside, that is dermis at that depth.
+        The share of the field, wrinkles and shadows aside, that is dermis at that depth. It may
+        rise while `quality` is still ``none``.
     dej_mean_um, mosaic_depth_um : float or None
         The mean and median depth of the junction, where it has been reached.
     latency_ms : float
@@ -146,7 +166,7 @@ class LiveDEJ:
         """Forget all slices, to start on another stack."""
         self.frames: list[np.ndarray] = []
         self._levels: GreyRange | None = None
-        self._deep_enough = False
+        self._deep_enough = self._starts_inside = False
 
     def push(self, frame: Array) -> LiveEstimate:
         """Take the next ``(y, x)`` slice, and return the estimate with it."""
@@ -175,7 +195,7 @@ class LiveDEJ:
             latency_ms=1000 * (time.perf_counter() - started),
             deep_enough=self._deep_enough,
             quality=quality,
-            warnings=(),
+            warnings=(STARTS_INSIDE,) * self._starts_inside,
             preview=preview,
             _full_fit=full_fit,
         )
@@ -194,6 +214,8 @@ class LiveDEJ:
         # The running fit is too small to be worth a GPU's launches.
         features = replace(profiles.features, values=to_host(profiles.features.values))
         on_host = replace(profiles, features=features, in_view=to_host(profiles.in_view))
+        if not self._pooled:
+            self._starts_inside = _is_inside_skin(on_host)
         self._pooled.append(_pool_tiles(on_host))
 
     def _group(self, first: int, count: int) -> Profiles:
@@ -212,21 +234,22 @@ class LiveDEJ:
             [self._group(at, group) for at in range(skipped, len(self.frames), group)]
         )
         with backend_for("cpu").active():
-            tiles = JunctionFitter(
-                profiles, self._skin, self._model, self._settings, rounds=1
-            ).fit()
+            fitter = JunctionFitter(profiles, self._skin, self._model, self._settings, rounds=1)
+            tiles, verdict = fitter.fit()
         depth = tiles.depth + (skipped + (group - 1) / 2) * self._z_step
         under = (len(self.frames) - 1) * self._z_step - depth
-        if tiles.verdict.reason:
-            return np.full_like(depth, np.nan), 0.0, 0.0, tiles.quality
+        visible = ~(fitter.masks.wrinkle | fitter.masks.shadow)
+        in_dermis = 0.0
+        if not verdict.reason or is_emerging(verdict):
+            margin = DERMIS_SDS * np.minimum(tiles.spread, WIDEST_SD_UM)
+            in_dermis = float(np.mean((under > margin)[visible]))
+        if verdict.reason:
+            return np.full_like(depth, np.nan), in_dermis, 0.0, verdict.quality
         # Until dermis shows, the edge may be the stratum corneum's, with the junction to come.
-        enough: Array = (
-            ENOUGH_DERMIS_UM if tiles.verdict.confirmed else self._settings.widest_band_um
-        )
+        enough: Array = ENOUGH_DERMIS_UM if verdict.confirmed else self._settings.widest_band_um
         enough = np.maximum(enough, np.minimum(ENOUGH_SDS * tiles.spread, 2 * ENOUGH_DERMIS_UM))
-        visible = ~(tiles.wrinkle | tiles.shadow)
-        in_dermis, settled = (float(np.mean((under > margin)[visible])) for margin in (0, enough))
-        return np.where(tiles.known, depth, np.nan), in_dermis, settled, tiles.quality
+        settled = float(np.mean((under > enough)[visible]))
+        return np.where(tiles.known, depth, np.nan), in_dermis, settled, verdict.quality
 
     def _full_fit(
         self,
@@ -240,6 +263,15 @@ class LiveDEJ:
             return PreparedStack(
                 joined(batches), registration, frame.shape, self._pixel_size, *options
             ).locate()
+
+
+def _is_inside_skin(profiles: Profiles) -> bool:
+    """Tell whether a first slice shows tissue nearly all over, and neither fluid nor glare."""
+    features = profiles.features
+    grey = DARK_GREY * np.expm1(features["moment_mean"] / CODES_PER_LOG)
+    lit = grey > max(VOID_SHARE * np.percentile(grey, 90), DARKEST_SKIN)
+    coarseness = np.median(features["gabor_16_energy"] / (features["gabor_6_energy"] + 1e-6))
+    return bool(lit.mean() > INSIDE_SHARE and coarseness > GRAIN_COARSENESS)
 
 
 def _pool_tiles(profiles: Profiles) -> Profiles:

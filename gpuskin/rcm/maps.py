@@ -75,3 +75,13 @@ def quadratic_fit(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     known = np.where(weights > 0, values, 0).ravel()
     coefficients = np.linalg.lstsq(weighted @ terms.T, weighted @ known, rcond=1e-6)[0]
     return (coefficients @ terms).reshape(values.shape)
+
+
+def sorted_columns(volume: np.ndarray) -> np.ndarray:
+    """Return each column of ``(z, rows, cols)`` in rising order, as ``(rows, cols, z)``.
+
+    Sorting contiguous rows is several times as fast as NumPy's median or percentile.
+    """
+    columns = np.moveaxis(volume, 0, -1).copy()
+    columns.sort()
+    return columns

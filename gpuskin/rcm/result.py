@@ -1,21 +1,25 @@
 """The junction at a slice's own size, and the measures taken from it."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from enum import IntEnum
 
 import numpy as np
 from scipy import ndimage
 
-from gpuskin.backend import thread_map
+from gpuskin.backend import backend_of
 from gpuskin.ops import Registration
 from gpuskin.rcm.junction.depths import END_MARGIN_UM
-from gpuskin.rcm.junction.fitter import TileSurface
+from gpuskin.rcm.junction.relief import Fidelity
+from gpuskin.rcm.junction.tiles import TileSurface
 from gpuskin.rcm.maps import fill_nearest, widen
-from gpuskin.rcm.measures.skin import Measurement, Measures, Outside, measure_skin
+from gpuskin.rcm.measures.skin import Measurement, Measures, Outside, Support, measure_skin
 from gpuskin.rcm.measures.upper import UpperLayers
-from gpuskin.rcm.tissue.profiles import TILE_UM
-from gpuskin.rcm.verdict.signs import Quality, Sign
+from gpuskin.rcm.tissue.masks import Masks
+from gpuskin.rcm.tissue.profiles import TILE_UM, at_tile_centres
+from gpuskin.rcm.verdict.rules import Quality, Verdict
+from gpuskin.rcm.verdict.signs import Sign
 
 # A wrinkle or shadow hides the skin's surface this far around it, but not always the junction.
 HIDDEN_SURFACE_REACH_UM = 3 * TILE_UM
@@ -43,7 +47,7 @@ class DEJResult:
         The estimated probability that the junction is within 4 µm of `dej`; 0 where unknown.
     surface, corneum : ndarray of float32, (y, x)
         The skin's surface, and the lower edge of the stratum corneum: µm below the first slice,
-        NaN where the stack does not show them.
+        NaN where they cannot be placed. A surface just above the first slice has a negative depth.
     wrinkle, shadow : ndarray of bool, (y, x)
         Where a wrinkle, or a hair, bubble or follicle, hides the junction.
     region : ndarray of bool, (y, x)
@@ -73,6 +77,9 @@ class DEJResult:
         The depth at which `surface` lies, if that was stated and not seen.
     outside : (float, float)
         The shares of the junction that lie above the first slice and below the last.
+    fidelity : (float, float, float)
+        The SD of the noise in `dej`, µm; the RMS of its gradient; and the share of the junction's
+        own gradient that `dej` keeps. The measures allow for these.
     """
 
     dej: np.ndarray
@@ -98,21 +105,24 @@ class DEJResult:
     device: str
     surface_at: float | None = None
     outside: Outside = Outside()  # noqa: RUF009
+    fidelity: Fidelity = Fidelity()  # noqa: RUF009
 
     @classmethod
     def from_tiles(
         cls,
         tiles: TileSurface,
+        verdict: Verdict,
+        masks: Masks,
         upper: UpperLayers,
         registration: Registration,
-        shape: tuple[int, ...],
+        region: np.ndarray,
+        marks: np.ndarray,
         pixel_size: float,
         z_step: float,
         device: str,
-        marks: np.ndarray,
-        region: np.ndarray,
     ) -> "DEJResult":
-        """Interpolate `tiles` to slices of `shape` pixels."""
+        """Interpolate `tiles` to slices of the size of `region`."""
+        shape = region.shape
 
         def enlarge(values: np.ndarray, order: int = 1) -> np.ndarray:
             down, across = (
@@ -121,48 +131,53 @@ class DEJResult:
             )
             return down @ values.astype(np.float32) @ across.T
 
+        def enlarge_mask(mask: np.ndarray) -> np.ndarray:
+            return enlarge(mask) > 0.5 if mask.any() != mask.all() else np.full(shape, mask.any())
+
         def enlarge_layer(depth: np.ndarray) -> np.ndarray:
             seen = np.isfinite(depth)
             if not seen.any():
                 return np.full(shape, np.nan, np.float32)
             layer = enlarge(fill_nearest(depth, seen))
-            if not seen.all():
-                layer[enlarge(seen) <= 0.5] = np.nan
+            layer[~enlarge_mask(seen)] = np.nan
             return layer
 
-        known = enlarge(tiles.known) > 0.5
+        known = enlarge_mask(tiles.known)
         bottom = (len(registration.shifts) - 1) * z_step
-        dej = np.where(known, np.clip(enlarge(tiles.depth, 3), 0, bottom), np.nan)
-        # The transition zone reaches one SD of the belief to each side.
+        dej, confidence = enlarge(tiles.depth, 3), enlarge(tiles.confidence)
+        np.clip(dej, 0, bottom, out=dej)
+        dej[~known], confidence[~known] = np.nan, 0
+        # The transition zone reaches one SD of the depth to each side.
         zone = enlarge(np.hypot(tiles.spread, z_step / 4))
-        open_to_view = tiles.depth[~(tiles.wrinkle | tiles.shadow | tiles.known)]
-        ends = (open_to_view < END_MARGIN_UM).sum(), (open_to_view > bottom - END_MARGIN_UM).sum()
-        total = max(sum(ends) + tiles.known.sum(), 1)
+        in_region = at_tile_centres(region, tiles.depth.shape, pixel_size)
+        open_to_view = tiles.depth[in_region & ~(masks.wrinkle | masks.shadow)]
+        ends = open_to_view < END_MARGIN_UM, open_to_view > bottom - END_MARGIN_UM
         return cls(
             dej=dej,
             epidermis=np.maximum(dej - zone, 0),
             dermis=dej + zone,
-            confidence=np.clip(enlarge(tiles.confidence), 0, 1) * known,
+            confidence=np.minimum(confidence, 1, out=confidence),
             surface=enlarge_layer(upper.surface),
             corneum=enlarge_layer(upper.corneum),
-            wrinkle=enlarge(tiles.wrinkle) > 0.5,
-            shadow=enlarge(tiles.shadow) > 0.5,
+            wrinkle=enlarge_mask(masks.wrinkle),
+            shadow=enlarge_mask(masks.shadow),
             region=region,
-            trusted=known & region & (enlarge(tiles.confidence) > 0.5),
+            trusted=known & region & enlarge_mask(tiles.trusted),
             # To the decimals that shifts.csv keeps, so that a saved result is the same one.
             shifts=registration.shifts.astype(np.float64).round(3),
             scores=registration.scores.astype(np.float64).round(3),
             skin=tiles.skin,
-            quality=tiles.quality,
-            doubts=tiles.verdict.doubts,
-            signs=tiles.verdict.signs,
-            reason=tiles.verdict.reason,
+            quality=verdict.quality,
+            doubts=verdict.doubts,
+            signs=verdict.signs,
+            reason=verdict.reason,
             marks=marks,
             pixel_size=pixel_size,
             z_step=z_step,
             device=device,
             surface_at=upper.stated,
-            outside=Outside(*(float(count / total) for count in ends)),
+            outside=Outside(*(float(end.sum() / max(end.size, 1)) for end in ends)),
+            fidelity=tiles.fidelity,
         )
 
     def __eq__(self, other: object) -> bool:
@@ -182,10 +197,14 @@ class DEJResult:
         marked = f", {len(self.marks)} marks" if len(self.marks) else ""
         return f"<DEJResult of {size}: {self.quality}, {self.skin} skin, {found}{marked}>"
 
-    def with_measures(self, measures: Measures) -> "DEJResult":
-        """Return a copy that reports `measures`, which were taken when it was saved."""
-        copy = replace(self)
-        vars(copy)["_measurement"] = replace(self._measurement, values=self.measures | measures)
+    def with_measures(
+        self, measures: Measures, papillae: np.ndarray | None, warnings: Sequence[str] | None
+    ) -> "DEJResult":
+        """Return a copy that reports what was saved with it. The rest is taken from its maps."""
+        copy, own = replace(self), self._measurement
+        gaps = own.gaps if warnings is None else (one for one in warnings if one not in self.doubts)
+        papillae = own.papillae if papillae is None else papillae
+        vars(copy)["_measurement"] = Measurement(own.values | measures, papillae, tuple(gaps))
         return copy
 
     @property
@@ -217,8 +236,10 @@ class DEJResult:
     @functools.cached_property
     def _measurement(self) -> Measurement:
         surface = self.surface if self.surface_at is None else self.surface_at
-        dej = np.where(self.region, self.dej, np.nan)
-        return measure_skin(dej, self.pixel_size, surface, self.corneum, self.outside)
+        errors = self.dermis - self.dej
+        support = Support(self.region, self.trusted, errors, self.fidelity, self.outside)
+        with backend_of(self.dej).active():  # The same sums, whatever the number of threads.
+            return measure_skin(self.dej, self.pixel_size, surface, self.corneum, support)
 
 
 def labelled_from(result: DEJResult) -> np.ndarray:
@@ -241,15 +262,8 @@ def label_volume(
     """Return the `Layer` of each voxel at `depths`, given ``(y, x)`` boundaries; all in µm."""
     labels = np.empty((len(depths), *epidermis.shape), np.uint8)
     top = np.where(np.isfinite(epidermis), surface, np.inf)
-
-    def label(index: int) -> None:
-        depth, plane = depths[index].item(), labels[index]
-        # Viewed as bytes, truth values add up without being converted.
-        np.add((depth >= epidermis).view(np.uint8), (depth >= dermis).view(np.uint8), out=plane)
-        plane += 1
-        plane *= (depth >= top).view(np.uint8)
-
-    thread_map(label, range(len(depths)))
+    given = (np.ascontiguousarray(one, np.float32) for one in (top, epidermis, dermis, depths))
+    backend_of(labels).kernels.label_layers(*given, labels)
     return labels
 
 

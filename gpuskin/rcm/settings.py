@@ -21,9 +21,11 @@ class DEJSettings:
         The fall in the cells' texture is measured over about this depth to each side. Speckle
         lasts about as long, so a shorter window is noisier and a longer one blurs.
     neighbour_step_um : float
-        The usual difference in depth between neighbouring tiles. Lowering it smooths the surface.
+        How far neighbouring tiles may differ in depth. The filter expects relief in proportion to
+        it, so lowering it smooths the surface.
     relief_um : float
-        The SD of the junction about the skin's overall shape. Lowering it flattens the papillae.
+        The SD of the first, rough surface about the skin's overall shape. Lowering it misses tall
+        papillae.
     """
 
     thinnest_epidermis_um: float = 28.0

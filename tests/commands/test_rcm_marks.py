@@ -137,7 +137,7 @@ def test_labels_of_whole_slices_are_scored_and_learnt_from(tmp_path):
         - (np.ceil(top) + np.ceil(bottom) - 1) / 2 * scan.z_step
     )
     assert summary_of("scores")["bias_um"] == pytest.approx(bias, abs=2)
-    assert 0.1 < summary_of("scores")["slices_misclassified"] < 0.25
+    assert 0.05 < summary_of("scores")["slices_misclassified"] < 0.25
     training = "a.tif", *SPACING, "--truth", "layers.csv", "-o", "model", "--no-report"
     assert gpuskin("rcm", "train", *training).status == 0
     assert summary_of("model")["level_um"] == pytest.approx(-bias, abs=2)

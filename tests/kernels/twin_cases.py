@@ -291,19 +291,6 @@ def falls_across_cases():
     yield (means * weights, weights), [means[0] - means[1], stats.hmean(weights)]
 
 
-def pass_messages_cases():
-    """Along the rows of 2×3 tiles, against the matrix of agreements."""
-    own, (crossing, previous) = np.abs(noise(5, 6)), np.abs(noise(2, 2, 5, 12))
-    beliefs = own * (crossing.prod(axis=0) * previous)[..., 3:9]
-    sent = (0.6 ** np.abs(np.arange(5)[:, None] - np.arange(5)) + 0.01) @ beliefs
-    has_next = np.float32([[1, 1, 0] * 2, [0, 1, 1] * 2])
-    sent = np.where(has_next[:, None], sent / sent.max(axis=1, keepdims=True), 1)
-    expected = np.full((2, 5, 12), np.nan)
-    expected[0, :, 4:10], expected[1, :, 2:8] = sent
-    expected[0, :, 3] = expected[1, :, 8] = 1
-    yield (own, crossing, previous, 1, has_next, 0.6, 0.01, np.empty((8, 6), "f4")), expected
-
-
 def interpolate_columns_cases():
     values, positions = noise(4, 11), 3 * noise(5, 11) + 1
     columns = [

@@ -12,7 +12,7 @@ from gpuskin.io.stacks import read_stack
 from gpuskin.rcm.tissue import cues
 from gpuskin.rcm.tissue.profiles import profile_stack
 from gpuskin.simulate import Skin
-from tests.support.scans import answered, locate, mean_error, small_scan
+from tests.support.scans import answered, far_off, locate, mean_error, small_scan
 
 
 @pytest.mark.parametrize("skin", ["dark", "fair"])
@@ -172,18 +172,33 @@ def test_the_gpu_finds_the_cpus_junction(cupy, skin):
 
 
 @pytest.mark.parametrize(
-    ("name", "skin"),
+    ("name", "skin", "quality", "error", "share"),
     [
-        ("dark", "dark"),
-        ("fair-2", "fair"),
-        ("speckled-domed", "fair"),
-        ("speckled-dark-tilted", "dark"),
+        ("dark", "dark", "good", 1.5, 0.85),
+        ("fair", "fair", "good", 2.6, 0.85),
+        ("fair-2", "fair", "good", 1.6, 0.85),
+        ("tanned-from-above", "dark", "good", 1.5, 0.85),
+        ("speckled", "fair", "good", 2.1, 0.75),
+        ("speckled-domed", "fair", "good", 2.4, 0.75),
+        ("speckled-papillae", "fair", "good", 2.7, 0.75),
+        ("speckled-dark-tilted", "dark", "good", 2.5, 0.75),
+        ("speckled-patchy", "fair", "good", 2.6, 0.65),
+        ("speckled-fair-coarse", "fair", "check", 4.0, 0.75),
     ],
 )
-def test_stacks_from_an_independent_simulator(data, name, skin):
-    stack = read_stack(data / "rcm" / name / "stack.tif")
-    truth = tifffile.imread(data / "rcm" / name / "true-dej.tif")
-    result = rcm.locate_dej(stack)
-    assert (result.skin, result.quality) == (skin, "good")
-    assert mean_error(result, truth) < 3
-    assert answered(result, truth) > 0.85
+def test_stacks_from_an_independent_simulator(data, name, skin, quality, error, share):
+    folder = data / "rcm" / name
+    truth = tifffile.imread(folder / "true-dej.tif")
+    result = rcm.locate_dej(read_stack(folder / "stack.tif"))
+    assert (result.skin, result.quality) == (skin, quality)
+    assert mean_error(result, truth) < error
+    assert answered(result, truth) > share
+    assert far_off(result, truth) < 0.06
+    if name.startswith("speckled"):
+        measures = result.measures
+        for measure, top in (
+            ("epidermal_thickness_um", "surface"),
+            ("viable_epidermis_um", "corneum"),
+        ):
+            true = np.nanmean(truth - tifffile.imread(folder / f"true-{top}.tif"))
+            assert measures[measure] == pytest.approx(true, abs=3.5)

@@ -127,6 +127,15 @@ def test_training_learns_where_the_labeller_draws_the_line(training, fair, dark)
         assert mean_error(result, unseen.dej + 5) < 2.5
 
 
+def test_terms_that_do_not_help_stacks_that_are_left_out_are_not_kept(training, fair):
+    assert (training.model.features, training.model.level_um > 4) == ((), True)
+    own = [small_scan("dark", seed) for seed in (0, 1)]
+    truths = [truth_of(scan, locate(scan).dej) for scan in own]
+    pairs = zip(own, truths, strict=True)
+    nothing = train_model([rcm.prepare_example(scan.stack, truth, 1, 2) for scan, truth in pairs])
+    assert locate(fair, model=nothing.model) == locate(fair)
+
+
 def test_a_left_out_stack_plays_no_part_in_its_own_score():
     first, second = example(small_scan("fair", 1)), example(small_scan("fair", 2), 8)
     assert (train_model([first, second]).left_out[:, 0] > 6).all()

@@ -59,3 +59,30 @@ def test_live_says_stop_in_speckled_skin_and_never_above_the_junction(traits):
     assert 5 < stop.depth_um - np.nanpercentile(scan.dej, 95) < 40
     assert stop.quality != "none"
     assert stop.dej_mean_um == pytest.approx(np.nanmean(scan.dej), abs=3)
+
+
+@pytest.mark.parametrize(
+    ("make", "inside"),
+    [
+        (lambda: small_scan("fair"), True),
+        (lambda: speckled_scan().part(first=8), True),
+        (speckled_scan, False),
+        (lambda: speckled_scan().part(first=2), False),
+        (lambda: speckled_scan(dome=18.0, tilt=7.0, glare=2.0, start=-22.0, slices=58), False),
+    ],
+    ids=["clean", "speckled", "from above", "on the surface", "glare"],
+)
+def test_the_first_slice_warns_of_a_start_inside_the_skin(make, inside):
+    scan = make()
+    for estimate in push_all(scan, scan.stack[:2]):
+        assert any("begins inside the skin" in one for one in estimate.warnings) == inside
+
+
+def test_the_share_of_dermis_rises_before_the_junction_is_confirmed():
+    scan = speckled_scan(dome=18.0, tilt=7.0, glare=2.0, start=-22.0, slices=58)
+    estimates = push_all(scan)
+    found = np.array([estimate.dermis_fraction for estimate in estimates])
+    true = np.array([np.mean(scan.dej < estimate.depth_um) for estimate in estimates])
+    assert not found[true == 0].any()
+    assert found[true > 0.3].all()
+    assert np.abs(found - true)[(true > 0.05) & (true < 0.98)].mean() < 0.1

@@ -5,6 +5,7 @@ from gpuskin import rcm
 from gpuskin.errors import InputError
 from tests.support.scans import (
     answered,
+    hard_scan,
     locate,
     marks_on,
     mean_error,
@@ -106,3 +107,18 @@ def test_marks_work_on_the_gpu(cupy):
     scan = unlike_skin()
     cpu, gpu = (locate(scan, device=device, marks=marks_on(scan)) for device in ("cpu", "gpu"))
     assert mean_error(gpu, cpu.dej) < 0.25
+
+
+@pytest.mark.parametrize("deeper", [-20, 0, 6, 25])
+def test_one_mark_leaves_the_distant_shape_as_it_was(deeper):
+    scan = hard_scan("flat, patchy")
+    stack = prepared(scan)
+    before = stack.locate().dej
+    place = next(at for at in np.argwhere(np.isfinite(before)) if at.min() > 60)
+    index = round((before[tuple(place)] + deeper) / scan.z_step)
+    after = stack.locate([(index, *(place + scan.shifts[index]))]).dej
+    assert after[tuple(place)] == pytest.approx(index * scan.z_step, abs=2)
+    far = np.hypot(*(np.indices(before.shape) - place[:, None, None])) * scan.pixel_size > 150
+    change = (after - before)[far]
+    assert np.nanmax(np.abs(change - np.nanmedian(change))) < 0.5
+    assert np.isfinite(change).mean() > 0.6

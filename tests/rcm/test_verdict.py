@@ -101,3 +101,22 @@ def test_a_junction_that_leaves_the_stack_is_doubted(dark):
 def test_settings_keep_the_surface_out_of_a_stated_depth():
     settings = rcm.DEJSettings(thinnest_epidermis_um=110)
     assert locate(speckled_scan(), settings=settings).quality == "none"
+
+
+def test_the_signs_are_what_the_verdict_rests_on():
+    with_fibres, without = (locate(speckled_scan(**traits)) for traits in ({}, {"collagen": 0.0}))
+    for result, fibrous in ((with_fibres, True), (without, False)):
+        signs = {sign.name: sign for sign in result.signs}
+        fibres, step = signs["fibres_below"], signs["texture_step"]
+        assert (fibres.holds, fibres.value > fibres.threshold) == (fibrous, fibrous)
+        assert (step.holds, signs["nuclei_above"].holds) == (True, False)
+        mean = result.confidence[np.isfinite(result.dej)].mean()
+        assert signs["confidence"].value == pytest.approx(mean, abs=0.01)
+
+
+@pytest.mark.parametrize("start", [0, 8])
+def test_a_stack_that_stops_among_the_papillae_is_never_said_to_start_too_deep(start):
+    scan = speckled_scan(hairs=1, follicles=1, seed=3)
+    for share in (10, 25, 40):
+        end = int(np.nanpercentile(scan.dej, share) / scan.z_step) + 1
+        assert "starts below" not in (locate(scan, scan.stack[start:end]).reason or "")

@@ -4,6 +4,7 @@ from dataclasses import fields, replace
 import numpy as np
 from scipy import ndimage
 
+from benchmarks.dej_sweep import hard_settings
 from gpuskin import rcm
 from gpuskin.simulate import REALISTIC_MICROSCOPE, REALISTIC_SKIN, Microscope, simulate_stack
 
@@ -28,6 +29,16 @@ def speckled_scan(seed=0, **traits):
     scan = simulate_stack(replace(REALISTIC_SKIN, **skin), microscope, seed)
     scan.stack.flags.writeable = scan.dej.flags.writeable = False
     return scan
+
+
+@functools.cache
+def hard_scan(kind, seed=7, **traits):
+    """A stack of 350 µm of one of the benchmark's hard kinds, at a step of 3 µm."""
+    skin, microscope = hard_settings(kind, seed, field=350)
+    slices = round(microscope.slices * microscope.z_step / 3)
+    return simulate_stack(
+        replace(skin, **traits), replace(microscope, z_step=3.0, slices=slices), seed
+    )
 
 
 @functools.cache
@@ -56,6 +67,12 @@ def locate(scan, stack=None, **options):
 
 def mean_error(result, truth):
     return np.nanmean(np.abs(result.dej - truth))
+
+
+def far_off(result, truth):
+    """The share of the answered area that is off by over 10 µm."""
+    error = np.abs(result.dej - truth)
+    return np.mean(error[np.isfinite(error)] > 10)
 
 
 def answered(result, truth):

@@ -17,6 +17,7 @@ from gpuskin.io.output import write_map
 from gpuskin.io.results import StoredDEJ, read_dej
 from gpuskin.report.page import render
 from gpuskin.study import Run, Summary
+from gpuskin.study.run import for_page
 
 if TYPE_CHECKING:
     import numpy as np
@@ -85,17 +86,19 @@ class Evaluate(TruthOptions, Command):
             if figures["mean_error_um"] is None:
                 run.warn(f"{folder}: has no depth where the truth has one, so there is no error")
             write_map(run.path(ERROR_MAP), saved.maps["dej"] - maps[0], saved.pixel_size)
-            stack = self._backdrop(run, saved) if self.report else None
-            return run.finish(figures, partial(page, str(folder), saved, stack, maps))
+            stack = self._backdrop(run, folder, saved) if self.report else None
+            title = for_page(run.request, str(folder))
+            return run.finish(figures, partial(page, title, saved, stack, maps))
 
-    def _backdrop(self, run: Run, saved: StoredDEJ) -> np.ndarray | None:
+    def _backdrop(self, run: Run, folder: Path, saved: StoredDEJ) -> np.ndarray | None:
         """Return the stack to draw the cuts on, unless it is no longer where it was."""
         from gpuskin.io.stacks import read_stack
+        from gpuskin.study.saved import source_of
 
-        if (source := self.stack or saved.source) is None:
-            return None
         try:
             with run.reading():
+                if (source := self.stack or source_of(folder, saved)) is None:
+                    raise InputError(f"{folder}: its stack has been moved or changed")
                 pixels = read_stack(source, fill_gaps=True).pixels
             if pixels.shape != (saved.layout.saved_slices, *saved.shape[1:]):
                 raise InputError(f"{source}: is not the stack that this result came from")

@@ -69,6 +69,8 @@ class Train(SavedStackOptions, TruthOptions, Command):
             }
             if len(stacks) == 1:
                 run.warn("with one stack none can be left out, so the model's error is unknown")
+            elif not (training.model.features or training.model.level_um):
+                run.warn("training did not lower the error, so the model changes nothing")
             return run.finish(figures, page)
 
     def _example(self, run: Run, path: Path, truth_path: Path) -> Example:

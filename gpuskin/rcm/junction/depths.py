@@ -7,7 +7,8 @@ import math
 
 import numpy as np
 
-from gpuskin.backend import Array, Backend
+from gpuskin.backend import Array, Backend, backend_of, to_host
+from gpuskin.rcm.maps import gaussian_weights
 
 CANDIDATE_STEP_UM = 2.0
 # Tissue further than this from the junction says only which side it is on.
@@ -58,10 +59,6 @@ class DepthGrid:
         """Tell where the stack shows both sides of a junction at `depth`."""
         return (depth >= END_MARGIN_UM) & (depth <= self.bottom - END_MARGIN_UM)
 
-    def mean_depth(self, belief: Array) -> Array:
-        """Return each tile's expected depth under ``belief (candidates, tiles)``."""
-        return self.put(self.candidates) @ belief
-
     def distance_from(self, depth: Array) -> Array:
         """Return how far each candidate lies below each tile's `depth`; ``(candidates, tiles)``."""
         return self.put(self.candidates[:, None]) - depth.reshape(-1)
@@ -85,3 +82,17 @@ class DepthGrid:
         out = self.backend.xp.empty_like(totals)
         self.backend.kernels.falls_across(totals, weights, out)
         return out[0], out[1]
+
+    def lowest_mean(self, values: Array, usable: Array, sd_um: float) -> np.ndarray:
+        """Return each column's lowest running mean, ``(tiles,)`` on the host; inf if unseen."""
+        smoothing = self.put(gaussian_weights(len(usable), sd_um / self.z_step))
+        totals, seen = to_host(smoothing @ self.backend.xp.stack([values * usable, usable]))
+        return np.where(seen > 0.5, totals / (seen + 1e-6), np.inf).min(axis=0)
+
+
+def sample_columns(values: Array, position: Array) -> Array:
+    """Interpolate ``values (k, n, tiles)`` at ``position (m, tiles)``, which counts along n."""
+    backend = backend_of(values)
+    out = backend.xp.empty((len(values), *position.shape), np.float32)
+    backend.kernels.interpolate_columns(values, position, out)
+    return out

@@ -19,7 +19,7 @@ RIDGE = 0.02
 # A knot seen in fewer voxels than this is drawn towards the mean.
 PRIOR_VOXELS = 5.0
 # Pigment and shade differ across the field, so this share of a column's running mean is taken out.
-COLUMN_SHARE, COLUMN_SD_UM = 0.4, 20.0
+COLUMN_SHARE, COLUMN_SD_UM = 0.6, 20.0
 
 
 class LayerModel:

@@ -8,7 +8,7 @@ from scipy import ndimage, special
 
 from gpuskin.errors import InputError
 from gpuskin.rcm.junction.depths import DepthGrid
-from gpuskin.rcm.maps import pool
+from gpuskin.rcm.maps import pool, quadratic_fit
 
 # A click misses the junction by this SD, besides falling on a whole slice.
 CLICK_SD_UM = 1.0
@@ -19,6 +19,10 @@ MISS_FREEDOM = 4.0
 # A lone mark keeps about this share of its miss after one round of mending.
 UNMENDED_SHARE = 0.3
 MENDING_ROUNDS = 3
+# Marks bend the overall shape over the first distance, and the final surface over the second.
+RESHAPE_UM, MEND_UM = 120.0, 12.0
+# The surface is refitted within the first distance of a mark, and is untouched past the second.
+INFLUENCE_UM = (70.0, 130.0)
 # Marks further than this from a fitted surface lie on another layer, and not on its other side.
 OTHER_LAYER_UM = 12.0
 # Marks run parallel to a surface if they scatter about it by less than this share of their own
@@ -120,6 +124,17 @@ class TileMarks:
         return self.depths[index], self.sd + USUAL_SLOPE * distance * (
             1 + (distance / REACH_UM) ** 4
         )
+
+    def influence(self) -> np.ndarray:
+        """Return how fully each tile follows a fit with the marks, from 1 near them to 0."""
+        return np.interp(self.nearest()[0], INFLUENCE_UM, (1, 0))
+
+    def shape_through(self, surface: np.ndarray) -> np.ndarray:
+        """Return a smooth map through the marks, parallel to the skin's `surface` if that shows."""
+        seen = np.isfinite(surface)
+        shape = quadratic_fit(surface, seen) if seen.mean() > 0.5 else np.zeros(self.tiles)
+        shape += np.median(self.misses(shape))
+        return shape + self.spread_out(self.misses(shape), RESHAPE_UM)
 
     def spread_out(self, values: np.ndarray, sd_um: float) -> np.ndarray:
         """Return a map that has about `values` at the marks, and fades to 0 over `sd_um`.

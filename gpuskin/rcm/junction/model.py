@@ -26,7 +26,7 @@ class DEJModel:
     Attributes
     ----------
     features : tuple of str
-        In the order that they were selected.
+        In the order that they were selected. There are none if the discriminant did not help.
     weights : tuple of float
         Log-odds of dermis for a unit of each normalised feature.
     contrast : float
@@ -71,7 +71,8 @@ class DEJModel:
         if unknown:
             raise InputError(f"the model needs an unknown feature, {unknown.pop()}; train it again")
         numbers = (*model.weights, model.contrast, model.level_um)
-        if not 0 < len(model.features) == len(model.weights) or not math.isfinite(sum(numbers)):
+        fitting = len(model.features) == len(model.weights) >= (not model.checked_by_cues)
+        if not (fitting and math.isfinite(sum(numbers))):
             raise InputError("the model is damaged (its weights do not fit); train it again")
         return model
 

@@ -1,5 +1,6 @@
 """The cues at each distance from a fitted surface, where their noise averages out. On the host."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,8 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from gpuskin.backend import Array, to_host
-from gpuskin.rcm.junction.depths import DepthGrid
-from gpuskin.rcm.junction.smoothing import sample_columns
+from gpuskin.rcm.junction.depths import DepthGrid, sample_columns
 from gpuskin.rcm.maps import pool
 from gpuskin.rcm.tissue.cues import STACKED_CUES, Cue, Cues
 
@@ -44,13 +44,14 @@ class Edge(NamedTuple):
 
 @dataclass(frozen=True)
 class Section:
-    """Each cue at `OFFSETS` from a surface, ``(offsets, rows, cols)``, and where it was `seen`.
+    """Each cue at `OFFSETS` from a surface, ``(offsets, rows, cols)``, and 1 where it was `seen`.
 
-    Windows count from `level`, which is µm below that surface.
+    The surface lies at `depth`. Windows count from `level`, which is µm below it.
     """
 
     cues: dict[Cue, np.ndarray]
     seen: np.ndarray
+    depth: np.ndarray
     tile: float
     level: float = 0.0
 
@@ -66,14 +67,14 @@ class Section:
         sampled = to_host(sample_columns(volumes, grid.put(position)))
         usable, *values = sampled.reshape(len(sampled), -1, *grid.tiles)
         inside = (position >= 0) & (position <= len(cues.usable) - 1)
-        seen = (usable > 0.99) & inside.reshape(usable.shape)
-        return cls(dict(zip(names, values, strict=True)), seen, grid.tile)
+        seen = ((usable > 0.99) & inside.reshape(usable.shape)).astype(np.float32)
+        return cls(dict(zip(names, values, strict=True)), seen, depth, grid.tile)
 
     def tile_means(self, cue: Cue, window: Window) -> np.ndarray:
         """Return each tile's mean of `cue` in `window`, ``(rows, cols)``; NaN where not seen."""
         part = slice(*np.searchsorted(OFFSETS - self.level, window))
         counts = self.seen[part].sum(axis=0)
-        totals = (self.cues[cue][part] * self.seen[part]).sum(axis=0)
+        totals = np.einsum("ijk,ijk->jk", self.cues[cue][part], self.seen[part])
         return np.divide(totals, counts, out=np.full_like(totals, np.nan), where=counts > 0)
 
     def mean(self, cue: Cue, window: Window, minus: Window | None = None) -> Estimate:
@@ -93,10 +94,14 @@ class Section:
 
     def profile(self, cue: Cue) -> np.ndarray:
         """Return the field's mean of `cue` at each offset, held level where little was seen."""
-        counts = self.seen.sum(axis=(1, 2))
+        counts = self._counts
         enough = counts >= min(max(LEAST_TILES, LEAST_SHARE * counts.max()), counts.max())
-        means = (self.cues[cue] * self.seen).sum(axis=(1, 2)) / np.maximum(counts, 1)
+        means = np.einsum("ijk,ijk->i", self.cues[cue], self.seen) / np.maximum(counts, 1)
         return np.interp(OFFSETS, OFFSETS[enough], means[enough])
+
+    @functools.cached_property
+    def _counts(self) -> np.ndarray:
+        return self.seen.sum(axis=(1, 2))
 
 
 def steepest_rise(profile: np.ndarray, window: Window) -> Edge:

@@ -1,5 +1,6 @@
 """Fitting a model to labelled stacks, and finding out whether it helps."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -19,10 +20,16 @@ from gpuskin.rcm.labels.sparse_truth import MarkedTruth
 from gpuskin.rcm.labels.truth import Truth
 from gpuskin.rcm.result import DEJResult
 from gpuskin.rcm.tissue.cues import measure_cues
-from gpuskin.rcm.tissue.profiles import TILE_UM, Profiles, profile_stack
+from gpuskin.rcm.tissue.profiles import Profiles, at_tile_centres, profile_stack
 
 SELECTED = 12
 MIN_VOXELS = 50
+# A term is kept if it lowers the error of stacks that were left out by more than this, and by more
+# than the gain's standard error.
+LEAST_GAIN_UM = 0.1
+# A label that gets no depth counts as an error of this size, so that refusing does not pay.
+UNANSWERED_UM = OTHER_LAYER_UM / 2
+NO_TERMS = DEJModel(features=(), weights=(), contrast=0.0)
 
 
 @dataclass(frozen=True)
@@ -71,7 +78,7 @@ class Training:
     Attributes
     ----------
     model : DEJModel
-        Fitted to all the stacks.
+        Fitted to all the stacks, with the terms that earned their place. It may have none.
     untrained, left_out : ndarray, (stacks, 2)
         Mean error in µm, and the share of the true junction answered. `left_out` is NaN when
         there is only one stack.
@@ -105,11 +112,8 @@ def prepare_example(
         measured = _MeasuredStack(
             on_host, registration, stack.shape[1:], pixel_size, backend.device
         )
-        centres = (
-            np.minimum((np.arange(tiles) + 0.5) * TILE_UM / pixel_size, size - 1).astype(int)
-            for tiles, size in zip(profiles.in_view.shape[1:], stack.shape[1:], strict=True)
-        )
-        tile_depths = _whole_surface(truth, measured)[np.ix_(*centres)]
+        whole = _whole_surface(truth, measured)
+        tile_depths = at_tile_centres(whole, profiles.in_view.shape[1:], pixel_size)
         return Example(measured, truth, *_class_statistics(profiles, tile_depths))
 
 
@@ -145,7 +149,7 @@ def _class_statistics(profiles: Profiles, tile_depths: np.ndarray) -> tuple[np.n
     return (covariances[0] + covariances[1]) / 2, means[1] - means[0]
 
 
-def _fit(examples: Sequence[Example], recognised: np.ndarray) -> DEJModel:
+def _discriminant(examples: Sequence[Example], by_cues: bool) -> DEJModel:
     gaps = np.array([example.gap for example in examples])
     gap = gaps.mean(axis=0)
     # A feature whose gap differs from stack to stack will not carry over to the next.
@@ -158,10 +162,15 @@ def _fit(examples: Sequence[Example], recognised: np.ndarray) -> DEJModel:
         features=tuple(FEATURE_NAMES[index] for index in picked),
         weights=tuple(weights.tolist()),
         contrast=float((gaps[:, picked] @ weights).min()),
-        checked_by_cues=bool(recognised.mean() > 0.5),
+        checked_by_cues=by_cues,
     )
-    biases = [_median(example.errors(model)) for example in examples]
-    return replace(model, level_um=-float(np.nan_to_num(_median(np.array(biases)))))
+    return _levelled(model, [example.errors(model) for example in examples])
+
+
+def _levelled(model: DEJModel, errors: Sequence[np.ndarray]) -> DEJModel:
+    """Return `model` at the level of the labels, given its `errors` on each stack."""
+    bias = _median(np.array([_median(one) for one in errors]))
+    return replace(model, level_um=-float(np.nan_to_num(bias)))
 
 
 def _median(values: np.ndarray) -> float:
@@ -182,8 +191,27 @@ def _cues_suffice(errors: np.ndarray) -> bool:
     return abs(level) < OTHER_LAYER_UM and _median(np.abs(errors - level)) < OTHER_LAYER_UM / 3
 
 
+def _candidates(examples: Sequence[Example], errors: Sequence[np.ndarray]) -> list[DEJModel]:
+    """Return models with ever more terms: none, the labels' level, and a discriminant too."""
+    by_cues = bool(np.mean([_cues_suffice(one) for one in errors]) > 0.5)
+    return [NO_TERMS, _levelled(NO_TERMS, errors), _discriminant(examples, by_cues)]
+
+
+def _best(scores: np.ndarray) -> int:
+    """Return the simplest candidate that no richer one beats, by ``(stacks, candidates, 2)``."""
+    error, answered = np.nan_to_num(scores[..., 0]), scores[..., 1]
+    costs, best = error * answered + UNANSWERED_UM * (1 - answered), 0
+    for richer in range(1, costs.shape[1]):
+        gains = costs[:, best] - costs[:, richer]
+        if gains.mean() > max(LEAST_GAIN_UM, gains.std() / math.sqrt(max(len(gains) - 1, 1))):
+            best = richer
+    return best
+
+
 def train_model(examples: Sequence[Example]) -> Training:
-    """Select features, fit a discriminant, and score it on each stack left out in turn.
+    """Fit a level and a discriminant, and keep each only if it helps on stacks that are left out.
+
+    One stack cannot show that. It gives a level, and a discriminant only if the cues failed on it.
 
     Parameters
     ----------
@@ -192,12 +220,18 @@ def train_model(examples: Sequence[Example]) -> Training:
     """
     if not examples:
         raise InputError("training needs at least one labelled stack")
-    untrained, recognised = np.empty((len(examples), 2)), np.empty(len(examples), bool)
+    errors = [example.errors(None) for example in examples]
+    untrained = np.array([_score(one) for one in errors])
+    models = _candidates(examples, errors)
+    if len(examples) == 1:
+        model = models[1] if models[2].checked_by_cues else models[2]
+        return Training(model, untrained, np.full_like(untrained, np.nan))
+
+    scores = np.empty((len(examples), len(models), 2))
     for index, example in enumerate(examples):
-        errors = example.errors(None)
-        untrained[index], recognised[index] = _score(errors), _cues_suffice(errors)
-    left_out = np.full_like(untrained, np.nan)
-    for index, example in enumerate(examples if len(examples) > 1 else ()):
-        others = [*examples[:index], *examples[index + 1 :]]
-        left_out[index] = _score(example.errors(_fit(others, np.delete(recognised, index))))
-    return Training(_fit(examples, recognised), untrained, left_out)
+        others = [other for other in range(len(examples)) if other != index]
+        _, *fitted = _candidates([examples[i] for i in others], [errors[i] for i in others])
+        scores[index] = untrained[index], *(_score(example.errors(model)) for model in fitted)
+    # The terms that a stack is scored with are chosen by the other stacks' scores alone.
+    left_out = [own[_best(np.delete(scores, index, axis=0))] for index, own in enumerate(scores)]
+    return Training(models[_best(scores)], untrained, np.array(left_out))

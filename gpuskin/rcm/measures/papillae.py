@@ -18,7 +18,12 @@ PAPILLA = np.dtype(
 )
 
 
-def find_papillae(height: np.ndarray, known: np.ndarray, spacing: float) -> np.ndarray:
+def find_papillae(
+    height: np.ndarray,
+    known: np.ndarray,
+    spacing: float,
+    least: float = LEAST_PROMINENCE_UM,
+) -> np.ndarray:
     """Return a `PAPILLA` for each prominent peak whose summit is `known`.
 
     Parameters
@@ -29,6 +34,8 @@ def find_papillae(height: np.ndarray, known: np.ndarray, spacing: float) -> np.n
         False where `height` only bridges a gap.
     spacing : float
         Of the samples, µm.
+    least : float
+        The prominence that a peak needs, µm.
 
     Returns
     -------
@@ -36,14 +43,14 @@ def find_papillae(height: np.ndarray, known: np.ndarray, spacing: float) -> np.n
         ``y`` and ``x`` count samples, and ``depth_um`` is left for the caller.
     """
     summits, basins = _basins(height)
-    prominences, owners = _prominences(height, summits, basins)
+    prominences, owners = _prominences(height, summits, basins, least)
     territories = owners[basins] + 1
     # The ridges around a papilla are where its territory meets another's.
     ridges = ndimage.maximum_filter(territories, 3) > ndimage.minimum_filter(territories, 3)
     edge = ndimage.binary_dilation(~known, border_value=1)
     rows = []
     for peak, box in enumerate(ndimage.find_objects(territories)):
-        if box is None or prominences[peak] < LEAST_PROMINENCE_UM or not known.flat[summits[peak]]:
+        if box is None or prominences[peak] < least or not known.flat[summits[peak]]:
             continue
         y, x = np.unravel_index(summits[peak], height.shape)
         own, local = territories[box] == peak + 1, height[box]
@@ -69,12 +76,12 @@ def _basins(height: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     uphill = np.arange(height.size) + steps[around.argmax(axis=0).ravel()]
     while not np.array_equal(further := uphill[uphill], uphill):
         uphill = further
-    summits, basins = np.unique(uphill, return_inverse=True)
-    return summits, basins.reshape(height.shape)
+    is_summit = uphill == np.arange(height.size)
+    return np.flatnonzero(is_summit), (np.cumsum(is_summit) - 1)[uphill].reshape(height.shape)
 
 
 def _prominences(
-    height: np.ndarray, summits: np.ndarray, basins: np.ndarray
+    height: np.ndarray, summits: np.ndarray, basins: np.ndarray, least: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each summit's prominence, and the prominent summit on whose flank it lies.
 
@@ -101,7 +108,7 @@ def _prominences(
         peak = islands[low]
         prominences[peak] = tops[peak] - level
         islands[islands == peak] = islands[high]
-        if prominences[peak] < LEAST_PROMINENCE_UM:
+        if prominences[peak] < least:
             owners[owners == peak] = owners[high]
     return prominences, owners
 

@@ -6,37 +6,38 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuskin.rcm.maps import pool_known, quadratic_fit
-from gpuskin.rcm.measures.papillae import LEAST_PROMINENCE_UM, PAPILLA, find_papillae
+from gpuskin.rcm.junction.relief import Fidelity
+from gpuskin.rcm.measures.papillae import PAPILLA
+from gpuskin.rcm.measures.shape import GREATEST_PROMINENCE_UM, fit_plane, measure_shape
 from gpuskin.rcm.tissue.profiles import TILE_UM
 
 Measures = dict[str, float | None]
 
+COVERAGES = ("coverage", "thickness_coverage", "shape_coverage")
 DEPTHS = ("dej_mean_um", "dej_sd_um")
 THICKNESSES = ("epidermal_thickness_um", "thickness_min_um", "thickness_max_um")
+VIABLE = "viable_epidermis_um"
 SHAPES = ("relief_um", "undulation")
 PAPILLAE = ("papillae_per_mm2", "papilla_height_um", "papilla_diameter_um")
 MEASURES = (
-    "coverage",
-    "thickness_coverage",
-    "shape_coverage",
+    *COVERAGES,
     *DEPTHS,
     "mosaic_depth_um",
     "corneum_um",
     *THICKNESSES,
-    "viable_epidermis_um",
+    VIABLE,
     *SHAPES,
     "tilt_deg",
     *PAPILLAE,
 )
 # The maps have no detail below a tile, so samples this far apart give the same figures.
 SAMPLE_UM = TILE_UM / 4
-# The junction's depths are alike over about a papilla's width (doi:10.1117/1.JBO.17.10.101511).
-PAPILLA_WIDTH_UM = 70.0
-# The skin's surface must be known over this share of the junction.
+# A layer above the junction must be known over this share of it.
 LEAST_SURFACE = 0.5
-# Under this coverage, what is left of the junction is scraps that stand for nothing.
+# Under this share of the region, what is left of the junction is scraps that stand for nothing.
 LEAST_COVERAGE = 0.3
+# Under this share of the answered area, the trusted part is no fair sample of the shape.
+LEAST_TRUSTED = 0.4
 # The shares of a junction that may lie outside the stack: at the papillae's tips, at the ridges,
 # which are flatter, and in all. In simulated stacks that were cut short, each moved the measures
 # that it guards by about 2 µm.
@@ -48,6 +49,26 @@ class Outside(NamedTuple):
 
     above: float = 0.0
     below: float = 0.0
+
+
+class Support(NamedTuple):
+    """How far a map of the junction can be believed. By default it is exact.
+
+    Attributes
+    ----------
+    region, trusted : ndarray of bool, (y, x), or True
+        Where to measure, and where the shape may be measured.
+    errors : ndarray, (y, x), or float
+        The SD of the depth, µm.
+    fidelity : Fidelity
+    outside : Outside
+    """
+
+    region: np.ndarray | bool = True
+    trusted: np.ndarray | bool = True
+    errors: np.ndarray | float = 0.0
+    fidelity: Fidelity = Fidelity()
+    outside: Outside = Outside()
 
 
 @dataclass(frozen=True)
@@ -67,6 +88,8 @@ def surface_measures(
 ) -> Measures:
     """Measure a junction and the layers above it, over the pixels that have a depth.
 
+    The maps are taken to be exact, as labels are. `DEJResult.measures` also allows for noise.
+
     Parameters
     ----------
     dej, surface, corneum : ndarray, (y, x)
@@ -82,11 +105,11 @@ def surface_measures(
 
     Examples
     --------
-    >>> y, x = np.mgrid[:300, :300]
+    >>> y, x = np.mgrid[:600, :600]
     >>> dej = 70 + 10 * np.cos(y * np.pi / 50) + 10 * np.cos(x * np.pi / 50)
     >>> measures = surface_measures(dej, pixel_size=1, surface=0)
-    >>> round(measures["epidermal_thickness_um"]), round(measures["papillae_per_mm2"])
-    (70, 100)
+    >>> round(measures["epidermal_thickness_um"]), round(measures["papillae_per_mm2"], -1)
+    (70, 100.0)
     """
     return measure_skin(dej, pixel_size, surface, corneum).values
 
@@ -96,61 +119,101 @@ def measure_skin(
     pixel_size: float,
     surface: np.ndarray | float | None = None,
     corneum: np.ndarray | None = None,
-    outside: Outside | None = None,
+    support: Support | None = None,
 ) -> Measurement:
-    """Return the `surface_measures`, without those that the part `outside` the stack would bias."""
-    outside = outside or Outside()
+    """Return the `surface_measures`, without those that the `support` does not bear."""
+    support = support or Support()
     stride = max(min(round(SAMPLE_UM / pixel_size), min(dej.shape) // 8), 1)
     spacing, first = stride * pixel_size, stride // 2
 
-    def sampled(layer: np.ndarray | float | None) -> np.ndarray:
-        whole = np.broadcast_to(np.nan if layer is None else layer, dej.shape)
-        return whole[first::stride, first::stride].astype(np.float64)
+    def sampled(values: np.ndarray | float) -> np.ndarray:
+        return np.broadcast_to(values, dej.shape)[first::stride, first::stride]
 
-    junction, top, edge = sampled(dej), sampled(surface), sampled(corneum)
-    known, seen = np.isfinite(junction), np.isfinite(top)
-    stated = surface is not None and np.ndim(surface) == 0
-    values: Measures = dict.fromkeys(MEASURES)
-    values["coverage"] = coverage = float(np.isfinite(dej).mean())
+    region = sampled(support.region)
+    junction, top, edge = (
+        np.where(region, sampled(np.nan if layer is None else layer), np.float64(np.nan))
+        for layer in (dej, surface, corneum)
+    )
+    known = np.isfinite(junction)
+    trusted = known & sampled(support.trusted)
+    values: Measures = dict.fromkeys(MEASURES) | dict.fromkeys(COVERAGES, 0.0)
+    values["coverage"] = np.count_nonzero(np.isfinite(dej) & support.region) / dej.size
+    papillae = np.empty(0, PAPILLA)
     if not known.any():  # It may not be skin at all, so its upper layers are not measured either.
-        return Measurement(values, np.empty(0, PAPILLA), ())
+        empty = ("no part of the region has a depth",) * bool(np.isfinite(dej).any())
+        return Measurement(values, papillae, empty)
 
-    share_seen = seen[known].mean()
-    has_surface = share_seen >= LEAST_SURFACE
-    tilted = top if has_surface and not stated else junction
-    plane, tilt = _plane(tilted, spacing)
-    values["tilt_deg"] = math.degrees(tilt)
-    if np.isfinite(edge - top).any():
-        values["corneum_um"] = float(np.nanmean(edge - top)) * math.cos(tilt)
-    values |= _depths(dej[np.isfinite(dej)], junction[known], outside)
-    if has_surface:
-        # One depth says nothing of the surface's slope, which is taken to be the junction's.
-        thickness = junction - (top + plane - plane.mean() if stated else top)
-        values |= _thicknesses(thickness[known & seen] * math.cos(tilt))
-        values["thickness_coverage"] = float((known & seen).mean())
-    if np.isfinite(junction - edge).any():
-        values["viable_epidermis_um"] = float(np.nanmean(junction - edge)) * math.cos(tilt)
-    values["shape_coverage"] = coverage
-    height = _bend(junction, spacing) - junction
-    values |= _shape(height, spacing)
-    papillae = find_papillae(_bridged(height, spacing), known, spacing)
-    papillae["depth_um"] = junction[papillae["y"], papillae["x"]]
-    for axis in "yx":
-        papillae[axis] = first + stride * papillae[axis]
-    values |= _papilla_measures(papillae, area_mm2=coverage * dej.size * (pixel_size / 1000) ** 2)
-
+    stated = surface is not None and np.ndim(surface) == 0
+    share_seen = np.isfinite(top)[known].mean()
+    tilted = top if share_seen >= LEAST_SURFACE and not stated else junction
+    plane, tilt = fit_plane(tilted, spacing)
+    # One depth says nothing of the surface's slope, which is taken to be the junction's.
+    sloping = top + plane - plane.mean() if stated else top
+    values |= _depths(junction[known], support.outside)
+    values |= _thicknesses(junction, sloping, edge, tilt)
     gaps = _unseen(values, share_seen)
-    biased, cause = _biased(coverage, outside)
+
+    def drop(names: set[str], cause: str) -> None:
+        if dropped := [name for name in MEASURES if name in names and values[name] is not None]:
+            values.update(dict.fromkeys(dropped))
+            gaps.append(f"{cause}, so these are null: {', '.join(dropped)}")
+
+    if trusted.sum() < LEAST_TRUSTED * known.sum():
+        gaps.append(
+            f"only {trusted.sum() / known.sum():.0%} of the surface rests on its own evidence, so "
+            f"these are null: {', '.join((*SHAPES, *PAPILLAE))}"
+        )
+    else:
+        shape = measure_shape(junction, trusted, sampled(support.errors), support.fidelity, spacing)
+        values |= shape.values
+        papillae, least = shape.papillae, f"{shape.least_prominence:.0f} µm"
+        if shape.least_prominence > GREATEST_PROMINENCE_UM:
+            drop({*SHAPES, *PAPILLAE}, f"the surface's noise would hide papillae under {least}")
+        elif "papillae_per_mm2" not in shape.values:
+            gaps.append("papillae are not counted, as the measured area is too narrow")
+    biased, cause = _biased(known.sum() / region.sum(), support.outside)
     if tilted is junction and "undulation" in biased:
         biased.add("tilt_deg")
-    if dropped := [name for name in MEASURES if name in biased and values[name] is not None]:
-        values |= dict.fromkeys(dropped)
-        gaps.append(f"{cause}, so these would be biased and are null: {', '.join(dropped)}")
+    drop(biased, cause)
+
     if values["papillae_per_mm2"] == 0:
-        gaps.append(
-            f"papillae have no size, as no peak stands {LEAST_PROMINENCE_UM:g} µm above its saddle"
-        )
-    return Measurement(values, papillae, tuple(gaps))
+        gaps.append(f"papillae have no size, as no peak stands out by {least} beyond doubt")
+    if values["epidermal_thickness_um"] is not None:
+        values["thickness_coverage"] = float((known & np.isfinite(top)).mean())
+    if values["relief_um"] is not None:
+        values["shape_coverage"] = float(trusted.mean())
+    for axis in "yx":
+        papillae[axis] = first + stride * papillae[axis]
+    counted = values["papillae_per_mm2"] is not None
+    return Measurement(values, papillae if counted else papillae[:0], tuple(gaps))
+
+
+def _depths(depths: np.ndarray, outside: Outside) -> Measures:
+    # The median needs to know only on which side the rest of the junction lies.
+    middle = np.clip((0.5 - outside.above) / max(1 - sum(outside), 1e-6), 0, 1)
+    return {
+        "dej_mean_um": float(depths.mean()),
+        "dej_sd_um": float(depths.std()),
+        "mosaic_depth_um": float(np.quantile(depths, middle)),
+    }
+
+
+def _thicknesses(junction: np.ndarray, top: np.ndarray, edge: np.ndarray, tilt: float) -> Measures:
+    """Return the `tilt`, and the layers' thicknesses at right angles to it."""
+    corneum, whole, viable = (
+        between[np.isfinite(between)] * math.cos(tilt)
+        for between in (edge - top, junction - top, junction - edge)
+    )
+    least = LEAST_SURFACE * np.isfinite(junction).sum()
+    values: Measures = {"tilt_deg": math.degrees(tilt)}
+    if corneum.size:
+        values["corneum_um"] = float(corneum.mean())
+    if whole.size >= least:
+        figures = float(whole.mean()), *np.percentile(whole, (5, 95)).tolist()
+        values |= dict(zip(THICKNESSES, figures, strict=True))
+    if viable.size >= least:
+        values[VIABLE] = float(viable.mean())
+    return values
 
 
 def _unseen(values: Measures, share_seen: float) -> list[str]:
@@ -159,10 +222,11 @@ def _unseen(values: Measures, share_seen: float) -> list[str]:
         shown = f"only {share_seen:.0%} of" if share_seen >= 0.01 else "none of"
         return [
             f"thickness is not measured, as the stack shows {shown} the skin's surface; start "
-            "above the skin, or give --surface-at"
+            "on or above the skin, or give --surface-at"
         ]
-    if values["corneum_um"] is None:
-        return ["corneum_um is null, as the stratum corneum's lower edge does not show"]
+    if unseen := [name for name in ("corneum_um", VIABLE) if values[name] is None]:
+        names = ", ".join(unseen)
+        return [f"the stratum corneum's lower edge does not show, so these are null: {names}"]
     return []
 
 
@@ -174,7 +238,7 @@ def _biased(coverage: float, outside: Outside) -> tuple[set[str], str]:
     if sum(outside) > MOST_RIDGES_LOST:
         biased |= {"thickness_max_um", *DEPTHS}
     if sum(outside) > MOST_LOST or coverage < LEAST_COVERAGE:
-        biased |= {*DEPTHS, *THICKNESSES, *SHAPES, *PAPILLAE}
+        biased |= {*DEPTHS, *THICKNESSES, VIABLE, *SHAPES, *PAPILLAE}
     if max(outside) >= 0.5:
         biased.add("mosaic_depth_um")
     if sum(outside) > MOST_TIPS_LOST:
@@ -182,66 +246,3 @@ def _biased(coverage: float, outside: Outside) -> tuple[set[str], str]:
         side = "outside the stack" if min(outside) >= 0.01 else side
         return biased, f"{sum(outside):.0%} of the junction lies {side}"
     return biased, f"only {coverage:.0%} of the field has a depth"
-
-
-def _plane(layer: np.ndarray, spacing: float) -> tuple[np.ndarray, float]:
-    """Return the plane that best fits a map's finite values, and its tilt in radians."""
-    terms = np.stack([np.ones(layer.shape), *(spacing * np.indices(layer.shape))], axis=-1)
-    known = np.isfinite(layer)
-    coefficients = np.linalg.lstsq(terms[known], layer[known])[0]
-    return terms @ coefficients, math.atan(math.hypot(*coefficients[1:]))
-
-
-def _bend(junction: np.ndarray, spacing: float) -> np.ndarray:
-    """Return the skin's own tilt and curve: the junction without its papillae.
-
-    A few papillae make a curve by chance. So the fitted one is shrunk by the share of it that they
-    would explain, as James and Stein's estimator does.
-    """
-    known = np.isfinite(junction)
-    plane, dome = _plane(junction, spacing)[0], quadratic_fit(junction, known)
-    independent = known.sum() * (spacing / PAPILLA_WIDTH_UM) ** 2
-    curved_terms, all_terms = 3, 6
-    if independent <= all_terms:
-        return plane
-    by_chance = np.var((junction - dome)[known]) * curved_terms / (independent - all_terms)
-    fitted = np.var((dome - plane)[known])
-    return plane + (dome - plane) * (1 - by_chance / fitted) if fitted > by_chance else plane
-
-
-def _bridged(height: np.ndarray, spacing: float) -> np.ndarray:
-    """Fill a map's gaps, so that a papilla that a hair crosses stays one."""
-    known = np.isfinite(height)
-    if known.all():
-        return height
-    return np.where(known, height, pool_known(height, known, TILE_UM / spacing))
-
-
-def _depths(depths: np.ndarray, samples: np.ndarray, outside: Outside) -> Measures:
-    # The median needs to know only on which side the rest of the junction lies.
-    middle = np.clip((0.5 - outside.above) / max(1 - sum(outside), 1e-6), 0, 1)
-    return {
-        "dej_mean_um": float(depths.mean(dtype=np.float64)),
-        "dej_sd_um": float(depths.std()),
-        "mosaic_depth_um": float(np.quantile(samples, middle)),
-    }
-
-
-def _thicknesses(thickness: np.ndarray) -> Measures:
-    thinnest, thickest = np.percentile(thickness, (5, 95)).tolist()
-    return dict(zip(THICKNESSES, (float(thickness.mean()), thinnest, thickest), strict=True))
-
-
-def _shape(height: np.ndarray, spacing: float) -> Measures:
-    low, high = np.nanpercentile(height, (5, 95)).tolist()
-    areas = np.hypot(1, np.hypot(*np.gradient(height, spacing)))
-    areas = areas[np.isfinite(areas)]
-    return {"relief_um": high - low, "undulation": float(areas.mean()) if areas.size else None}
-
-
-def _papilla_measures(papillae: np.ndarray, area_mm2: float) -> Measures:
-    values: Measures = {"papillae_per_mm2": len(papillae) / area_mm2}
-    if len(papillae):
-        values["papilla_height_um"] = float(np.median(papillae["height_um"]))
-        values["papilla_diameter_um"] = float(np.median(papillae["diameter_um"]))
-    return values

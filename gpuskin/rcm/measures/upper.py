@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuskin.backend import to_host
 from gpuskin.errors import UsageError
-from gpuskin.rcm.junction.fitter import TileSurface
+from gpuskin.rcm.junction.tiles import TileSurface
 from gpuskin.rcm.maps import pool_known
 from gpuskin.rcm.measures.skin import LEAST_SURFACE
-from gpuskin.rcm.tissue.corneum import corneum_edge, corneum_thickness
-from gpuskin.rcm.tissue.profiles import Profiles
+from gpuskin.rcm.tissue.corneum import corneum_edge, corneum_thickness, starts_in_corneum
+from gpuskin.rcm.tissue.masks import Masks
 from gpuskin.rcm.tissue.surface import USUAL_CORNEUM_UM
+from gpuskin.rcm.tissue.top_profile import fit_top_profile
 
 # No confocal microscope sees this far into skin.
 FURTHEST_SURFACE_UM = 1000.0
@@ -21,6 +21,12 @@ FURTHEST_SURFACE_UM = 1000.0
 THINNEST_LIVING_UM = 12.0
 # Flakes of the stratum corneum make one tile's surface noisy.
 SURFACE_POOL_TILES = 0.6
+# The fitted profile is believed if this share of the surface lies no further above the first slice
+# than this, and the stratum corneum is so much brighter than what lies under it. On simulated
+# stacks the surface's mean was then within 3 µm.
+LEAST_SHOWN, SHOWN_FROM_UM, CONTRAST_RANGE = 0.25, -1.0, (1.3, 3.2)
+# A surface above the first slice is placed only if this much of its stratum corneum is in view.
+LEAST_CORNEUM_UM = 3.0
 
 
 class UpperLayers(NamedTuple):
@@ -44,26 +50,47 @@ def check_surface_at(depth: float | None) -> None:
         )
 
 
-def upper_layers(tiles: TileSurface, profiles: Profiles, surface_at: float | None) -> UpperLayers:
-    """Return the layers above `tiles`. A surface that the stack shows overrules `surface_at`."""
-    surface, thickness, seen = tiles.surface, tiles.corneum, np.isfinite(tiles.surface)
-    in_plain_view = ~(tiles.wrinkle | tiles.shadow)
-    judged = tiles.known if tiles.known.any() else in_plain_view
-    if surface_at is None or seen[judged].sum() > LEAST_SURFACE * judged.sum():
+def find_upper_layers(masks: Masks, z_step: float, tile: float) -> UpperLayers:
+    """Return the layers as the stack shows them."""
+    brightness, start = masks.brightness, masks.first_clear
+    valid = masks.in_view & masks.open_top
+    valid[masks.lost] = False
+    corneum = masks.corneum if math.isfinite(masks.corneum) else USUAL_CORNEUM_UM
+    tops = np.maximum(masks.top[masks.open_top] - start * z_step, 0)
+    deepest = float(np.percentile(tops, 99)) if tops.size else 0.0
+    fitted = fit_top_profile(brightness[start:], valid[start:], deepest, corneum, z_step, tile)
+    if (
+        fitted is not None
+        and np.mean(fitted.surface[masks.open_top] > SHOWN_FROM_UM) >= LEAST_SHOWN
+        and CONTRAST_RANGE[0] < fitted.contrast < CONTRAST_RANGE[1]
+    ):
+        placed = masks.open_top & (fitted.surface + fitted.corneum > LEAST_CORNEUM_UM)
+        surface = np.where(placed, fitted.surface, np.nan)
+        steady = brightness[start:] - fitted.power[:, None, None]
+        edge = corneum_edge(steady, surface + fitted.corneum, z_step, tile)
+        return UpperLayers(surface + start * z_step, edge + start * z_step, None)
+
+    # Where the profile does not fit, the surface is where each tile first grows bright.
+    seen = np.isfinite(masks.surface)
+    surface = np.where(seen, pool_known(masks.surface, seen, SURFACE_POOL_TILES), np.nan)
+    expected = surface + masks.corneum
+    if not math.isfinite(masks.corneum):
+        level = np.where(masks.open_top, 0.0, np.nan)
+        depth = corneum_thickness(brightness, valid, level, z_step)
+        if starts_in_corneum(brightness, valid, depth, z_step):
+            expected = level + depth
+    return UpperLayers(surface, corneum_edge(brightness, expected, z_step, tile), None)
+
+
+def layers_above(tiles: TileSurface, upper: UpperLayers, surface_at: float | None) -> UpperLayers:
+    """Check the layers against the junction, and state the surface if it is not in the stack."""
+    surface, corneum, seen = upper.surface, upper.corneum, np.isfinite(upper.surface)
+    living = (tiles.depth - corneum)[tiles.known & np.isfinite(corneum)]
+    if living.size and np.median(living) < THINNEST_LIVING_UM:
+        corneum = np.full_like(corneum, np.nan)
+    judged = tiles.known if tiles.known.any() else np.ones_like(seen)
+    if surface_at is None or seen[judged].mean() >= LEAST_SURFACE:
         surface_at = None
-        if seen.any():
-            surface = np.where(seen, pool_known(surface, seen, SURFACE_POOL_TILES), np.nan)
     else:
-        surface, thickness = np.full_like(surface, surface_at), math.nan
-    corneum = np.full_like(surface, np.nan)
-    starts_in_corneum = surface_at is not None and surface_at > -USUAL_CORNEUM_UM / 2
-    if math.isfinite(thickness) or starts_in_corneum:
-        brightness, in_view = to_host(profiles.log_brightness), to_host(profiles.in_view)
-        top = np.where(in_plain_view, surface, np.nan)
-        if starts_in_corneum:
-            thickness = corneum_thickness(brightness, in_view, top, profiles.z_step)
-        epidermis = (tiles.depth - top)[tiles.known & np.isfinite(top)]
-        room = np.median(epidermis) - THINNEST_LIVING_UM if epidermis.size else math.inf
-        if thickness < room:
-            corneum = corneum_edge(brightness, top + thickness, profiles.z_step, profiles.tile)
-    return UpperLayers(surface, np.maximum(corneum, surface), surface_at)
+        surface = np.full_like(surface, surface_at)
+    return UpperLayers(surface, np.where(corneum < surface, surface, corneum), surface_at)

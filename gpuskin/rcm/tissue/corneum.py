@@ -13,6 +13,9 @@ LEAST_FALL, EDGE_WIDTH_UM = 0.12, 9.0
 LEAST_SEEN = 0.15
 # A change is put down to the laser only if more tiles than this tell it from the tissue's.
 POWER_RIDGE_TILES = 10.0
+# With no surface to go by, the edge must lie this near the first slice and be this clear. A fall
+# that is steepest at one slice in this share of the tiles is the laser's.
+DEEPEST_EDGE_UM, CLEAR_FALL, AT_ONCE_SHARE = 20.0, 0.25, 0.85
 # The lower edge is sought this far to each side of its mean, in tiles pooled over this distance.
 EDGE_REACH_UM, EDGE_POOL_UM = 7.0, 20.0
 
@@ -50,6 +53,29 @@ def corneum_thickness(
     layer = np.arange(len(fall))
     weights = np.maximum(fall, 0) ** 2 * (np.abs(layer - peaks.argmax()) <= width / 2 + 0.5)
     return float(z_step * np.average(layer, weights=weights + 1e-12))
+
+
+def starts_in_corneum(
+    brightness: np.ndarray, valid: np.ndarray, edge: float, z_step: float
+) -> bool:
+    """Tell whether a fall in `brightness`, `edge` µm under the first slice, ends the corneum.
+
+    It must be steeper than the loss of light with depth. And unlike a step in the laser's power,
+    it must not come between the same two slices in every tile.
+    """
+    if not 0 < edge < DEEPEST_EDGE_UM or edge + 2 * EDGE_WIDTH_UM > (len(brightness) - 1) * z_step:
+        return False
+    reach = int((edge + 2 * EDGE_WIDTH_UM) / z_step) + 2
+    columns = brightness[:reach, valid[:reach].all(axis=0)]
+    if not columns.size:
+        return False
+    depths, means = np.arange(len(columns)) * z_step, columns.mean(axis=1)
+    before, after, further = np.interp(
+        edge + EDGE_WIDTH_UM * np.array([-0.7, 0.7, 2]), depths, means
+    )
+    steepest = np.diff(columns, axis=0).argmin(axis=0)
+    at_once = np.bincount(steepest).max() > AT_ONCE_SHARE * steepest.size
+    return bool(before - after - max(after - further, 0) > CLEAR_FALL and not at_once)
 
 
 def corneum_edge(

@@ -89,6 +89,12 @@ class Cues:
         volumes = [getattr(self, name) for name in ("usable", *STACKED_CUES)]
         return backend_of(self.usable).xp.stack(volumes)
 
+    def without_energy(self, excess: Array) -> Array:
+        """Return `sequences`, with ``excess (z, tiles)`` taken from every filter's log energy."""
+        backend = backend_of(excess)
+        lowered = np.array([name.endswith("_energy") for name in self.names], np.float32)
+        return self.sequences - backend.put(lowered[:, None, None]) * excess
+
 
 @device_constant
 def _transforms(held: tuple[str, ...], names: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:

@@ -6,7 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from gpuskin.rcm.maps import fill_nearest, odd_width, pool_known, quadratic_fit, widen
+from gpuskin.rcm.maps import (
+    fill_nearest,
+    odd_width,
+    pool_known,
+    quadratic_fit,
+    sorted_columns,
+    widen,
+)
 from gpuskin.rcm.tissue.corneum import corneum_thickness
 from gpuskin.rcm.tissue.order import SliceOrder, slice_order
 from gpuskin.rcm.tissue.profiles import DARK_GREY
@@ -45,14 +52,20 @@ class Masks:
 
     Attributes
     ----------
+    brightness : ndarray, (z, rows, cols)
+        The logarithms that all this was found from.
     usable : ndarray of bool, (z, rows, cols)
     wrinkle : ndarray of bool
     shadow : ndarray of bool
         Under a hair or a bubble, or in a follicle.
+    open_top : ndarray of bool
+        Where neither of those hides the skin's surface.
+    first_clear : int
+        The first slice that is free of the window's glare.
     top : ndarray
         The depth at which skin begins, µm; -inf where that is far above the stack, or unknown.
     surface : ndarray
-        The skin's surface, µm below the first slice; NaN where it was not seen.
+        Where each tile grows bright, µm below the first slice; NaN if it is so from the start.
     corneum : float
         The stratum corneum's mean thickness, µm; NaN if its lower edge was not seen.
     in_view : ndarray of bool, (z, rows, cols)
@@ -61,9 +74,12 @@ class Masks:
         The slices that are black or blurred, between ones that show living skin.
     """
 
+    brightness: np.ndarray
     usable: np.ndarray
     wrinkle: np.ndarray
     shadow: np.ndarray
+    open_top: np.ndarray
+    first_clear: int
     top: np.ndarray
     surface: np.ndarray
     corneum: float
@@ -113,15 +129,18 @@ def find_masks(
     within = (np.cumsum(shown) > 0) & (np.cumsum(shown[::-1])[::-1] > 0)
     order = slice_order(brightness, usable, z_step)
     return Masks(
-        usable,
-        wrinkle,
-        shadow | follicle,
-        top,
-        surface,
-        corneum,
-        in_view,
-        order,
-        np.flatnonzero(spoilt & within),
+        brightness=brightness,
+        usable=usable,
+        wrinkle=wrinkle,
+        shadow=shadow | follicle,
+        open_top=~(wrinkle | near_shadow),
+        first_clear=start,
+        top=top,
+        surface=surface,
+        corneum=corneum,
+        in_view=in_view,
+        order=order,
+        lost=np.flatnonzero(spoilt & within),
     )
 
 
@@ -152,9 +171,9 @@ def _shadows(
     valid = valid & (np.arange(len(grey))[:, None, None] >= fill_nearest(first, lit))
     counts = valid.sum(axis=0)
     slice_level = (log_grey * valid).sum(axis=(1, 2)) / np.maximum(valid.sum(axis=(1, 2)), 1)
-    ranked = np.sort(np.where(valid, log_grey - slice_level[:, None, None], np.inf), axis=0)
+    ranked = sorted_columns(np.where(valid, log_grey - slice_level[:, None, None], np.inf))
     # Above the median, since a papilla or a vessel is dark at some depths only.
-    level = np.take_along_axis(ranked, (0.6 * counts).astype(int)[None], axis=0)[0]
+    level = np.take_along_axis(ranked, (0.6 * counts).astype(int)[..., None], axis=-1)[..., 0]
     level = np.where(counts > 0, level, 0)
     floor = np.median(level) + math.log(VIGNETTE_SHARE)
     dark = level < floor

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuskin.rcm.junction.depths import OPTICAL_SECTION_UM
+from gpuskin.rcm.maps import sorted_columns
 from gpuskin.rcm.tissue.surface import USUAL_CORNEUM_UM
 
 # A slice is compared only if this share of the fullest slice's tiles is usable in it.
@@ -109,7 +110,7 @@ def _differences(brightness: np.ndarray, usable: np.ndarray) -> tuple[np.ndarray
 
 def _ends_at_surface(brightness: np.ndarray, z_step: float) -> bool:
     """Tell whether columns end in a bright layer and then darkness. Lost light only fades."""
-    relative = (brightness - np.median(brightness, axis=0))[::-1]
+    relative = (brightness - sorted_columns(brightness)[..., len(brightness) // 2])[::-1]
     dark_slices = (relative > -FLUID_BELOW).argmax(axis=0)
     beyond = np.arange(len(relative))[:, None, None] - dark_slices
     corneum = (relative * (beyond * z_step <= USUAL_CORNEUM_UM)).max(axis=0) > CORNEUM_ABOVE

@@ -42,11 +42,6 @@ class Profiles:
     z_step: float
     tile: float = TILE_UM
 
-    @property
-    def log_brightness(self) -> Array:
-        """Each tile's mean of ``log(1 + grey / DARK_GREY)``, ``(z, rows, cols)``."""
-        return self.features["moment_mean"] / CODES_PER_LOG
-
 
 class Profiler:
     """Registers and featurises each slice once, in batches or one by one."""
@@ -126,6 +121,15 @@ def _log_coded(grey: Array) -> Array:
     codes = backend.xp.empty(grey.shape, np.uint8)
     backend.kernels.quantise(grey.ravel(), BINS_PER_GREY, *_log_steps(backend), codes.ravel())
     return codes
+
+
+def at_tile_centres(values: np.ndarray, tiles: tuple[int, ...], pixel_size: float) -> np.ndarray:
+    """Return a ``(y, x)`` map's value at the centre of each of ``(rows, cols)`` `tiles`."""
+    centres = (
+        np.minimum((np.arange(count) + 0.5) * TILE_UM / pixel_size, size - 1).astype(int)
+        for count, size in zip(tiles, values.shape, strict=True)
+    )
+    return values[np.ix_(*centres)]
 
 
 def joined(batches: Sequence[Profiles]) -> Profiles:

@@ -30,7 +30,8 @@ def first_lit_slice(
 ) -> tuple[np.ndarray, int]:
     """Return the first slice that shows skin in each tile, and the first that is free of glare."""
     # Where the laser is turned down, skin is dimmer too.
-    dimmed = np.clip(np.percentile(grey, 75, axis=(1, 2)), LOWEST_POWER * skin_grey, skin_grey)
+    upper_quartile = np.sort(grey.reshape(len(grey), -1))[:, 3 * grey[0].size // 4]
+    dimmed = np.clip(upper_quartile, LOWEST_POWER * skin_grey, skin_grey)
     lit = grey > np.maximum(VOID_SHARE * dimmed, DARKEST_SKIN)[:, None, None]
     dark_share = 1 - lit.mean(axis=(1, 2))
     darkening = ((dark_share - dark_share[0]) * ~spoilt)[: int(GLARE_REACH_UM / z_step) + 1]

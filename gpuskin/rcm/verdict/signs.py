@@ -1,21 +1,12 @@
-"""Whether a fitted surface is the junction, and what to doubt about it. On the host."""
+"""The signs of a junction, measured across a fitted surface. On the host."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from gpuskin.backend import backend_of, to_host
 from gpuskin.rcm.junction.level import NUCLEI_SPOTS
 from gpuskin.rcm.junction.section import Section, Window
 from gpuskin.rcm.settings import DEJSettings
-from gpuskin.rcm.tissue.cues import CHANCE_ORIENTATION, ISOTROPIC, Cues
-from gpuskin.rcm.tissue.order import SliceOrder
 
-Quality = Literal["good", "check", "none"]
-
-MIN_SLICES = 4
 # A difference counts when it stands this many of the stack's own standard errors above nothing.
 SIGNIFICANT = 4.0
 # Windows, in µm below the junction.
@@ -30,45 +21,40 @@ FIBRE_WINDOWS: tuple[Window, ...] = ((2, 14), (14, 30), (26, 44), (40, 62))
 LEAST_FIBRES = 0.04
 # The fall in the cells' log energy, beyond the steady fall that haze gives. Fitting a surface to
 # an epidermis finds up to 0.2 in it. A real stack had about 0.6 at its junction.
-CLEAR_STEP, FAINT_STEP = 0.28, 0.16
+CLEAR_STEP = 0.28
 # Where other signs are lacking or contrary, this share of the field must show the junction.
-BROAD_SHARE = 0.3
+BROAD_SHARE = 0.5
+# The edge of a patchy upper layer is less definite than this, since most of the field lacks it.
+DEFINITE_UM = 4.8
 # Pigmented basal cells stand this far above the dermis in `Cues.spots`.
 BASAL_SPOTS = 0.065
 # A surface this near the lower edge of the stratum corneum may be that edge.
 CORNEUM_EDGE_UM = 12.0
-# More far jumps than this number and share, or more repeats, leave no depth to be trusted.
-MOST_JUMPS, MOST_JUMP_SHARE, MOST_REPEAT_SHARE = 2, 0.06, 0.15
 
-MARK_ADVICE = "if you can see the junction, mark a few points on it (--marks)"
-TOO_FEW_SLICES = f"a junction cannot be found in fewer than {MIN_SLICES} slices"
-UNCHANGING = "the slices repeat the same tissue; check that the stage moved, and export them again"
-OUT_OF_ORDER = (
-    "the slices do not follow one another in depth; check that they are one stack, and that "
-    "their names put them in order"
-)
-BOTTOM_UP = "the layers are in reverse order, so the deepest slice may be first; try --bottom-up"
-NO_DERMIS = (
-    "no end of the cells' texture was found, so the stack probably ends above the junction; "
-    f"scan deeper or, {MARK_ADVICE}"
-)
-NO_EPIDERMIS = (
-    "no layer of cells was found above the fibres, so the stack probably starts below the "
-    f"junction; start higher or, {MARK_ADVICE}"
-)
-ONLY_CORNEUM = (
-    "the only edge found is the end of the stratum corneum, so the stack probably ends above "
-    f"the junction; scan deeper or, {MARK_ADVICE}"
-)
-NO_FIBRES = (
-    "no fibres were found under the surface, so it may be another edge, such as the end of a thick "
-    "stratum corneum; look at the cuts, or scan deeper"
-)
-SHALLOW = (
-    "the surface lies so near the top of the stack that it may be the end of the stratum corneum; "
-    "look at the cuts, or start higher"
-)
-FAINT = "the cells' texture ends only faintly; look at the cuts, and mark the junction if need be"
+MEANINGS = {
+    "nuclei_above": "How dark the nuclei above the surface are",
+    "nuclei_below": "How dark the spots under it are, where no nuclei should be",
+    "basal_pigment": "How far bright cells on it stand above the tissue under it",
+    "fibres_below": "How much more fibrous the tissue under it is",
+    "texture_step": "The fall in the cells' log energy across it, beyond what haze explains",
+    "texture_above": "How much more texture lies well above it than well below it",
+    "cells_below": "How far the cells' texture returns under it",
+    "depth_um": "Its median depth below the skin's surface, or else the first slice",
+    "corneum_distance_um": "Its distance from the lower edge of the stratum corneum",
+    "share_in_stack": "The share of the field in which it lies within the stack",
+    "depth_sd_um": "The median SD of its depth",
+    "model_contrast": "The rise in the trained model's discriminant across it",
+    "slices_out_of_order": "The slices that do not follow from the one before",
+    "slices_repeated": "The slices that repeat the one before",
+    "slices_lost": "The slices that are black or blurred",
+    "confidence": "The mean of the confidence map",
+    "share_jumped": "The share of the field in which the fit followed an upper layer",
+    "level_sd_um": "The SD of the whole surface's level",
+    "share_outside": "The share of the field in which the junction lies outside the stack",
+    "share_answered": "The share of the field that has a depth",
+    "share_trusted": "The share of the answered area that rests on its own evidence",
+    "corneum_um": "The thickness of the stratum corneum",
+}
 
 
 class Sign(NamedTuple):
@@ -93,49 +79,21 @@ class Sign(NamedTuple):
     meaning: str
 
 
-@dataclass(frozen=True)
-class Verdict:
-    """Why a surface is no junction, if it is none; and otherwise any doubts, as sentences.
-
-    `confirmed` tells whether both the end of the cells and dermis under it were clearly seen.
-    """
-
-    reason: str | None = None
-    doubts: tuple[str, ...] = ()
-    confirmed: bool = False
-    signs: tuple[Sign, ...] = ()
+def over(name: str, value: float, threshold: float, unseen: bool = False) -> Sign:
+    """Return a sign that holds above `threshold`. If `value` is NaN, `unseen` says if it holds."""
+    return _sign(name, value, threshold, value > threshold, unseen, "more")
 
 
-def judge_order(order: SliceOrder, slices: int) -> Verdict:
-    """Judge whether the stack's slices can give a depth at all."""
-    if slices < MIN_SLICES:
-        return Verdict(TOO_FEW_SLICES)
-    if order.unchanging or len(order.repeats) > MOST_REPEAT_SHARE * slices:
-        return Verdict(UNCHANGING)
-    if not order.ordered or order.far_jumps > max(MOST_JUMPS, MOST_JUMP_SHARE * slices):
-        return Verdict(OUT_OF_ORDER)
-    if order.upside_down:
-        return Verdict(BOTTOM_UP)
-    faults = {"does not follow from": order.jumps, "repeats": order.repeats}
-    return Verdict(
-        doubts=tuple(
-            f"slice {', '.join(map(str, found))} {fault} the one before, so depths may be off"
-            for fault, found in faults.items()
-            if found
-        )
-    )
+def within(name: str, value: float, threshold: float) -> Sign:
+    """Return a sign that holds unless `value` passes `threshold`."""
+    return _sign(name, value, threshold, value <= threshold, True, "less")
 
 
-def missing_layer(cues: Cues) -> str:
-    """Say which layer a stack lacks, or that it is upside down, by where its fibres lie."""
-    volumes = cues.usable, cues.usable * cues.orientation, cues.usable * cues.fine_fibres
-    totals = to_host(backend_of(cues.usable).xp.stack(volumes).sum(axis=2))
-    upper, _, lower = (part.sum(axis=1) for part in np.array_split(totals, 3, axis=1))
-    upper, lower = (sums[1:] / max(sums[0], 1) for sums in (upper, lower))
-    chance = np.add((CHANCE_ORIENTATION, ISOTROPIC), (LEAST_FIBRES, 2 * LEAST_FIBRES))
-    if (lower > chance).any() and upper[0] < lower[0] + 2 * LEAST_FIBRES:
-        return NO_EPIDERMIS
-    return BOTTOM_UP if upper[0] > max(chance[0], lower[0] + LEAST_FIBRES) else NO_DERMIS
+def _sign(name: str, value: float, threshold: float, holds: bool, unseen: bool, good: str) -> Sign:
+    meaning = f"{MEANINGS[name]}; {good} is better"
+    if math.isnan(value):
+        return Sign(name, None, round(threshold, 4), unseen, meaning)
+    return Sign(name, round(float(value), 4), round(threshold, 4), bool(holds), meaning)
 
 
 class Placement(NamedTuple):
@@ -149,69 +107,58 @@ class Placement(NamedTuple):
         The stratum corneum's thickness, µm; NaN if unknown.
     share : float
         Of the field, in which it lies within the stack.
+    error : float
+        The median SD of its depth there, µm.
     """
 
     thickness: float
     corneum: float
     share: float
+    error: float
 
 
-def judge_surface(
-    section: Section,
-    smooth: Section,
-    pigmented: bool,
-    placement: Placement,
-    missing: str,
-    settings: DEJSettings,
-) -> Verdict:
-    """Judge a fitted surface by the cues across it: cells must end there, and dermis lie below.
+def junction_signs(
+    section: Section, pigmented: bool, placement: Placement, settings: DEJSettings
+) -> tuple[Sign, ...]:
+    """Measure the signs that cells end at a surface, and that dermis lies under it.
 
     Parameters
     ----------
-    section, smooth : Section
-        Along the surface, and along a smoothed copy that cannot have followed the noise.
+    section : Section
+        Along the surface.
     pigmented : bool
         Whether a bright layer lies on it.
     placement : Placement
-    missing : str
-        The stack's `missing_layer`, which is the reason if this is no junction.
     settings : DEJSettings
     """
-    deep = placement.thickness > settings.thinnest_epidermis_um
-    fibres = fibres_under(smooth)
-    fibrous = fibres > LEAST_FIBRES
-    if missing == BOTTOM_UP and not (fibrous and deep and placement.share > BROAD_SHARE):
-        return Verdict(missing)
+    # `max` keeps its first argument if the second is NaN.
     spots = section.mean("spots", UPPER_CELLS)
-    nuclei = spots.mean < min(NUCLEI_SPOTS, -SIGNIFICANT * spots.error)
-    if section.mean("spots", UNDER).mean < min(NUCLEI_SPOTS, spots.mean / 2):
-        return Verdict(NO_DERMIS if missing == NO_EPIDERMIS else missing)
-
-    # Haze can hide the fibres, but nothing except dermis lies under a pigmented basal layer.
-    basal = pigmented and section.mean("spots", BASAL_CELLS).mean > BASAL_SPOTS
-    basal = basal and section.mean("spots", BASAL_CELLS, PAPILLARY_DERMIS).exceeds(BASAL_SPOTS, 2)
-    if sum((nuclei, basal, fibrous)) >= 2:
-        return Verdict(confirmed=True)
-
-    # In speckle only the step in texture is left, and the stratum corneum ends in one too.
-    step = _step_beyond_haze(smooth)
-    # Upside down, a basal layer also ends in a step, but has more texture under it than over it.
-    if nuclei or smooth.mean("cell_energy", UPPER_CELLS, DEEPER_DERMIS).mean < 0:
-        return Verdict(missing)
-    at_corneum = abs(placement.thickness - placement.corneum) < CORNEUM_EDGE_UM
-    if at_corneum and not fibres > 2 * LEAST_FIBRES:
-        return Verdict(ONLY_CORNEUM if step > CLEAR_STEP else missing)
-    if fibrous and step > CLEAR_STEP:
-        return Verdict(confirmed=True) if deep else Verdict(doubts=(SHALLOW,))
-    if fibrous and step > FAINT_STEP and deep:
-        return Verdict(doubts=(FAINT,))
-    cells_go_on = any(
-        smooth.mean("cell_energy", window, PAPILLARY_DERMIS).mean > step / 2
-        for window in FIBRE_WINDOWS
+    step = _step_beyond_haze(section)
+    returns = [section.mean("cell_energy", one, PAPILLARY_DERMIS).mean for one in FIBRE_WINDOWS]
+    from_corneum = abs(placement.thickness - placement.corneum)
+    return (
+        over("nuclei_above", -spots.mean, max(-NUCLEI_SPOTS, SIGNIFICANT * spots.error)),
+        within(
+            "nuclei_below", -section.mean("spots", UNDER).mean, max(-NUCLEI_SPOTS, -spots.mean / 2)
+        ),
+        over("basal_pigment", _basal_spots(section) if pigmented else 0, BASAL_SPOTS),
+        over("fibres_below", fibres_under(section), LEAST_FIBRES),
+        over("texture_step", step, CLEAR_STEP),
+        over(
+            "texture_above", section.mean("cell_energy", UPPER_CELLS, DEEPER_DERMIS).mean, 0, True
+        ),
+        within("cells_below", max(filter(math.isfinite, returns), default=math.nan), step / 2),
+        over("depth_um", placement.thickness, settings.thinnest_epidermis_um),
+        over("corneum_distance_um", from_corneum, CORNEUM_EDGE_UM, True),
+        over("share_in_stack", placement.share, BROAD_SHARE),
+        within("depth_sd_um", placement.error, DEFINITE_UM),
     )
-    if step > CLEAR_STEP and deep and placement.share > BROAD_SHARE and not cells_go_on:
-        return Verdict(doubts=(NO_FIBRES,))
-    return Verdict(missing)
+
+
+def _basal_spots(section: Section) -> float:
+    """Return how bright the basal cells are, both by themselves and against the dermis."""
+    contrast = section.mean("spots", BASAL_CELLS, PAPILLARY_DERMIS)
+    return min(contrast.mean - 2 * contrast.error, section.mean("spots", BASAL_CELLS).mean)
 
 
 def fibres_under(section: Section) -> float:

@@ -89,65 +89,6 @@ def falls_across(totals: Any, weights: Any, out: Any) -> None:
             out[1, n, t] = TWO * above * below / (above + below)
 
 
-@twin(thread_axis=2)
-def pass_messages(
-    own: Any,
-    crossing: Any,
-    previous: Any,
-    shift: int,
-    has_next: Any,
-    decay: float,
-    cliff: float,
-    room: Any,
-    out: Any,
-) -> None:
-    """Send each tile's belief to its two neighbours along one axis, which lie `shift` away.
-
-    Messages are ``(2, n, margin + tiles + margin)``: those from before a tile, and from after it.
-    A belief is ``own (n, tiles)`` times both `crossing` messages and the `previous` one that came
-    the same way. Depths ``i`` and ``j`` agree by ``decay ** abs(i - j) + cliff``, and a message's
-    greatest value is 1. Where ``has_next (2, tiles)`` is 0, a tile sends ones, and those that no
-    tile sends to get ones.
-
-    `room` is scratch, ``(n + 3, tiles)``. The margins of `out` hold no message.
-    """
-    depths, tiles = own.shape
-    margin = (out.shape[2] - tiles) // 2
-    running, total, highest = room[depths], room[depths + 1], room[depths + 2]
-    for way in range(2):
-        start = margin + (shift if way == 0 else -shift)
-        for t in threads(tiles):
-            running[t] = total[t] = highest[t] = ZERO
-        # An exponential kernel is one running sum downwards and one upwards.
-        for n in range(depths):
-            first, second = crossing[0, n, margin:], crossing[1, n, margin:]
-            third, message = previous[way, n, margin:], out[way, n, start:]
-            for t in threads(tiles):
-                room[n, t] = own[n, t] * first[t] * second[t] * third[t]
-            for t in threads(tiles):
-                total[t] += room[n, t]
-                message[t] = running[t] = decay * running[t] + room[n, t]
-        for t in threads(tiles):
-            running[t] = cliff * total[t]
-            total[t] = running[t] * (ONE - decay)
-        for n in range(depths - 1, -1, -1):
-            message = out[way, n, start:]
-            for t in threads(tiles):
-                message[t] += running[t]
-                highest[t] = max(highest[t], message[t])
-            for t in threads(tiles):
-                running[t] = decay * (running[t] + room[n, t]) + total[t]
-        for t in threads(tiles):
-            highest[t] = has_next[way, t] / highest[t]
-        for n in range(depths):
-            unreached = out[way, n, margin if way == 0 else margin + tiles - shift :]
-            for t in threads(shift):
-                unreached[t] = ONE
-            message = out[way, n, start:]
-            for t in threads(tiles):
-                message[t] = message[t] * highest[t] + (ONE - has_next[way, t])
-
-
 @twin(thread_axis=1)
 def below_highest(values: Any, floor: float, out: Any) -> None:
     """Take from each column of ``values (n, tiles)`` its highest, and hold it above `floor`."""
