@@ -7,7 +7,17 @@ import napari
 import numpy as np
 from magicgui.widgets import CheckBox, ComboBox, SpinBox
 
-from gpuskin.viewer.layers import CHANGE, CONFIDENCE, DEPTH, LABELS, PAPILLAE, REGION, ROLE
+from gpuskin.viewer.layers import (
+    CHANGE,
+    CONFIDENCE,
+    DEPTH,
+    JUNCTION,
+    LABELS,
+    PAPILLAE,
+    REGION,
+    ROLE,
+    SURFACE,
+)
 from gpuskin.viewer.widgets.panel import button, form, row
 
 # napari shows the last two axes of each order.
@@ -74,7 +84,10 @@ class Views:
         overlay, caption = OVERLAYS[self.overlay.value]
         # In a cut, napari would draw a (y, x) layer face on, across the cut.
         shown = {role: role == overlay and from_above for role in MAPS} | {
-            LABELS: overlay == LABELS,
+            # In 3D, the two volumes of labels would hide the surface.
+            LABELS: overlay == LABELS and dims.ndisplay == 2,
+            JUNCTION: dims.ndisplay == 2,
+            SURFACE: dims.ndisplay == 3,
             PAPILLAE: self.papillae.value and from_above,
             REGION: from_above,
         }

@@ -232,7 +232,8 @@ def test_the_sample_and_a_mosaic_are_drawn(window, tmp_path):
     user.viewer.open_sample("gpuskin", "stack")
     user.press("Locate the junction")
     assert "Quality: good" in user.widget.figures.value
-    user.viewer.layers["surface"].visible, user.viewer.dims.ndisplay = True, 3
+    user.viewer.dims.ndisplay = 3
+    assert layers["surface"].visible and not layers["junction"].visible
     assert user.viewer.screenshot(flash=False)[..., :3].std() > 10
     user.viewer.dims.ndisplay = 2
     user.viewer.layers.clear()
