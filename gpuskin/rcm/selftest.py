@@ -161,8 +161,8 @@ class SelfTest:
 
     @property
     def quality(self) -> str:
-        """``none`` if there is no junction, ``check`` if there are `doubts`, and else ``good``."""
-        return "none" if self.straight.reason else "check" if self.doubts else "good"
+        """``none`` if nothing was tested, ``check`` if there are `doubts`, and else ``good``."""
+        return "none" if not self.recoveries else "check" if self.doubts else "good"
 
 
 def self_test(

@@ -11,6 +11,8 @@ from gpuskin.report.layers_page import layers_drawing
 from gpuskin.report.stack_figures import Preview, map_samples, motion, scene
 
 MAPS = ("dej", "epidermis", "dermis", "surface", "corneum", "confidence", "trusted", "region")
+# A junction needs only some of these signs, so the page does not present a missing one as a fault.
+EVIDENCE = ("nuclei_above", "basal_pigment", "fibres_below", "texture_step")
 
 
 def drawing(stack: np.ndarray, result: DEJResult, layers: Layers | None = None) -> dict[str, Any]:
@@ -31,6 +33,7 @@ def drawing(stack: np.ndarray, result: DEJResult, layers: Layers | None = None) 
     return {
         "scene": scene(preview, maps) | {"marks": dots},
         "papillae": np.column_stack([*summits, papillae["diameter_um"]]).round(1).tolist(),
+        "evidence": EVIDENCE,
         "stated_surface": result.surface_at,
         "viable_coverage": share_with("dej", "corneum"),
         "corneum_coverage": share_with("corneum", "surface"),

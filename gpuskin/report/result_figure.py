@@ -17,6 +17,7 @@ JUNCTION_COLOUR, SURFACE_COLOUR, CORNEUM_COLOUR = "#ffc400", "#35c4e0", "#35c97a
 MARK_COLOUR, UNKNOWN_COLOUR = "#ff3d7f", "#d5d8dc"
 # A cut is the mean of a band this wide, which reduces the speckle.
 CUT_WIDTH_UM = 3.0
+MOST_HEADROOM_UM = 15.0
 WHITE_PERCENTILE = 99.5
 SCALE_BARS_UM, BAR_SHARE = (500, 200, 100, 50, 20, 10), 0.3
 
@@ -105,4 +106,7 @@ def _draw_cut(axes: Axes, result: DEJResult, grey: np.ndarray | None, axis: int)
             axes.plot(positions, along_cut(surface), color=colour, lw=1.5, label=name)
     zone = along_cut(result.epidermis), along_cut(result.dermis)
     axes.fill_between(positions, *zone, color=JUNCTION_COLOUR, alpha=0.2, lw=0)
-    axes.set(xlabel=f"{'xy'[axis]} (µm)", ylabel="depth (µm)", xlim=(0, length), ylim=depths)
+    # The skin's surface may lie above the first slice.
+    top = np.nanmin(along_cut(result.surface) - 1, initial=depths[1])
+    axes.set(xlabel=f"{'xy'[axis]} (µm)", ylabel="depth (µm)")
+    axes.set(xlim=(0, length), ylim=(depths[0], max(top, -MOST_HEADROOM_UM)))

@@ -82,10 +82,11 @@ def partly_measured(dark, tmp_path_factory):
     signs = (
         rcm.Sign("step_seen", 0.25, 0.5, False, "<b>More</b> is better"),
         rcm.Sign("far", None, 2, True, ""),
+        rcm.Sign("nuclei_above", 0, 0.1, False, ""),
     )
     result = replace(locate(dark, region=x < 150), trusted=(x < 150) & (y > 125), signs=signs)
     summary = result.measures | {
-        "quality": "good",
+        "quality": "check",
         "reason": None,
         "marks": 0,
         "signs": [sign._asdict() for sign in signs],
@@ -106,7 +107,9 @@ def test_the_report_says_what_each_measure_rests_on(open_page, partly_measured):
     page = open_page(partly_measured)
     assert "60% of the field" in page.inner_text(".verdict")
     assert "on 30% of the field" in page.inner_text(".card:has-text('relief')")
-    assert page.inner_text(".signs .fails") == "step seen\t0.25\t0.5\tno\t<b>More</b> is better"
+    # Speckled skin shows no nuclei, and that is no fault.
+    (failed,) = page.locator(".signs .fails").all_inner_texts()
+    assert failed == "step seen\t0.25\t0.5\tno\t<b>More</b> is better"
     next_frame(page)
     pixels = saved_figure(page, "#map")[3 * MAP_TOP :, 3 * MAP_LEFT :]
     # Viridis has no pale colours, so what is pale has been drawn over.

@@ -87,6 +87,7 @@ def _figures(run: Run, names: np.ndarray, result: Mosaic) -> Summary:
         run.warn(
             f"the images do not show the tiles' order, so it is taken as {layout.order} from the "
             f"{layout.start}; state it with --order and --start"
+            + (", and give --overlap if the tiles overlap" if result.abutted else "")
         )
     if missing:
         run.warn(f"the numbering skips {missing} of the grid's tiles, which are left black")

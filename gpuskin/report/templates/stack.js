@@ -7,6 +7,8 @@ const SHOWN_SLICE = {label: "slice shown", colour: "#7ee081", width: 1.2, dash: 
 const FULL_WIDTH = 1180, HALF_WIDTH = 578;
 // A mark shows in a cut if it lies within this share of the field from it.
 const MARK_REACH = 0.02;
+// The skin's surface may lie above the first slice. A cut has room for it up to this many µm.
+const HEADROOM = 15;
 const SHORTEST_BAR = 140;
 
 class StackView {
@@ -169,11 +171,13 @@ class StackView {
 
   /** Draw the two cuts through the point. Each of `lines` is a style with its `fields`. */
   cuts(id, lines = []) {
-    const {unit} = this, drawn = lines.filter(({fields}) => fields.some(field => field.high >= -this.zStep / 2));
+    const {unit} = this, drawn = lines.filter(({fields}) => fields.some(field => field.high >= -HEADROOM));
     const styles = [...drawn, ...(this.marks.length ? [MARK] : [])];
     const figure = new Figure(id, FULL_WIDTH, styles.length ? 300 : 274);
     let chosen = 0;  // The cut that the keys move in.
-    const depths = [-this.zStep / 2, (this.images.length - 0.5) * this.zStep];
+    const imaged = [-this.zStep / 2, (this.images.length - 0.5) * this.zStep];
+    const highest = Math.min(...drawn.flatMap(({fields}) => fields.filter(one => !one.empty).map(one => one.low - 1)));
+    const depths = [clamp(highest, -Math.max(HEADROOM, this.zStep), imaged[0]), imaged[1]];
     const cuts = [["x", "y", this.width, this.height], ["y", "x", this.height, this.width]];
     const panels = cuts.map(([, , length], index) => new Panel(
       figure, {left: 58 + index * (FULL_WIDTH - HALF_WIDTH), top: 26, width: 504, height: 204},
@@ -181,7 +185,9 @@ class StackView {
 
     const drawCut = ([along, across, length, breadth], panel) => {
       const place = this[across], SAMPLES = 400;
-      panel.image(this.cutImage(along));
+      const [, top] = panel.toFigure(0, imaged[0]);
+      Object.assign(figure.context, {fillStyle: UNKNOWN}).fillRect(panel.left, panel.top, panel.width, top - panel.top);
+      figure.context.drawImage(this.cutImage(along), panel.left, top, panel.width, panel.top + panel.height - top);
       if (this.shows("guides")) {
         panel.line(depths.map(depth => [this[along], depth]), GUIDE);
         if (this.showsSlice) panel.line([0, length].map(at => [at, this.slice * this.zStep]), SHOWN_SLICE);
