@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import io
 import json
+import shutil
 import tempfile
 import warnings
 from pathlib import Path
@@ -20,6 +21,7 @@ from gpuskin.simulate.mosaic import Stage, simulate_mosaic
 from tests.support.mosaics import read_positions, worst_error
 
 ORDER = 40
+STITCHES = 5
 STAGE = Stage(grid=(16, 16), tile=(1000, 1000), blank=(100,))
 # With the usual grain, m2stitch finds no pair and gives up.
 PEER_STAGE = Stage(grid=(3, 3), tile=(1000, 1000), grain=0.03)
@@ -72,6 +74,13 @@ def stitch_and_map(checkout, device, tiles, out):
     }
 
 
+def stitch_once(checkout, device, tiles, out):
+    options = f"--device={device}", "--pixel-size=0.5"
+    run = checkout.command("mosaic", "stitch", tiles, "-o", out, *options)
+    shutil.rmtree(out)
+    return run
+
+
 def command_rows(folder):
     scan = tiles_of("mosaic", "fair", STAGE)
     tiles = write_tiles(folder / "all", scan.tiles)
@@ -81,6 +90,10 @@ def command_rows(folder):
         # The first run compiles the kernels.
         stitch_and_map(checkout, device, few, folder / f"{name}-first")
         runs = stitch_and_map(checkout, device, tiles, folder / name)
+        # A stitch is short enough for the machine's state to show, so it takes a median.
+        again = (folder / f"{name}-{number}" for number in range(STITCHES - 1))
+        stitches = [runs["stitch"], *(stitch_once(checkout, device, tiles, out) for out in again)]
+        runs["stitch"] = sorted(stitches, key=lambda run: run.seconds)[STITCHES // 2]
         error = worst_error(read_positions(folder / name / "stitch"), scan.positions, STAGE.blank)
         shape = json.loads((folder / name / "texture/summary.json").read_text())["shape"]
         return runs, {"stitch": f"worst tile {error:.2f} px", "texture": "{}×{} px".format(*shape)}
@@ -106,8 +119,9 @@ def run():
             f"""16×16 simulated BMP tiles of 1000×1000 in snake order, with 10% overlap, shading,
             gain changes, stage jitter and a blank tile, whose own error is left out. Stitching is
             told none of that. `mosaic texture` computes all {len(ops.FEATURE_NAMES)} features of
-            the result, and then k-means. Each is timed once, from starting Python to its exit, with
-            all outputs and the report. The release has the CPU's {thread_count()} threads.""",
+            the result, and then k-means. Each is timed from starting Python to its exit, with all
+            outputs and the report; the stitch is the median of {STITCHES} runs. The release has the
+            CPU's {thread_count()} threads.""",
             list(command_rows(Path(name))),
         )
     yield Table(
