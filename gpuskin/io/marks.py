@@ -126,9 +126,10 @@ def _scale_of(
         return _are_multiples(points[:, 0], scale[0])
 
     def could_be_clicks(scale: tuple[float, ...]) -> bool:
-        """Rule a scale out only if the points lie on another's half pixels, and not on its grid."""
+        """Tell whether clicks in this unit could give the points. Clicks fall on a fine grid."""
         if _are_multiples(places, 1) and not _fill_as_pixels(places / extent[1:], size):
             return True  # Whole numbers may as well be rounded µm.
+        # Being off that grid counts only if the points lie on half pixels in some other unit.
         on_a_grid = any(_are_multiples(places, other[1] / 2) for other in scales)
         return not on_a_grid or _are_multiples(places, scale[1] * FINEST_CLICK)
 

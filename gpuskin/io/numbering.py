@@ -142,7 +142,7 @@ def without_strays(files: Sequence[Path]) -> list[Path]:
         raise InputError(f"{first}: may be the first of its series; number it, or move it away")
     if strays:
         names = ", ".join(stray.name for stray in strays[:5]) + ", ..." * (len(strays) > 5)
-        warn(f"{strays[0].parent}: passed over {len(strays)} not named like the others: {names}")
+        warn(f"{strays[0].parent}: passed over the images not named like the others: {names}")
     return kept
 
 
@@ -222,7 +222,7 @@ def _check_agreement(files: Sequence[Path], indices: list[int], other: Field) ->
 
 
 def _check_no_wrap(folder: Path, indices: list[int], field: Field, before: list[Field]) -> None:
-    """Refuse a `field` that starts again at 0 when one `before` it moves on, as seconds do."""
+    """Refuse to order by a `field` that wraps around, as seconds do when the minute changes."""
     clocklike = field.label in ("", ".", ":", "h", "m", "min") and max(field.values) < 60
     for other in before:
         along = [value for _, value in sorted(zip(indices, other.values, strict=True))]

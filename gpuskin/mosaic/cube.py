@@ -18,7 +18,7 @@ MIN_VOTES, AGREEMENT_PIXELS = 3, 2.0
 MIN_PATCH_PIXELS = 32
 # A patch votes if it matches this many times as well as patches of different places do.
 ABOVE_CHANCE = 1.5
-# Cells match between near levels. Between far ones only papillae and furrows do, and need binning.
+# Near levels share their cells. Far ones share only papillae and furrows, which show once binned.
 BINNINGS = (1, 4)
 # Added to a level's certainty if its images show the tiles' order.
 SHOWN_ORDER = 0.1

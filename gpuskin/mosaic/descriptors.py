@@ -35,7 +35,7 @@ CONTEXT = (0.1, 1.0, 0.1)
 CLIP_SD, MIN_SD = 4.0, 1e-4
 # Added before a logarithm, as a share of the feature's mean, so that zeros are no outliers.
 LOG_OFFSET, MIN_LOG_OFFSET = 0.05, 1e-12
-# Predicting the rim's values needs this many inner cells for each feature, and has this ridge.
+# Values beside an empty region are predicted by ridge regression, if there are enough other cells.
 MIN_CELLS_A_FEATURE, RIDGE = 5, 0.01
 # Extra weights, without which the many filters would outvote brightness and skewness.
 EMPHASIS = {"moment_mean": 2.0, "moment_skewness": 3.0}
@@ -136,7 +136,8 @@ def principal_axes(scores: np.ndarray, count: int, with_levels: bool) -> np.ndar
     )
     covariance = np.cov(np.tanh(scores) * weights, rowvar=False)
     axes = np.linalg.eigh(covariance)[1][:, : -count - 1 : -1]
-    axes *= np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(count)])  # As on any machine.
+    # An eigenvector's sign is arbitrary. Fixing it gives the same axes on every machine.
+    axes *= np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(count)])
     return (weights[:, None] * axes).astype(np.float32)
 
 

@@ -19,7 +19,7 @@ from gpuskin.ops.texture.gabor import WAVELENGTHS, WINDOW_REACH, inner_features
 CELL_UM = 25.0
 MIN_CELL_PIXELS, MAX_CELL_PIXELS = 16, 512
 MAX_CELLS = 2**19
-# Wider blocks outgrow the cache, and are slower. Large cells need them, to outweigh the halo.
+# A block's side fits the cache. With large cells it grows, or most of it would be halo.
 BLOCK_PIXELS, MAX_BLOCK_PIXELS, MIN_BLOCK_CELLS = 1000, 2000, 10
 # The most blocks in memory at a time, however many cores there are.
 BLOCKS_AT_ONCE = 32
@@ -159,7 +159,7 @@ def stream_features(
     def compute(batch: np.ndarray) -> Array:
         blocks = backend.put(np.stack([_mirrored(image, at * cell - rim, shape) for at in batch]))
         wide = inner_features(blocks.astype(np.float32), cell, halo, (rows, columns), WAVELENGTHS)
-        # As rows of cells, they are worked on in pieces that fit the cache.
+        # Cutting the blocks into rows of cells lets each batch fit the cache.
         strips = blocks[:, rim:-rim, rim:-rim].reshape(-1, cell, columns * cell)
         own = ops.texture_features(strips, cell, local).values.reshape(
             len(batch), rows, columns, -1

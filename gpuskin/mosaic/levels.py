@@ -30,7 +30,7 @@ PATCH_WEIGHT = 0.25
 SD_PER_MAD, MEDIAN_ERROR = 1.5, 1.25
 # A seam's residual, up to this in log level, is evened out over this share of a tile.
 MAX_EVENED, FADE = 0.3, 0.25
-# In patches. It draws the correction to zero along a part of a seam that has none.
+# Added to a seam's count of nearby patches, so that its correction fades where it has none.
 EVENING_PRIOR = 0.1
 # Patches darker than this share of the usual level are mostly the detector's offset.
 DARK = 0.1

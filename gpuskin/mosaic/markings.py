@@ -14,9 +14,9 @@ RINGING_SPREAD, JPEG_BLOCK = 0.5, 8
 EMPTY_DETAIL = 0.1
 # Shares of a row's pixels that stay the same: in a plain row, a row of background, a row of text.
 PLAIN_ROW, BACKGROUND_ROW, TEXT_ROW = 0.9, 0.6, 0.4
-# An overlay is sought from this many tiles on, and its thin strokes from this many.
+# The fewest tiles in which an overlay, and its thin strokes, can be told from the scene.
 MIN_TILES, MIN_TILES_FOR_STROKES = 3, 6
-# Stripes count from this many times the variance that the scene would give the tiles' mean.
+# The tiles' mean has stripes if it varies this many times as much as the scene alone explains.
 STRIPE_VARIANCE = 3
 
 
@@ -58,7 +58,7 @@ def overlay_mask(spread: np.ndarray, count: int) -> np.ndarray | None:
     """Return where a scale bar or label covers the scene in all `count` tiles, or None."""
     if count < MIN_TILES:
         return None
-    # Single pixels agree by accident, but small blocks do not; and the more tiles, the less.
+    # A pixel can stay the same by chance, so a whole block must. More tiles allow a looser test.
     many = count >= MIN_TILES_FOR_STROKES
     fixed, block = (
         (spread <= RINGING_SPREAD / 2, (2, 3)) if many else (spread <= FIXED_SPREAD, (2, 6))

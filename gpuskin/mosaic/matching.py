@@ -14,13 +14,13 @@ from gpuskin.mosaic.parameters import StitchParameters
 from gpuskin.ops.resample import resample
 
 THUMBNAIL_SIDE = 256
-# Even smaller tiles are halved down to this size, as grain fills their finest detail.
+# Tiles from this size up are at least halved, since their finest detail is mostly grain.
 HALVE_FROM = 128
 # Narrower overlaps are searched at full size, as a thumbnail holds too little of them.
 NARROW_PIXELS, MIN_THUMBNAIL_ROWS = 32, 4
 # The band-pass filter is the difference of two box means, of these widths in px.
 FINE_BOX, COARSE_BOX = 3, 7
-# Half its support: rows this near a strip's cut edge see past it.
+# The filter's radius. A strip needs this many more rows than the overlap that is sought in it.
 FILTER_REACH = (FINE_BOX + COARSE_BOX) // 2 - 1
 # In mean absolute values. It keeps specks from outvoting the rest.
 CLIP = 2.0
@@ -103,7 +103,7 @@ class Matcher:
 
     @staticmethod
     def _pattern(bands: Array) -> Array:
-        """Return what stays with the optics: dust, scan lines, a dark border."""
+        """Return the pattern that all tiles share, such as dust, scan lines or a dark border."""
         return bands.mean(axis=0) if len(bands) >= MIN_TILES_FOR_PATTERN else 0
 
     def match(self, pairs: np.ndarray, axis: int, reach: float, narrow: bool = True) -> Matches:
@@ -142,7 +142,7 @@ class Matcher:
         if len(rows):
             sideways = max(parameters.max_sideways, WIDEST_SIDEWAYS * (reach >= WIDEST_OVERLAP))
             wide = self._match_thumbnails(pairs[rows], axis, reach, sideways)
-            # Among more offsets noise reaches higher, so it takes more to move a peak.
+            # A wider search finds higher chance peaks, so one at a new place needs more evidence.
             moved = np.abs(wide.offsets - found.offsets[rows]).max(axis=1) > 2 * self.binning
             least = np.where(moved & (before[rows] > 0), parameters.possible_evidence, 0)
             found.adopt(rows, wide, np.maximum(before[rows], least))
@@ -205,7 +205,7 @@ class Matcher:
         # The offset keeps black regions from outweighing the skin.
         logs = np.log(np.abs(cells) + np.abs(cells).mean(axis=(1, 2), keepdims=True))
         views = (logs - box_mean(logs, FINE_BOX)).reshape(len(logs), -1)
-        # What all tiles share comes from the optics. If little else is left, that is no evidence.
+        # The pattern that all tiles share is removed. The floor keeps a faint rest from matching.
         least = np.linalg.norm(views, axis=1, keepdims=True) / 2 + 1e-9
         views -= np.median(views, axis=0)
         views /= np.maximum(np.linalg.norm(views, axis=1, keepdims=True), least)

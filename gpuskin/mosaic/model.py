@@ -25,7 +25,7 @@ from gpuskin.mosaic.parameters import TextureParameters
 
 METHODS: tuple[TextureMethod, ...] = get_args(TextureMethod)
 CLUSTERS, MAX_CLUSTERS = 12, 100
-# Of all mosaics together: 22 MB of descriptors, however many there are.
+# The cells that are fitted, over all mosaics. Their descriptors take 22 MB.
 MAX_FITTED_CELLS = 2**17
 MAX_PROTOTYPES = 2**13
 # The features' scales are in pixels. A field of 1000 px and one of 1024 still count as alike.
@@ -186,7 +186,7 @@ def fit_texture(
     with backend.active():
         scaling = Scaling.fit(sample)
         scores = scaling.scores(sample)
-        # Levels are relative to a mosaic's median, which depends on its tissues, so do not compare.
+        # Brightness is relative to each mosaic's own median, so it is used only within one mosaic.
         axes = principal_axes(scores, components, with_levels=len(sides) == 1)
         points = coordinates(scores, axes)
         if by_means:

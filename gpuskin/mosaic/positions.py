@@ -63,7 +63,7 @@ def solve_positions(seams: Seams, layout: Layout) -> tuple[np.ndarray, np.ndarra
         residual = np.ones(len(trust))
         for _ in range(ROBUST_ROUNDS):
             _, residual = solve(trust / np.maximum(residual, MIN_RESIDUAL))
-        # That fit makes half of the residuals zero, so the usual misfit is read above the median.
+        # That fit makes half of the residuals zero, so their median would understate the misfit.
         usual = np.percentile(residual[used], RESIDUAL_PERCENTILE)
         tolerance = max(MIN_TOLERANCE_PIXELS, TOLERATED_RESIDUALS * usual)
         used &= residual <= np.maximum(tolerance, TOLERATED_ERRORS * errors)

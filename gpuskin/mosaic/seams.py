@@ -104,7 +104,7 @@ def _register(matcher: Matcher, pairs: np.ndarray, axis: int, reach: float) -> M
 
     result.adopt(matched, rough[matched], parameters.possible_evidence)
     result.adopt(matched, refined(matched), parameters.nearby_evidence)
-    # An unusual offset that the search left in doubt is settled at full size.
+    # An offset unlike the others' is believed only if its refinement is certain.
     unusual = np.flatnonzero(~plausible & (rough.evidence > parameters.noise_evidence))
     certain = parameters.certain_evidence - REFINED_DISCOUNT
     result.adopt(unusual, refined(unusual), certain)
@@ -162,7 +162,7 @@ def _search(matcher: Matcher, pairs: np.ndarray, axis: int, reach: float) -> Mat
             reach = min(overlaps.max() / matcher.tiles.shape[1 + axis] + SEARCH_MARGIN, reach)
     found = matcher.match(pairs, axis, reach)
     for wider in (one for one in (parameters.max_overlap, WIDEST_OVERLAP) if one > reach):
-        # Abutted or empty tiles match at no width, so the rest are tried only if a sample gains.
+        # A sample is widened first, and the rest only if that helps: abutted tiles never match.
         rows = np.flatnonzero(matcher.uncertain(found, pairs))
         in_sample = np.arange(len(rows)) % max(len(rows) // SAMPLED_SEAMS, 1) == 0
         in_sample |= found.evidence[rows] == 0

@@ -41,7 +41,7 @@ LEAST_DISTANCE = 0.92
 LOWEST_SHARE, DOME_EXPONENT, SMOOTHING_UM = 0.6, 2.6, 4.0
 # The ridges sink by this share of the height. Sinking keeps the junction clear of the upper layers.
 SINKING_SHARE = 0.75
-# The bend begins this far above the junction, and is whole 30 µm lower. Above it nothing moves.
+# The bend grows from nothing, this far above the junction, to its full size over this length.
 BEND_START_UM, BEND_LENGTH_UM = 45.0, 30.0
 # The junction is smoothed by this SD to say where the bend begins, and sampled at this spacing.
 OVERALL_SD_UM, OVERALL_SAMPLE_UM = 55.0, 4.0

@@ -8,7 +8,7 @@ from gpuskin.errors import UsageError
 from gpuskin.study import Item
 
 GRID = typer.Option(metavar="ROWSxCOLS", help="Rows and columns of tiles.")
-# From oil immersion to a 1× objective. No size in this range is still in it when 1,000 times off.
+# From oil immersion to a 1× objective. A size that is given in nm or mm falls outside this range.
 PIXEL_RANGE_UM = (0.03, 25.0)
 
 

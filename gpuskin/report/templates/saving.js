@@ -102,7 +102,7 @@ addEventListener("DOMContentLoaded", () => {
   function offer({target, type}) {
     if (panel.contains(target)) return;
     const found = target.closest?.(FIGURES), wanted = found && isLarge(found);
-    // A resting pointer must not take the buttons from the keyboard when the page scrolls.
+    // Scrolling moves the page under a resting pointer. That must not hide a focused figure's buttons.
     if (!wanted && type === "pointerover" && [figure, ...panel.children].includes(document.activeElement)) return;
     panel.hidden = !wanted;
     if (!wanted) return;

@@ -29,7 +29,7 @@ const columns = [...study.described, ...study.figures].map((name, index) => {
 });
 const subjectColumn = columns.find(column => column.described && column.name === study.subjectColumn);
 
-// What the browser keeps, by this page's path. Ticks outlast the tab, and the view does not.
+// The browser stores the ticks for good, and the order, Find and By until the tab closes.
 
 /** Return a record in `storage`. A browser that forbids storage keeps it until the page is left. */
 function kept(storage) {

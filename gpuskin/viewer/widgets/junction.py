@@ -171,7 +171,7 @@ class JunctionWidget(Panel):
             self.start("Measuring the features…", opened.prepare, lambda _: self._settle())
 
     def _listen(self) -> None:
-        """Take up the open stack's layers, which are new."""
+        """Follow the edits in the open stack's layers, which have just been added."""
         self._layer(MARKS).events.data.connect(self._follow_edits)
         if (region := self._layer(REGION)) is not None:
             region.brush_size = max(max(region.data.shape) // BRUSHES_ACROSS, 1)
