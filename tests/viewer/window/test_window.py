@@ -233,7 +233,7 @@ def test_the_sample_and_a_mosaic_are_drawn(window, tmp_path):
     user.press("Locate the junction")
     assert "Quality: good" in user.widget.figures.value
     user.viewer.dims.ndisplay = 3
-    assert layers["surface"].visible and not layers["junction"].visible
+    assert user.viewer.layers["surface"].visible and not user.viewer.layers["junction"].visible
     assert user.viewer.screenshot(flash=False)[..., :3].std() > 10
     user.viewer.dims.ndisplay = 2
     user.viewer.layers.clear()
