@@ -142,5 +142,15 @@ def hard_settings(kind, seed, field=400):
     return skin, microscope
 
 
+def faded(scan, start, over):
+    """Return `scan` made 108 µm deeper, and fading into noise from `start` µm under the junction."""
+    stack = np.pad(scan.stack, ((0, round(108 / scan.z_step)), (0, 0), (0, 0)), "edge")
+    under = np.arange(len(stack))[:, None, None] * scan.z_step - np.nanmean(scan.dej)
+    share = np.clip((under - start) / over, 0, 1)
+    noise = np.random.default_rng(0).normal(stack[-1].mean(), 25, stack.shape)
+    stack = (1 - share) * stack + share * noise
+    return replace(scan, stack=stack.clip(0, 255).astype(np.uint8))
+
+
 def draw(seed, settings=clean_settings):
     return simulate_stack(*settings(seed), seed)

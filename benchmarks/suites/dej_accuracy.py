@@ -16,6 +16,7 @@ from gpuskin.simulate import SimulatedStack
 ORDER = 20
 INDEPENDENT = ("dark", "fair", "fair-2", "tanned-from-above")
 SPECKLED = ("speckled", "speckled-domed", "speckled-papillae", "speckled-dark-tilted")
+HARD = ("speckled-patchy", "speckled-fair-coarse")
 MARKS, DEEPER_UM = 8, 6
 FAULTS = ("ends above the junction", "starts below the junction", "bottom-up", "shuffled")
 
@@ -56,10 +57,20 @@ def faulty_stacks(scan):
     return {fault: stack for fault, stack in zip(FAULTS, stacks, strict=True) if len(stack) > 3}
 
 
-def stopping_margin(scan):
-    estimates = map(rcm.LiveDEJ(scan.pixel_size, scan.z_step).push, scan.stack)
+def live_scores(scan, result):
+    """Return how far down live mode says stop, and how its estimates agree with the `result`."""
+    estimates = list(map(rcm.LiveDEJ(scan.pixel_size, scan.z_step).push, scan.stack))
     depth = next((one.depth_um for one in estimates if one.deep_enough), np.nan)
-    return depth - np.nanpercentile(scan.dej, 95)
+    depths = result.dej[np.isfinite(result.dej)]
+    shares = [
+        (np.mean(depths < one.depth_um), one.dermis_fraction) for one in estimates if depths.size
+    ]
+    misses = [abs(live - final) for final, live in shares if 0.05 < final < 0.95]
+    return {
+        "stop": depth - np.nanpercentile(scan.dej, 95),
+        "fraction": np.mean(misses) if misses else np.nan,
+        "same quality": estimates[-1].quality == result.quality,
+    }
 
 
 def score(scan, thorough=True):
@@ -72,6 +83,7 @@ def score(scan, thorough=True):
         "skin": result.skin,
         "quality": result.quality,
         "error": error[both].mean() if both.any() else np.nan,
+        "far": 100 * np.mean(error[both] > 10) if both.any() else np.nan,
         "flat": np.nanmean(np.abs(scan.dej - np.nanmedian(scan.dej))),
         "answered": 100 * answered[true].mean(),
         "hidden": (answered[~true].sum(), (~true).sum()),
@@ -81,7 +93,7 @@ def score(scan, thorough=True):
         "followed": np.nanmean(prepared.locate(clicks(scan, DEEPER_UM)).dej - scan.dej),
     }
     if thorough:
-        scores["stop"] = stopping_margin(scan)
+        scores |= live_scores(scan, result)
         for fault, stack in faulty_stacks(scan).items():
             scores[fault] = 100 * rcm.locate_dej(stack, *spacing).coverage
     return scores
@@ -101,6 +113,7 @@ def accuracy_row(name, scores):
         "stacks": name,
         "mean error µm": np.nanmean(errors),
         "worst stack µm": np.nanmax(errors),
+        "most off by 10 µm, %": np.nanmax(column(scores, "far")),
         "best flat plane µm": column(scores, "flat").mean(),
         "least answered %": answered.min(),
         "under 75% answered": int((answered < 75).sum()),
@@ -140,6 +153,8 @@ def stopping_row(name, scores):
         "least µm": np.nanmin(margins),
         "median µm": np.nanmedian(margins),
         "most µm": np.nanmax(margins),
+        "`dermis_fraction` off by": np.nanmean(column(scores, "fraction")),
+        "same `quality`": int(column(scores, "same quality").sum()),
     }
 
 
@@ -228,7 +243,9 @@ def run():
     )
     yield Table(
         "When to stop",
-        "How far below the simulated junction's 95th percentile live mode's `deep_enough` comes.",
+        """How far below the simulated junction's 95th percentile live mode's `deep_enough` comes.
+        Its `dermis_fraction` is compared with the final map's while that is between 0.05 and 0.95,
+        and its last `quality` with the final one.""",
         [stopping_row(*group) for group in groups.items() if len(column(group[1], "stop"))],
     )
     if outside:

@@ -4,7 +4,7 @@ from dataclasses import fields, replace
 import numpy as np
 from scipy import ndimage
 
-from benchmarks.dej_sweep import hard_settings
+from benchmarks.dej_sweep import faded, hard_settings
 from gpuskin import rcm
 from gpuskin.simulate import REALISTIC_MICROSCOPE, REALISTIC_SKIN, Microscope, simulate_stack
 
@@ -44,12 +44,7 @@ def hard_scan(kind, seed=7, **traits):
 @functools.cache
 def faded_scan(start, over):
     """A deep speckled stack that fades into noise, from `start` µm under the junction."""
-    scan, rng = speckled_scan(band=8.0, motion=0.0), np.random.default_rng(0)
-    stack = np.pad(scan.stack, ((0, 36), (0, 0), (0, 0)), "edge")
-    under = np.arange(len(stack))[:, None, None] * scan.z_step - scan.dej.mean()
-    faded = np.clip((under - start) / over, 0, 1)
-    stack = (1 - faded) * stack + faded * rng.normal(stack[-1].mean(), 25, stack.shape)
-    return replace(scan, stack=stack.clip(0, 255).astype(np.uint8))
+    return faded(speckled_scan(band=8.0, motion=0.0), start, over)
 
 
 def marks_on(scan, count=8, deeper=0.0, seed=0):

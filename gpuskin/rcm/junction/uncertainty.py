@@ -23,7 +23,7 @@ ERROR_POOL_UM = 7.0
 WEAK_UM, WEAK_FACTOR = 4.0, 1.45
 # Where more is weak than this share, the fault is the whole stack's, and the verdict says so.
 # Under a clear honeycomb no other layer competes, and a wide SD is mostly a papilla's steep wall.
-MOST_WEAK_SHARE, MOST_WEAK_UNDER_HONEYCOMB = 0.14, 0.02
+MOST_WEAK_SHARE, MOST_WEAK_UNDER_HONEYCOMB = 0.17, 0.02
 # A depth that is less certain than this is given, but no shape is measured on it.
 TRUSTED_UM = 5.5
 # A layer is busy if this much log energy lies above the ceiling, at these heights over a surface.
