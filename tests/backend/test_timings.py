@@ -1,7 +1,6 @@
 """`doctor --speed`, and how `auto` decides from it. The GPU's times here are made up."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -90,16 +89,15 @@ def test_the_doctor_times_both_devices_and_keeps_the_table(monkeypatch):
     monkeypatch.setattr(
         trials, "MICROSCOPE", Microscope(size=96, slices=12, pixel_size=1, z_step=3)
     )
-    monkeypatch.setattr(
-        trials, "STAGE", replace(Stage(), grid=(2, 2), tile=(200, 200), overlap=0.3)
-    )
+    monkeypatch.setattr(trials, "STAGE", Stage((2, 2), (250, 250), 0.7, overlap=0.3, grain=0.03))
     monkeypatch.setattr(trials, "POINTS", dict.fromkeys(trials.POINTS, (200, 2)))
     monkeypatch.setattr(trials, "REPEATS", 1)
     monkeypatch.setattr(trials, "START_GPU", "print(1.25)")
     monkeypatch.setattr("gpuskin.selfcheck.self_check", lambda: {"passed": True, "differences": {}})
     run = gpuskin("doctor", "--speed")
+    assert run.status == 0, run.err
     kept = timings.stored_timings()
-    assert (run.status, kept.gpu, kept.cuda_start) == (0, "Stand-in", 1.25)
+    assert (kept.gpu, kept.cuda_start) == ("Stand-in", 1.25)
     assert list(kept.trials) == ["stack", "frame", "stitch", "texture", "kmeans", "hdbscan"]
     assert all(f"{1000 * timing.gpu:.1f} |" in run.out for timing in kept.trials.values())
     assert "| Junction, 12×96×96 " in run.out
