@@ -1,14 +1,9 @@
 """Labelled rows of features, and dividing them so that a group stays on one side."""
 
-import threading
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-
-# The filter of warnings is shared by all threads, and folds are fitted side by side.
-_WARNINGS = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -52,24 +47,22 @@ class Examples:
 def assign_folds(examples: Examples, folds: int, seed: int) -> np.ndarray:
     """Give each row a fold, so that groups stay whole and every class is spread evenly.
 
-    There are fewer folds if the largest class has fewer rows than `folds`.
+    scikit-learn's ``StratifiedGroupKFold`` follows much the same rule, but is so slow that it would
+    be most of a cross-validation's time. The suite ``lesion_validation`` times both.
     """
-    from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
-
-    names, group = np.unique(examples.groups, return_inverse=True)
-    fold, folds = np.zeros(len(group), int), min(folds, examples.counts.max(), len(names))
-    if folds < 2:
-        return fold
-    if len(names) == len(group):  # The same job, a hundred times as fast.
-        splitter, shuffled = StratifiedKFold(folds, shuffle=True, random_state=seed), None
-    else:  # Its own shuffle loses the stratification before scikit-learn 1.8.
-        splitter = StratifiedGroupKFold(folds)
-        shuffled = np.random.default_rng(seed).permutation(len(names))[group]
-    # It warns of a class with fewer rows than folds, which is harmless here.
-    with _WARNINGS, warnings.catch_warnings(action="ignore", category=UserWarning):
-        for number, (_, test) in enumerate(splitter.split(fold, examples.labels, shuffled)):
-            fold[test] = number
-    return fold
+    _, group = np.unique(examples.groups, return_inverse=True)
+    members = np.zeros((group.max() + 1, examples.class_count))
+    np.add.at(members, (group, examples.labels), 1)
+    shares = members / np.maximum(members.sum(axis=0), 1)
+    largest = shares.max(axis=1)
+    # A group joins the fold that has least of its classes. Ties go to the fold with least of all.
+    crowding = shares + 1e-6 * largest[:, None]
+    order = np.random.default_rng(seed).permutation(len(members))
+    filled, fold = np.zeros((folds, examples.class_count)), np.empty(len(members), int)
+    for index in order[np.argsort(-largest[order], kind="stable")].tolist():  # Large groups first.
+        fold[index] = chosen = (filled @ crowding[index]).argmin()
+        filled[chosen] += shares[index]
+    return fold[group]
 
 
 def held_out(examples: Examples, folds: int, seed: int) -> Iterator[np.ndarray]:

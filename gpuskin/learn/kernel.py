@@ -1,10 +1,11 @@
 """The default classifier: kernel ridge regression for each pair of classes."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.linalg import cho_factor, cho_solve
 from scipy.special import logsumexp, softmax
 
 from gpuskin.learn.calibration import Calibration
@@ -42,13 +43,12 @@ def _feature_weights(pair: Examples, sharpness: float) -> np.ndarray:
 
 def _coefficients(pair: Examples, weights: np.ndarray, ridge: float) -> np.ndarray:
     """Regress ±1 on the rows. Each class weighs the same, however few rows it has."""
-    from sklearn.kernel_ridge import KernelRidge
-
     rows = (pair.values * weights).astype(np.float32)
-    balance = len(rows) / (2 * pair.counts[pair.labels])
-    regression = KernelRidge(alpha=ridge, kernel="precomputed")
-    regression.fit(_similarity(rows, rows), np.float32(2 * pair.labels - 1), balance)
-    return regression.dual_coef_.astype(float)
+    matrix = _similarity(rows, rows)
+    matrix[np.diag_indices(len(rows))] += ridge * 2 * pair.counts[pair.labels] / len(rows)
+    # It is factored in place. scikit-learn's `KernelRidge` checks and copies it, which is slower.
+    factor = cho_factor(matrix.T, overwrite_a=True, check_finite=False)
+    return cho_solve(factor, (2 * pair.labels - 1).astype(np.float32)).astype(float)
 
 
 def _scores(
@@ -66,8 +66,8 @@ def _calibrated(
     scores = np.zeros((len(pair.labels), 2))
     for test in folds:
         if (train := pair[~test]).counts.all():
-            weights = _feature_weights(train, sharpness)
-            coefficients = _coefficients(train, weights, ridge)
+            weights = _feature_weights(train, sharpness).astype(np.float32)
+            coefficients = _coefficients(train, weights, ridge).astype(np.float32)
             scores[test] = _scores(pair.values[test], train.values, weights, coefficients)
     calibration = Calibration.fit(scores, pair.labels)
     return calibration, -(calibration.log_probabilities(scores) * pair.indicators).sum()
@@ -85,9 +85,10 @@ class Contest:
     def fit(cls, pair: Examples, ridge: float, seed: int) -> "Contest":
         """Fit on examples labelled 0 and 1."""
         folds = list(held_out(pair, INNER_FOLDS, seed))
+        single = replace(pair, values=pair.values.astype(np.float32))  # For speed.
         calibration, loss = {}, {}
         for sharpness in (BROAD, SHARP):
-            calibration[sharpness], loss[sharpness] = _calibrated(pair, sharpness, ridge, folds)
+            calibration[sharpness], loss[sharpness] = _calibrated(single, sharpness, ridge, folds)
         sharpness = SHARP if loss[SHARP] < CLEARLY_BETTER * loss[BROAD] else BROAD
         weights = _feature_weights(pair, sharpness)
         return cls(weights, _coefficients(pair, weights, ridge), calibration[sharpness])

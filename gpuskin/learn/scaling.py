@@ -18,10 +18,14 @@ class Scaling:
     @classmethod
     def fit(cls, values: np.ndarray) -> "Scaling":
         """Learn from ``(n, features)``, with NaN for what is unknown."""
-        quantiles, gaps = np.quantile(values, LEVELS, axis=0), np.isnan(values).any(axis=0)
-        if (partly := gaps & ~np.isnan(values).all(axis=0)).any():
-            quantiles[:, partly] = np.nanquantile(values[:, partly], LEVELS, axis=0)
-        return cls(np.nan_to_num(quantiles.T))
+        # One sort is several times as fast as `np.nanquantile`. It puts the NaNs last.
+        ordered, last = np.sort(values.T, axis=1), np.sum(~np.isnan(values), axis=0) - 1
+        places = last.clip(min=0)[:, None] * LEVELS
+        below, above = (
+            np.take_along_axis(ordered, whole(places).astype(int), axis=1)
+            for whole in (np.floor, np.ceil)
+        )
+        return cls(np.nan_to_num(below + (above - below) * (places % 1)))
 
     def apply(self, values: np.ndarray) -> np.ndarray:
         """Return normal scores. What is unknown gets 0, the middle."""

@@ -13,7 +13,7 @@ from gpuskin.learn import bayes, stepwise
 from gpuskin.learn.examples import Examples, assign_folds
 from gpuskin.learn.model import METHODS, Model, Recipe, fit
 from gpuskin.learn.parameters import FitParameters
-from gpuskin.learn.scaling import Scaling
+from gpuskin.learn.scaling import LEVELS, Scaling
 from gpuskin.learn.validation import cross_validate, make_examples
 
 every_method = pytest.mark.parametrize("method", METHODS)
@@ -84,6 +84,14 @@ def test_groups_stop_a_patient_from_being_recognised():
     images = replace(images, values=images.values + random.normal(0, 0.05, images.values.shape))
     assert validated(images).auc() < 0.65
     assert validated(replace(images, groups=np.arange(320))).auc() > 0.95
+
+
+def test_the_quantiles_are_numpys_and_zero_for_an_empty_column():
+    values = np.random.default_rng(0).normal(size=(41, 4))
+    values[::3, 1] = values[1:, 2] = values[:, 3] = np.nan
+    quantiles = Scaling.fit(values).quantiles
+    assert quantiles[:3] == pytest.approx(np.nanquantile(values[:, :3], LEVELS, axis=0).T)
+    assert not quantiles[3].any()
 
 
 @given(st.integers(0, 1000), st.integers(2, 6))
