@@ -6,12 +6,11 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
+from gpuskin.cohort.identifiers import Cells
 from gpuskin.errors import InputError, listed
 from gpuskin.io.naming import key
 from gpuskin.io.sheets import number
 from gpuskin.learn import leaks
-
-Cells = Sequence[str | None]
 
 
 def is_stated(cell: str | None) -> TypeGuard[str]:

@@ -5,20 +5,23 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from statistics import median
 
-from gpuskin.cohort.identifiers import identity, kind_of_name, names_no_patient
+from gpuskin.cohort.identifiers import PATIENTS_IMAGES, identity, kind_of_name, names_no_patient
 from gpuskin.errors import InputError, listed
 
-# Where names do not tell, sizes may. Patients are many and have few images each. Half as many
-# folders suffice if no folder mixes classes, since a clinic's would.
-MANY_FOLDERS, MANY_PURE_FOLDERS, PATIENTS_IMAGES = 12, 6, 20
+# If the folders' names do not tell, their sizes may: patients are many and have few images each.
+# Fewer folders are enough if each is pure, which means of one class, as a clinic's would not be.
+MANY_FOLDERS, MANY_PURE_FOLDERS = 12, 6
 # Clinics are few, and each has several classes and many images.
 FEW_FOLDERS, CLINICS_IMAGES = 5, 15
 
 
+def _folders(image: str) -> list[str]:
+    return re.split(r"[/\\]", image)[:-1]
+
+
 def folders_at(images: Sequence[str], level: int) -> list[str | None]:
     """Return each image's folder at `level`, where 1 is the outermost; None if it has none."""
-    paths = (re.split(r"[/\\]", image)[:-1] for image in images)
-    return [path[level - 1] if len(path) >= level else None for path in paths]
+    return [path[level - 1] if len(path) >= level else None for path in map(_folders, images)]
 
 
 def _most(names: Collection[str], test: Callable[[str], object]) -> bool:
@@ -34,20 +37,25 @@ def _are_patients(contents: dict[str, list[str]], others: Collection[str | None]
         return True
     if len(contents) == 1 or (all(pure) and len(contents) == len(classes)):
         return False
+    small = usual_size <= PATIENTS_IMAGES
+    many = len(contents) >= (MANY_PURE_FOLDERS if all(pure) else MANY_FOLDERS)
+    # A patient may be numbered within a class or a clinic, as in nevus_017 or site2-031.
+    numbers = 1 if all(pure) else 2
+    if small and many and _most(contents, lambda name: len(re.findall(r"\d+", name)) >= numbers):
+        return True
     if _most(contents, lambda name: names_no_patient(name) or identity(name) in others):
         return False
-    many = MANY_PURE_FOLDERS if all(pure) else MANY_FOLDERS
-    if usual_size <= PATIENTS_IMAGES and (len(contents) >= many or usual_size == 1):
+    if small and (many or usual_size == 1):
         return True
     if len(contents) <= FEW_FOLDERS and usual_size >= CLINICS_IMAGES and not any(pure):
         return False
     return None
 
 
-def patient_level(
+def patient_folders(
     images: Sequence[str], classes: Sequence[str], others: Collection[str | None]
-) -> int | None:
-    """Return the level of the folders that are patients or lesions, if any are.
+) -> list[str | None]:
+    """Return the folder of each image's patient or lesion, or None if it lies in none.
 
     Parameters
     ----------
@@ -69,9 +77,18 @@ def patient_level(
         for folder, label in zip(folders, classes, strict=True):
             if folder:
                 levels[-1][folder].append(label)
+    # A name such as P017 counts at any depth, since one clinic may have more levels than another.
+    named = [
+        next((name for name in _folders(image) if kind_of_name(name) == "patient"), None)
+        for image in images
+    ]
+
+    def or_at(level: int) -> list[str | None]:
+        return [own or other for own, other in zip(named, folders_at(images, level), strict=True)]
+
     for level, contents in enumerate(levels, 1):
         if _most(contents, lambda name: kind_of_name(name) == "patient"):
-            return level
+            return or_at(level)
     for level, contents in enumerate(levels, 1):
         if (verdict := _are_patients(contents, others)) is None:
             raise InputError(
@@ -80,5 +97,5 @@ def patient_level(
                 " --group COLUMN, or --group image if no patient has several images"
             )
         if verdict:
-            return level
-    return None
+            return or_at(level)
+    return named

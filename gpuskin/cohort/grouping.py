@@ -3,30 +3,33 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 import numpy as np
 
 from gpuskin.cohort import identifiers
-from gpuskin.cohort.folders import folders_at, patient_level
-from gpuskin.cohort.identifiers import Kind, identity
+from gpuskin.cohort.folders import folders_at, patient_folders
+from gpuskin.cohort.identifiers import Cells, Kind, identity
 from gpuskin.cohort.labels import Labels
+from gpuskin.cohort.likeness import likeliest_identifier
 from gpuskin.errors import InputError
 from gpuskin.io.naming import key
 from gpuskin.io.notes import warn
 from gpuskin.io.sheets import Row, Table, rows_by_sheet, split_header
-from gpuskin.io.tables import IMAGE_HEADER, image_rows
+from gpuskin.io.tables import IMAGE_HEADER, FeatureTable, image_rows
 from gpuskin.learn.groups import first_with_same, joined
+from gpuskin.lesion.columns import copies
 
-Cells = Sequence[str | None]
 NONE, IMAGE, FOLDER = "none", "image", re.compile(r"folders? ?([1-9]?)")
 COPIES = "copies of one photograph"
-# A column of merged cells has a blank below at least this share of its names.
-MERGED_SHARE = 1 / 3
-# No one lesion has more than this share of a study's images.
-CATEGORY_SHARE = 1 / 4
+# A patient's code is looked for in up to this many words or numbers at the start of a file's name.
+NAME_WORDS = 3
+# In a column of merged cells, at least this share of the names have a blank below them, and at
+# least this share of them differ.
+MERGED_SHARE, DISTINCT_SHARE = 1 / 3, 2 / 3
 
 
 @dataclass(frozen=True)
@@ -63,26 +66,29 @@ def identifying_columns(path: Path, images: Sequence[str], asked: str | None) ->
     return {name: _first_cells(table, found, name) for name in names}
 
 
-def _unmerged(name: str, codes: Cells, lines: Sequence[int]) -> Cells:
-    """Fill blanks from the row above, if the column names each patient only in their first row."""
-    order = np.argsort(lines, kind="stable").tolist()
-    named = [code for code in codes if code]
-    gaps = sum(bool(codes[above]) and not codes[below] for above, below in pairwise(order))
-    if not codes[order[0]] or len(set(named)) < len(named) or gaps < MERGED_SHARE * len(named):
-        return codes
-    warn(f"{name} seems to have merged cells, so each blank is grouped with the row above it")
-    filled = list(codes)
-    for above, below in pairwise(order):
-        filled[below] = filled[below] or filled[above]
-    return filled
+def _unmerged(labels: Labels, name: str) -> Cells | None:
+    """Return a column with its blanks filled from above, if it looks like one of merged cells."""
+    table, column = labels.table, labels.table.header.index(name)
+    cells = [row[column] for row in table.rows]
+    named = list(filter(None, cells))
+    gaps = sum(bool(above) and not below for above, below in pairwise(cells))
+    repeats = any(above and above == below for above, below in pairwise(cells))
+    distinct = len(set(named)) >= DISTINCT_SHARE * len(named)
+    if not cells[0] or repeats or not distinct or gaps < MERGED_SHARE * len(named):
+        return None
+    filled = accumulate(cells, lambda above, cell: cell or above)
+    by_line = {row.line: cell for row, cell in zip(table.rows, filled, strict=True)}
+    return [by_line[rows[0].line] for rows in labels.table_rows]
 
 
-def _is_category(codes: Cells, kind: Kind) -> bool:
-    """Tell whether a column such as `case` or `lesion` holds types or sites, and no identifiers."""
-    counts = Counter(filter(None, codes))
-    if not counts or max(counts.values()) > CATEGORY_SHARE * len(codes):
-        return True
-    return kind == "lesion" and not any(map(str.isdecimal, "".join(counts)))
+def _identifies(header: str, codes: Cells, kind: Kind) -> bool:
+    """Tell whether a column such as `case` or `lesion` holds identifiers, not types or sites."""
+    if kind == "lesion" and not re.search(r"\d", "".join(filter(None, codes))):
+        return False
+    # `hospital_id` may be a patient's number in the hospital, or the hospital's own.
+    if identifiers.names_no_patient(header) and not identifiers.is_patient_sized(codes):
+        return False
+    return not identifiers.is_category(codes)
 
 
 def _restarts(codes: Cells, patients: Cells) -> bool:
@@ -94,6 +100,11 @@ def _restarts(codes: Cells, patients: Cells) -> bool:
     return sum(shared) > len(shared) / 2 and len(set(pairs)) > len({owner for _, owner in pairs})
 
 
+def _by_folder(folders: Cells) -> dict[str, Cells]:
+    example = next(filter(None, folders), None)
+    return {f"folders such as {example}": list(map(identity, folders))} if example else {}
+
+
 class _Sources:
     """The columns and folders that may say whose an image is."""
 
@@ -101,13 +112,17 @@ class _Sources:
         self.labels = labels
         names = [name for name in labels.table.header if name and name not in labels.targets]
         own = {name: _first_cells(labels.table, labels.table_rows, name) for name in names}
-        self.columns = own | {name: cells for name, cells in more.items() if name not in own}
+        self.own = {name for name, cells in own.items() if any(cells) or name not in more}
+        self.columns = own | {name: cells for name, cells in more.items() if name not in self.own}
+        self.stems = [re.split(r"[/\\]", image)[-1] for image in labels.images]
 
     def codes(self, name: str) -> Cells:
         """Return the identity that a column gives each image."""
-        lines = [rows[0].line for rows in self.labels.table_rows]
-        codes = list(map(identity, self.columns[name]))
-        return _unmerged(name, codes, lines) if name in self.labels.table.header else codes
+        # Public sets give a lesion_id to only some images, which looks like merged cells.
+        may_be_merged = name in self.own and identifiers.kind_of_header(name) != "lesion"
+        if merged := may_be_merged and _unmerged(self.labels, name):
+            warn(f"{name} seems to have merged cells, so each blank is grouped with the row above")
+        return list(map(identity, merged or self.columns[name]))
 
     def of_kind(self, kind: Kind) -> Iterator[str]:
         """Yield the columns that identify a `kind`."""
@@ -125,46 +140,63 @@ class _Sources:
         if key(group) == IMAGE:
             return {}
         if folder := FOLDER.fullmatch(key(group)):
-            return self._folders(int(folder[1] or 1))
+            level = int(folder[1] or 1)
+            if not any(folders := folders_at(self.labels.images, level)):
+                raise InputError(f"no image lies {level} folders deep; give another --group")
+            return _by_folder(folders)
         self.labels.table.column(group)  # It refuses a column that is not there.
         raise InputError(f"--group {group} is the target; give another --group")
 
-    def _folders(self, level: int) -> dict[str, Cells]:
-        folders = folders_at(self.labels.images, level)
-        if not (example := next(filter(None, folders), None)):
-            raise InputError(f"no image lies {level} folders deep; give another --group")
-        return {f"folders such as {example}": [name and identity(name) for name in folders]}
-
     def _paths(self) -> dict[str, Cells]:
-        """Return the patients that the images' folders or file names show."""
+        """Return the patients that the images' folders and file names show."""
         images, classes = self.labels.images, self.labels.classes
-        prefixes = [identifiers.patient_in_file_name(re.split(r"[/\\]", one)[-1]) for one in images]
-        if all(prefixes):
-            return {"the patient in the file's name": prefixes}
         described = (c for name, c in self.columns.items() if identifiers.names_no_patient(name))
         others = {identity(cell) for cells in (classes, *described) for cell in set(cells)}
-        level = patient_level(images, classes, others)
-        return self._folders(level) if level else {}
+        in_names = list(map(identifiers.patient_in_file_name, self.stems))
+        named = list(filter(None, in_names))
+        # A camera's P1010023 is no patient, and is known by never being repeated.
+        if len(named) <= len(images) / 2 or len(set(named)) == len(named):
+            return _by_folder(patient_folders(images, classes, others))
+        found: dict[str, Cells] = {"the patient in the file's name": in_names}
+        with suppress(InputError):  # The names make up for folders that are unclear.
+            found |= _by_folder(patient_folders(images, classes, others))
+        return found
 
     def found(self) -> dict[str, Cells]:
         """Return every identity that the columns or the paths give."""
         found = {f"the column {name}": self.codes(name) for name in self.of_kind("patient")}
-        if not found or not all(map(any, zip(*found.values(), strict=True))):
-            found |= self._paths()
+        if found and all(map(any, zip(*found.values(), strict=True))):
+            return found
+        found |= self._paths()
         kinds: tuple[Kind, ...] = ("uncertain", "lesion")
         for kind in kinds:
             patients = list(found.values())
             for name in self.of_kind(kind):
                 codes = self.codes(name)
-                if not (_is_category(codes, kind) or any(_restarts(codes, p) for p in patients)):
+                if _identifies(name, codes, kind) and not any(
+                    _restarts(codes, p) for p in patients
+                ):
                     found[f"the column {name}"] = codes
+        return found
+
+    def unexplained(self) -> dict[str, Cells]:
+        """Return the columns and the parts of file names that could be identifiers."""
+        found: dict[str, Cells] = {}
+        for name, cells in self.columns.items():
+            if not (identifiers.names_no_patient(name) or identifiers.names_a_trait(name)):
+                merged = _unmerged(self.labels, name) if name in self.own else None
+                found[f"the column {name}"] = list(map(identity, merged or cells))
+        words = [(identity(stem) or "").split() for stem in self.stems]
+        for count in range(1, NAME_WORDS + 1):
+            starts = [" ".join(own[:count]) for own in words]
+            found[f"the start of the file's name, such as {starts[0]}"] = starts
         return found
 
 
 def find_groups(
     labels: Labels,
     group: str | None,
-    copies: np.ndarray | None = None,
+    features: FeatureTable | None = None,
     more: Mapping[str, Cells] | None = None,
 ) -> Grouping:
     """Group the labelled images, so that no patient is on both sides of a test.
@@ -175,8 +207,8 @@ def find_groups(
     group : str or None
         The value of ``--group``: a column, ``folder``, ``image`` or ``none``. Without it, every
         column and folder that identifies a patient or a lesion is used.
-    copies : ndarray of int, (2, pairs), optional
-        The pairs of images that are copies of one photograph.
+    features : FeatureTable, optional
+        The labelled images' rows. They reveal copies, and identifiers under unknown headers.
     more : mapping of str to sequence of str, optional
         The images' cells in columns of other tables.
 
@@ -189,13 +221,20 @@ def find_groups(
     if group is not None and key(group) == NONE:
         return Grouping(np.arange(count), ())
     identities = sources.found() if group is None else sources.asked(group)
-    pairs = {by: first_with_same(codes) for by, codes in identities.items()}
+    links = {name: first_with_same(codes) for name, codes in identities.items()}
+    if features is not None:
+        links[COPIES] = copies(features.values, features.names)
+        if group is None:
+            known, columns = joined(count, list(links.values())), sources.unexplained()
+            if name := likeliest_identifier(columns, features.values, labels.classes, known):
+                warn(f"images that share {name} look alike, so they are taken for one patient's")
+                identities[name], links[name] = columns[name], first_with_same(columns[name])
     groups, by = np.arange(count), []
-    for name, links in (pairs | ({} if copies is None else {COPIES: copies})).items():
+    for name, pairs in links.items():
         # A source that only repeats an earlier one is not worth naming.
-        if (groups[links[0]] != groups[links[1]]).any() or (group and name in pairs):
+        if (groups[pairs[0]] != groups[pairs[1]]).any() or (group and name in identities):
             by.append(name)
-            groups = joined(count, [first_with_same(groups.tolist()), links])
+            groups = joined(count, [first_with_same(groups.tolist()), pairs])
     unnamed = sum(not any(codes) for codes in zip(*identities.values(), strict=True))
     if unnamed and not set(by).isdisjoint(identities):
         warn(f"{unnamed:,} of {count:,} images have no patient or lesion, so each counts as one")

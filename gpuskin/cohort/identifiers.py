@@ -2,31 +2,39 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
+from statistics import median
 from typing import Literal
 
 from gpuskin.io.naming import loose_key
 from gpuskin.io.sheets import is_blank
 
+# A cell for each image, or None.
+Cells = Sequence[str | None]
 # "uncertain" is for headers such as `case` or `ID`, which need not identify anyone.
 Kind = Literal["patient", "lesion", "uncertain"]
 
 _PATIENT = (
     "patient(?:en|in|e)?|pa[cz]i?ente?|pacjent|potilas|pat|ptn?t?|u?subj(?:ect|ekt)?|sub|su[jg]eto?"
     "|soggetto|participante?|teilnehmer|proband(?:en)?|person[ae]?|individual|volunteer|donor"
-    "|пациент|患者|病人|환자"
+    "|pasient|hasta|пациента?|患者|病人|환자"
 )
 _LESION = "l(?:a|ae|e)sion[es]?|lesao|les|mole|na?evus|tumou?r"
 _UNCERTAIN = "case|caso|fall|client|specimen|biopsy|sample"
 # These identify a patient only with a word such as "number" after them.
-_REGISTER = "hospital|nhs|chart|record|study|screening|enroll?ment|randomi[sz]ation|accession"
+_REGISTER = (
+    "hospital|nhs|chart|record|study|screening|enroll?ment|randomi[sz]ation|accession|dossier"
+    "|historia|prontuario|cartella"
+)
 _NUMBER = (
     "u?u?id|ident(?:if[a-z]+)?|no?|nr|num(?:ber|mer|ero)?|code|codigo|codice|key|ref(?:erence)?|idx"
-    "|index|name|nom|nombre|nome|initials|pseudonym|hash|kennung|folder|#|编号|番号|号"
+    "|index|name|nom|nombre|nome|initials|pseudonym|hash|kennung|folder|#|номер|编号|番号|号"
 )
 _ALONE = (
-    "mrn|pid|ptid|ssn|nhi|urn|ipp|id|code|pseudonym|initials|surname|(?:full|last|family)? ?name"
+    "mrn|pid|ptid|ssn|nhi|nhc|urn|ipp|id|code|pseudonym|initials|surname"
+    "|(?:full|last|family)? ?name"
 )
 _FILLERS = re.compile(
     r"\b(of|the|de|del|du|da|do|s|anon[a-z]*|pseudo|pseudonymi[sz]ed|deid[a-z]*|unique|hashed)\b"
@@ -42,10 +50,20 @@ _SOURCES = (
     "|train(?:ing)?|test(?:ing)?|val(?:id(?:ation)?)?|split|fold|visit|baseline|follow ?up|week"
     "|month|year|isic|ham|ph 2|dermoscop[a-z]*"
 )
+# What columns measure or describe, other than the diagnosis and the clinic.
+_TRAITS = (
+    "ages?|alter|edad|eta|idade|leeftijd|birth[a-z]*|dob|dates?|datum|fecha|size|diameter|width"
+    "|height|area|thickness|breslow|mm|score|count|type|locali[sz]ation|location|anatom[a-z]*"
+)
 _GENERIC = "images?|img|photos?|pictures?|data|originals?|(?:mirror|flipp|rotat|resiz|augment)ed"
-_UNKNOWN = re.compile(r"unknown|unk|none|missing|not \w+|no id|anonym\w*|tbd|-1|\?+|\.")
+_CODE = re.compile(r"[^\W\d]\D*\d|\d{4,}$")
+_UNKNOWN = re.compile(r"unknown|unk|none|missing|not \w+|no id|anonym[a-z]*|tbd|-1|\?+|\.")
 # Under an unclear header, fewer different codes than this are categories, such as stages.
 MIN_CODES = 6
+# So are fewer than twice as many, if one of them has more than this share of the images.
+CATEGORY_SHARE = 1 / 4
+# The median patient has at most this many images.
+PATIENTS_IMAGES = 20
 SAMPLED_CODES = 200
 
 
@@ -79,9 +97,8 @@ def kind_of_header(header: str) -> Kind | None:
         if re.fullmatch(rf"(?:(?:{_REGISTER}) )?(?:{noun})s?", words) or _has(numbered, words):
             # A short word by itself may mean something else, as PT does a tumour's stage.
             return "uncertain" if len(words) <= 3 and words.isascii() else kind
-    if re.fullmatch(_ALONE, words) or _has(rf"mrn|(?:{_REGISTER}) ?(?:{_NUMBER})", words):
-        return "uncertain"
-    return None
+    registered = _has(rf"mrn|(?:{_REGISTER}) ?(?:{_NUMBER})|(?:{_NUMBER}) (?:{_REGISTER})", words)
+    return "uncertain" if registered or re.fullmatch(_ALONE, words) else None
 
 
 def kind_of_name(name: str) -> Kind | None:
@@ -94,23 +111,41 @@ def kind_of_name(name: str) -> Kind | None:
     return "lesion" if _has(r"(?:lesion|mole|les|l)(?: id)? \d+", words) else None
 
 
-def kind_of_column(header: str, cells: Sequence[str | None]) -> Kind | None:
+def kind_of_column(header: str, cells: Cells) -> Kind | None:
     """Return what a column identifies, by its header or else by cells such as ``P017``."""
     if kind := kind_of_header(header):
         return kind
     names = set(islice(dict.fromkeys(filter(None, cells)), SAMPLED_CODES))
-    if len(names) < MIN_CODES:
+    if len(names) < MIN_CODES or names_a_trait(header):
         return None
-    # A header such as `Patient in PACS` may be either; codes such as AB12 decide.
-    coded = _has(f"{_PATIENT}|{_LESION}", _words(header)) and re.compile(r"[^\W\d]\D*\d|\d{4,}$")
-    hits = sum(bool(kind_of_name(name) or (coded and coded.match(name))) for name in names)
-    return "uncertain" if hits > len(names) / 2 else None
+    # Under a header such as `Patient in PACS`, any code such as AB12 or 20417 will do.
+    any_code = _has(f"{_PATIENT}|{_LESION}", _words(header))
+    hits = [name for name in names if kind_of_name(name) or (any_code and _CODE.match(name))]
+    return "uncertain" if len(hits) > len(names) / 2 else None
+
+
+def is_category(codes: Cells) -> bool:
+    """Tell whether a column has too few values, or too common ones, to identify anyone."""
+    sizes = Counter(filter(None, codes)).values()
+    largest = max(sizes, default=len(codes))
+    return len(sizes) < 2 * MIN_CODES and largest > CATEGORY_SHARE * len(codes)
+
+
+def is_patient_sized(codes: Cells) -> bool:
+    """Tell whether a column's values have as few images each as patients have."""
+    sizes = Counter(filter(None, codes)).values()
+    return bool(sizes) and median(sizes) <= PATIENTS_IMAGES
 
 
 def patient_in_file_name(stem: str) -> str | None:
-    """Return ``p 17`` for ``P017_back`` or ``p17-2``."""
-    found = re.match(rf"(?:{_PATIENT}|p) \d+(?= )", _words(stem))
-    return found and identity(found[0])
+    """Return ``p 17`` for ``P017``, ``P017_back`` or ``2024-p17-2``."""
+    found = re.search(rf"(?<!\S)(?:{_PATIENT}|p) \d+", _words(stem))
+    return identity(found[0]) if found else None
+
+
+def names_a_trait(header: str) -> bool:
+    """Tell whether a header is that of an age, a date, a size, a site or the like."""
+    return _has(_TRAITS, _words(header))
 
 
 def names_no_patient(name: str) -> bool:

@@ -9,6 +9,7 @@ from gpuskin.cohort.labels import read_labels
 from gpuskin.cohort.scoring import class_names
 from gpuskin.errors import InputError
 from gpuskin.io.notes import noting
+from gpuskin.io.tables import FeatureTable
 from gpuskin.learn.groups import identical_rows
 from tests.support.cli import gpuskin, summary_of
 
@@ -16,18 +17,24 @@ ROWS = np.arange(48)
 PATIENT, LESION = ROWS // 4, ROWS // 2
 DX = np.array(["nevus", "melanoma"])[PATIENT % 2]
 SURNAMES = np.array(list("abcdefghijkl"), object) + "son"
+# Features that tell the patients apart, and the lesions of a patient much less.
+_RANDOM = np.random.default_rng(0)
+ALIKE = _RANDOM.normal(size=(12, 30))[PATIENT] + 0.7 * _RANDOM.normal(size=(48, 30))
+UNRELATED = _RANDOM.normal(size=(48, 30))
 
 
 @pytest.fixture
 def grouped(tmp_path):
-    def group(columns=(), path="{row}", group=None, dx=DX, **parts):
+    def group(columns=(), path="{row}", group=None, dx=DX, values=UNRELATED, **parts):
         parts |= {"row": [f"x{row}" for row in ROWS], "p": PATIENT, "dx": dx}
         images = [path.format(**{key: one[row] for key, one in parts.items()}) for row in ROWS]
         pd.DataFrame({"image": images, "dx": dx, **dict(columns)}).to_csv(
             tmp_path / "t.csv", encoding="utf-8-sig"
         )
         with noting() as notes:
-            found = find_groups(read_labels(tmp_path / "t.csv", images, ["dx"]), group)
+            labels = read_labels(tmp_path / "t.csv", images, ["dx"])
+            table = FeatureTable(images, [f"f{n}" for n in range(30)], values)[labels.rows]
+            found = find_groups(labels, group, table)
         return pd.factorize(found.groups)[0].tolist(), found.figures["grouped_by"], notes.warnings
 
     return group
@@ -36,7 +43,7 @@ def grouped(tmp_path):
 HEADERS = """patient, Patient ID, PatientID, patientid, patient_no., Pat.-Nr., Patienten-ID, Pt #,
     subject, SUBJID, usubjid, participant_code, MRN, PID, NHS number, Hospital No, record_id,
     Study ID, case, Case No., ID, Surname, Patient name, anonymised patient id, ID de paciente,
-    N° patient, lesion_id, Läsion, Lesion No, mole id, 患者ID"""
+    N° patient, lesion_id, Läsion, Lesion No, mole id, 患者ID, Номер пациента, Nº Historia"""
 
 
 @pytest.mark.parametrize("header", [header.strip() for header in HEADERS.split(",")])
@@ -49,9 +56,51 @@ def test_cells_that_name_patients_under_any_header(grouped):
     assert grouped({"patient in PACS": [f"AB{p}" for p in PATIENT]})[0] == PATIENT.tolist()
 
 
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {"columns": {"Akte": PATIENT * 7, "Zimmer": ROWS % 8}},
+        {"columns": {"Фамилия": SURNAMES[PATIENT]}},
+        {"columns": {"lesion_id": np.where(ROWS % 4, None, PATIENT)}},
+        {"columns": {"lesion_id": LESION, "Akte": PATIENT}},
+        {"path": "{p:03}_{row}"},
+        {"path": "{name}-{row}", "name": SURNAMES[PATIENT]},
+    ],
+)
+def test_look_alike_images_reveal_an_identifier_of_any_name(grouped, layout):
+    groups, _, (warning,) = grouped(values=ALIKE, **layout)
+    assert groups == PATIENT.tolist() and "look alike" in warning
+
+
+def test_likeness_is_not_mistaken_for_an_identifier(grouped):
+    assert grouped({"Akte": PATIENT})[1] == "none"
+    traits = {"Alter": 30 + PATIENT, "site": PATIENT, "Typ": PATIENT % 3, "Zimmer": ROWS % 8}
+    traits["Größe"] = (3 * ALIKE[:, 0]).round()
+    assert grouped(traits, values=ALIKE)[1:] == ("none", [])
+    assert grouped({"Akte": PATIENT}, values=ALIKE, group="image")[1] == "none"
+
+
+def test_pseudonyms_and_a_patient_with_most_of_the_images(grouped):
+    assert grouped({"patient": [f"anonym_{p}" for p in PATIENT]})[0] == PATIENT.tolist()
+    uneven = (LESION - 7).clip(min=0)
+    assert grouped({"MRN": uneven})[0] == uneven.tolist()
+
+
+def test_a_hospital_is_not_taken_for_a_patient(grouped, monkeypatch):
+    assert grouped({"patient": PATIENT, "hospital_id": PATIENT % 6})[0] == PATIENT.tolist()
+    monkeypatch.setattr("gpuskin.cohort.identifiers.PATIENTS_IMAGES", 5)
+    assert grouped({"hospital_id": PATIENT % 6})[1] == "none"
+
+
+def test_a_lesion_id_for_only_some_images_is_not_merged_cells(grouped):
+    for group in None, "lesion_id":
+        assert grouped({"lesion_id": np.where(ROWS % 3, None, ROWS)}, group=group)[0] == [*ROWS]
+
+
 def test_columns_that_only_describe_patients_group_nothing(grouped):
     columns = {
         "patient_age": 30 + PATIENT,
+        "patient birth year": 1950 + PATIENT,
         "Patient sex": np.array(["f", "m"])[LESION % 2],
         "lesion": SURNAMES[PATIENT],
         "lesion size": [f"{p}mm" for p in PATIENT],
@@ -80,6 +129,9 @@ def test_several_columns_fill_each_others_gaps(grouped):
 def test_merged_cells_name_a_patient_only_once(grouped):
     cells = np.where(ROWS % 4, None, SURNAMES[PATIENT])
     assert grouped({"patient": cells})[0] == PATIENT.tolist()
+    assert grouped({"patient": cells}, dx=["", *DX[1:]])[0] == PATIENT[1:].tolist()
+    cells[-4] = cells[0]
+    assert grouped({"patient": cells})[0] == (PATIENT % 11).tolist()
 
 
 def test_the_flag_overrides_what_is_found(grouped):
@@ -96,6 +148,7 @@ PARTS = {
     "name": SURNAMES[PATIENT],
     "town": np.array(["graz", "wien"])[ROWS % 2],
     "half": ROWS % 2 + 1,
+    "depth": np.where(PATIENT < 8, "", "2024/old/"),
     "letter": np.array(list("abcd"))[PATIENT % 4],
 }
 
@@ -111,6 +164,10 @@ PARTS = {
         "{town}/subject_{p}/{row}",
         "visit{half}/{name}/{row}",
         "PAT_{p}_{row}",
+        "2024-patient{p}-{row}",
+        "{dx}_{p}/{row}",
+        "HAM_{p:07}/{row}",
+        "{depth}p{p}/{row}",
     ],
 )
 def test_folders_that_are_patients(grouped, path):
@@ -122,6 +179,17 @@ def test_folders_that_are_patients(grouped, path):
 )
 def test_folders_that_are_no_patients(grouped, path):
     assert grouped(path=path, **PARTS)[:2] == (ROWS.tolist(), "none")
+
+
+def test_patients_numbered_within_a_clinic_may_have_several_classes(grouped):
+    mixed = np.array(["nevus", "melanoma"])[ROWS % 2]
+    assert grouped(path="site1-{p:03}/{row}", dx=mixed)[0] == PATIENT.tolist()
+    assert grouped(path="site{p}/{row}", dx=mixed)[1] == "none"
+
+
+def test_one_odd_file_name_does_not_hide_the_others_patients(grouped):
+    stems = [f"P{row // 4}" + f"_{row}" * bool(row % 4) for row in ROWS[:-1]]
+    assert grouped(path="{stem}", stem=[*stems, "extra"])[0] == [*PATIENT[:-1], 12]
 
 
 def test_folders_that_could_be_either(grouped):

@@ -20,7 +20,7 @@ from gpuskin.report.page import render
 from gpuskin.study import Item, Outcome, Run, Summary
 
 if TYPE_CHECKING:
-    from gpuskin.cohort.grouping import Cells
+    from gpuskin.cohort.identifiers import Cells
     from gpuskin.cohort.labels import Labels
     from gpuskin.cohort.model import LesionModel
     from gpuskin.commands.lesion.predictions import Predictor

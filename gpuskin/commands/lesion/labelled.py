@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from gpuskin.cohort.grouping import Cells, Grouping, find_groups, identifying_columns
+from gpuskin.cohort.grouping import Grouping, find_groups, identifying_columns
+from gpuskin.cohort.identifiers import Cells
 from gpuskin.cohort.labels import Labels
 from gpuskin.cohort.model import LesionModel
 from gpuskin.errors import InputError, blaming, listed
 from gpuskin.io.naming import key
 from gpuskin.io.tables import FeatureTable
-from gpuskin.lesion.columns import copies
 from gpuskin.study import Item, Run, Summary
 from gpuskin.study.items import RESULTS, SUMMARY
 
@@ -50,10 +50,8 @@ def subjects_of(
         if name := in_sheet.get(key(covariate.column)):
             source, cells = sheet, {row: item.subject.get(name) for row, item in enumerate(items)}
         elif labels:
-            source, cells = (
-                labels.table.path,
-                dict(zip(labels.rows, labels.cells(covariate.column), strict=True)),
-            )
+            source = labels.table.path
+            cells = dict(zip(labels.rows, labels.cells(covariate.column), strict=True))
         else:
             raise InputError(f"{sheet}: has no {covariate.column}, which the model needs; add it")
         with blaming(source or "--levels"):
@@ -72,11 +70,10 @@ def grouped(
     more: Mapping[str, Cells],
     features: FeatureTable | None = None,
 ) -> Grouping:
-    """Group the labelled images, whose `features` show the copies, and warn of those left out."""
+    """Group the labelled images as `find_groups` does, and warn of those without a label."""
     if labels.unlabelled:
         run.warn(f"{labels.table.path}: has no label for {listed(labels.unlabelled)}")
     if len(labels.targets) == 1:
         run.summary["settings"]["target"] = labels.targets[0]
-    links = copies(features.values, features.names) if features else None
     with run.reading("csv, openpyxl"):
-        return find_groups(labels, group, links, more)
+        return find_groups(labels, group, features, more)
