@@ -143,7 +143,7 @@ def hard_settings(kind, seed, field=400):
 
 
 def faded(scan, start, over):
-    """Return `scan` made 108 µm deeper, and fading into noise from `start` µm under the junction."""
+    """Return `scan` made 108 µm deeper, fading into noise from `start` µm under the junction."""
     stack = np.pad(scan.stack, ((0, round(108 / scan.z_step)), (0, 0), (0, 0)), "edge")
     under = np.arange(len(stack))[:, None, None] * scan.z_step - np.nanmean(scan.dej)
     share = np.clip((under - start) / over, 0, 1)
