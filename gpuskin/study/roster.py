@@ -135,6 +135,24 @@ def member_roster(request: Request, path: Path, name: str) -> Roster:
     )
 
 
+def without_moved(task: Task, root: Path, items: list[Item], others: list[Item]) -> list[Item]:
+    """Return `others`, less any that has left its path in `root` and has a newer result elsewhere.
+
+    An input that was renamed would otherwise have two rows.
+    """
+    records = {item.name: task.folder(item).record for item in (*items, *others)} if others else {}
+    oldest_first = sorted(records, key=lambda name: records[name].made)
+    newest = {one.digest: name for name in oldest_first for one in records[name].inputs}
+
+    def has_moved(item: Item) -> bool:
+        if all(newest[one.digest] == item.name for one in records[item.name].inputs):
+            return False
+        folder = task.folder(replace(item, path=root / item.name))
+        return not folder.is_of(folder.contents)
+
+    return [item for item in others if not has_moved(item)]
+
+
 def _is_root(folder: Path, out: Path, record: Record) -> bool:
     return not places_of([folder], out).isdisjoint(record.places)
 

@@ -34,7 +34,14 @@ from gpuskin.study.migration import migrate_item, migrate_study
 from gpuskin.study.processing import Task
 from gpuskin.study.progress import tracked
 from gpuskin.study.records import STUDY, Member, Record, read_stored
-from gpuskin.study.roster import Roster, member_roster, roster_of, study_above, study_record
+from gpuskin.study.roster import (
+    Roster,
+    member_roster,
+    roster_of,
+    study_above,
+    study_record,
+    without_moved,
+)
 from gpuskin.study.run import Page, Run, closing_files, for_page, log
 from gpuskin.study.table import entry_of, results_table, summarise
 
@@ -163,6 +170,9 @@ class Study:
             results |= self._compute(pending) if pending else {}
         finally:
             tidy(folders)  # A worker that died may have left unfinished files.
+        is_visit = task.request.live and not task.single
+        if root := task.request.inputs[0] if is_visit else self._roster.root:
+            self._others = without_moved(task, root, self.items, self._others)
         results |= {one.item.name: one for one in map(self._carried, self._others) if one}
         self.results = [
             self._verified(results[name])

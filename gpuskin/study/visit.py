@@ -5,7 +5,7 @@ the same name gets a folder of its own, and a result keeps its row when its slic
 """
 
 import glob
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -88,23 +88,7 @@ def _saved_stacks(task: Task, prefix: str) -> list[Item]:
         name = record.parents[1].relative_to(out).as_posix()
         if name != "." and record.parents[2].name != EARLIER:
             stacks.setdefault(name, Item(nowhere / name, name, name, prefix))
-    return _without_moved(task, list(stacks.values()))
-
-
-def _without_moved(task: Task, stacks: list[Item]) -> list[Item]:
-    """Leave out the old row of a stack that was renamed or moved within the visit."""
-    by_scan = defaultdict(list)
-    for item in stacks:
-        record = task.folder(item).record
-        for scan in record.inputs:
-            by_scan[scan.digest].append((record.made, item.name, item))
-    moved = set()
-    for same in by_scan.values():
-        for _, name, item in sorted(same)[:-1]:
-            folder = task.folder(replace(item, path=task.request.inputs[0] / name))
-            if not folder.is_of(folder.contents):
-                moved.add(name)
-    return [item for item in stacks if item.name not in moved]
+    return list(stacks.values())
 
 
 def run_visit(task: Task, items: Sequence[Item], is_visit: bool) -> tuple[Summary, list[Result]]:

@@ -54,6 +54,7 @@ class OpenStack:
         self.saved_region: np.ndarray | None = None
         self._shown: set[str] = set()  # Digests of the files of hand work that the user has seen.
         self._prepared: rcm.PreparedStack | None = None
+        self._content = content_of(stack.path) if stack else None
 
     @classmethod
     def from_slices(cls, path: Path, kind: type[DEJ] = DEJ, **options: Any) -> "OpenStack":
@@ -169,6 +170,11 @@ class OpenStack:
         """
         stack, folder = self._whole_stack(), folder.absolute()
         saved = result_folder(folder, self.command.name, stack.path)
+        # The command reads the files again, and must not give the marks to another scan.
+        if self._content and not any(map(self._content.is_same_scan, saved.contents)):
+            raise InputError(
+                f"{stack.path}: no longer holds the stack that is shown; put that back to save it"
+            )
         for file in () if overwrite else saved.hand_work().values():
             if content_of(file).digest not in self._shown:
                 raise InTheWayError(file, "holds hand work that is not shown here")

@@ -11,10 +11,11 @@ import tifffile
 from PIL import Image
 
 import gpuskin as package
-from gpuskin.errors import UsageError
+from gpuskin.errors import InputError, UsageError
 from gpuskin.study import Outcome
 from gpuskin.study.records import save_record
 from gpuskin.viewer.folders import results_in
+from gpuskin.viewer.stack import OpenStack
 from tests.support.cli import gpuskin, summary_of
 from tests.support.exports import save_slices
 from tests.support.studies import copy_study, make_tree, redone, rows_of
@@ -167,6 +168,13 @@ def test_a_stack_that_gets_its_old_name_back_brings_its_newest_marks(marked):
 def test_another_stack_does_not_take_a_members_row(marked):
     assert "has a row in" in dej("export/arm/p2.tif --overwrite", "out/p1").err
     assert column("marks") == ["2", "0"]
+
+
+def test_the_viewer_does_not_save_marks_for_a_scan_that_took_the_path_meanwhile(marked):
+    opened = OpenStack.from_result(OUT / "p1")
+    shutil.copy(STACKS / "p2.tif", "export/arm/p1.tif")
+    with pytest.raises(InputError, match="no longer holds the stack"):
+        opened.save(OUT / "p1", opened.saved_marks, overwrite=True)
 
 
 def test_a_row_is_stale_once_a_notebook_has_replaced_its_result():

@@ -103,6 +103,14 @@ def test_running_some_inputs_again_keeps_their_places_and_the_others_rows(tree, 
     assert [row["text"] for row in rows_of(out)] == ["one", "two", ""]
 
 
+def test_a_renamed_input_that_is_run_by_itself_has_one_row_and_a_copy_its_own(tree, out):
+    copy_study([tree], out)
+    (tree / "a/x.jpg").rename(tree / "a/y.jpg")
+    shutil.copy(tree / "b/x.jpg", tree / "a/z.jpg")
+    copy_study([tree / "a/y.jpg", tree / "a/z.jpg"], out)
+    assert [Path(row["input"]).stem for row in rows_of(out)] == ["y", "z", "x"]
+
+
 def test_a_study_may_grow_outwards_but_not_become_another(tree, out):
     copy_study([tree / "a"], out)
     with pytest.raises(OutputError, match=r"results\.csv: is the result of another input"):
