@@ -83,7 +83,7 @@ class Item:
         Such as ``a/x``, below ``OUT``: a stack's folder, or how the names of a photograph's outputs
         begin. It is empty for a single input whose results go straight into ``OUT``.
     prefix : str
-        The inputs' common folder, if it was typed as a relative path, and otherwise empty.
+        The inputs' common folder: as a relative path if they were typed so, and else absolute.
     companions : mapping of str to Path
         Its other input files, by role.
     problem : str or None
@@ -120,9 +120,14 @@ class Item:
     known: dict[str, Content] = field(default_factory=dict, compare=False, repr=False)
 
     @property
+    def typed(self) -> Path:
+        """Its path in ``results.csv``."""
+        return Path(self.prefix, self.name)
+
+    @property
     def label(self) -> str:
-        """Its name in tables and pages. It is never an absolute path, which may name a patient."""
-        return str(Path(self.prefix, self.name))
+        """Its name on pages. The folders of an absolute path may name a patient, so they go."""
+        return str(Path(self.name) if self.typed.is_absolute() else self.typed)
 
 
 @dataclass(frozen=True)

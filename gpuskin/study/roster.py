@@ -61,11 +61,11 @@ def study_record(request: Request) -> Record:
 
 
 def prefix_of(folder: Path | None, typed: Path) -> str:
-    """Return `folder` relative to the working folder if `typed` is a relative path, or else ""."""
+    """Return `folder` relative to the working folder if `typed` is a relative path."""
     if folder and not typed.is_absolute():
         with suppress(ValueError):  # No relative path leads to another drive.
             return os.path.relpath(folder)
-    return ""
+    return str(folder or "")
 
 
 def members_of(record: Record, root: Path, prefix: str) -> list[Item]:
@@ -91,7 +91,7 @@ def roster_of(task: Task, found: Mapping[Path, str | None]) -> Roster:
     prefix = prefix_of(root, paths[0])
     others = [
         item
-        for item in (members_of(record, Path(prefix or remembered), prefix) if remembered else ())
+        for item in (members_of(record, Path(prefix), prefix) if remembered else ())
         if given.isdisjoint([absolute(item.path), *absolute(item.path).parents])
     ]
     items = _named(task.request, found, others, root, prefix)

@@ -29,7 +29,7 @@ def results_table(results: Sequence[Result]) -> tuple[list[str], list[list[objec
     subjects = [name for result in results[:1] for name in result.item.subject]
     rows: list[list[object]] = [
         [
-            *(result.item.label, result.status, result.error),
+            *(result.item.typed, result.status, result.error),
             *map(result.item.subject.get, subjects),
             *map(_figures(result).get, figures),
             " | ".join(_warnings(result)),

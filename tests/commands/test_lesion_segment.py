@@ -2,6 +2,7 @@
 
 import csv
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -136,7 +137,7 @@ def test_the_review_page_shows_doubtful_masks_first(tmp_path, open_page, command
         Image.fromarray(image).save(photos / f"{name}.png")
     out = tmp_path / "out"
     assert gpuskin("lesion", command, photos, "-o", out).status == 0
-    table = {row["input"]: row for row in rows_of(out)}
+    table = {Path(row["input"]).name: row for row in rows_of(out)}
     quality = {
         name: float(row.get("quality") or row["mask_quality"]) for name, row in table.items()
     }

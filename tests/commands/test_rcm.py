@@ -214,7 +214,8 @@ def test_a_killed_study_is_finished_by_a_second_run(study, tmp_path):
     out, whole = tmp_path / "out", tmp_path / "whole"
     assert gpuskin(*study, whole).status == 0
     with subprocess.Popen([sys.executable, "-m", "gpuskin", *study, out]) as first:
-        while first.poll() is None and not (out / "3").exists():
+        # A stack is written while the next is computed, and its summary comes last.
+        while first.poll() is None and not (out / "2/summary.json").exists():
             time.sleep(0.002)
         first.kill()
     assert not (out / "summary.json").exists()

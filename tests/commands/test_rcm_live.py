@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -248,7 +249,7 @@ def test_archiving_a_stack_and_reusing_its_name_costs_no_result(tmp_path, small,
     for file in sorted(folder.iterdir())[:4]:  # The command starts again midway through a move.
         file.unlink()
     assert once(folder.parent, out, "--no-report", "--overwrite").out == ""
-    assert [(row["input"], row["status"]) for row in rows_of(out)] == [
+    assert [(Path(row["input"]).name, row["status"]) for row in rows_of(out)] == [
         (name, "ok"),
         (f"{name} (2)", "ok"),
     ]
@@ -292,7 +293,7 @@ def test_a_scan_has_one_row_whatever_is_moved(tmp_path, small):
 
     def inputs():
         assert once(visit, out, "--no-report").status == 0
-        return [row["input"] for row in rows_of(out)]
+        return [Path(row["input"]).name for row in rows_of(out)]
 
     for scan in small:
         save_slices(visit / name, scan)
@@ -365,4 +366,4 @@ def test_a_visit_goes_on_after_archiving_and_saves_beside_an_edited_table(
         (out / "results.csv").write_bytes(table)
 
     live_while(microscope, visit, out, monkeypatch)
-    assert [row["input"] for row in rows_of(out)] == [name, f"{name} (2)"]
+    assert [Path(row["input"]).name for row in rows_of(out)] == [name, f"{name} (2)"]

@@ -4,6 +4,7 @@ import csv
 import re
 import shutil
 from itertools import combinations
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -90,7 +91,7 @@ def test_stacks_show_their_junction_and_one_without_is_counted_apart(dark, tmp_p
     page.reload()
     assert page.locator("tr:has(.excluded) [aria-label='a.tif depth map']").is_visible()
     page.click("tr:has(.excluded) a")
-    assert page.inner_text("h1") == rows_of(out)[0]["input"]
+    assert page.inner_text("h1") == "a.tif"
     page.click("text=Back to the study")
     assert page.url == (out / "report.html").as_uri()
 
@@ -126,7 +127,9 @@ def test_a_downloaded_sheet_excludes_and_still_serves_later_subjects(tmp_path, o
     copy_study([tree], out, sheet=sheet)
     before = rows_of(out)
     page = open_page(out / "report.html")
-    assert sorted(names(page)) == sorted(row["input"] for row in before)
+    assert sorted(names(page)) == sorted(
+        str(Path(row["input"]).relative_to(tree)) for row in before
+    )
     page.check("[aria-label='Exclude p1/=b.jpg']")
     shutil.copy(downloaded(page, "#download"), sheet)
     make_tree(tree, ["p1/new.jpg", "p3/new.jpg"])
@@ -135,7 +138,7 @@ def test_a_downloaded_sheet_excludes_and_still_serves_later_subjects(tmp_path, o
     assert (excluded["status"], excluded["id"], [kept, other]) == ("excluded", "007", before[1:])
     assert (new["status"], new["group"], late["group"]) == ("ok", "young", "late")
     page.reload()
-    assert (ticked(page), page.inner_text("#ticked")) == ([excluded["input"]], "1 ticked")
+    assert (ticked(page), page.inner_text("#ticked")) == ([str(Path("p1/=b.jpg"))], "1 ticked")
     page.uncheck("[aria-label='Exclude p1/=b.jpg']")
     shutil.copy(downloaded(page, "#download"), sheet)
     assert redone(copy_study([tree], out, sheet=sheet)) == []

@@ -325,4 +325,4 @@ def test_no_page_shows_the_folders_above_inputs_that_are_given_by_absolute_paths
     for paths in ([tree], [tree / "a"]):
         copy_study(paths, out := tree.parent / "out", sheet=sheet)
         assert "ID_4815" not in (out / "report.html").read_text(encoding="utf-8")
-        assert [Path(row["input"]) for row in rows_of(out)] == [Path("a/x.jpg"), Path("b.jpg")]
+        assert [Path(row["input"]) for row in rows_of(out)] == [tree / "a/x.jpg", tree / "b.jpg"]

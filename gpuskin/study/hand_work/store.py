@@ -96,7 +96,7 @@ class Store:
         if set(self._anchors).isdisjoint(kept.anchors):
             return None
         path = (self._out.resolve() / kept.source).resolve()
-        return Path(prefix_of(path, self._out) or path)
+        return Path(prefix_of(path, self._out))
 
     def save(self, even_if_empty: bool = False) -> None:
         """Write the copies and the record, and then remove the copies that are no longer needed."""
