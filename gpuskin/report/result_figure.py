@@ -52,14 +52,16 @@ def _draw_map(axes: Axes, result: DEJResult) -> None:
     height, width = np.multiply(result.dej.shape, result.pixel_size)
     image = axes.imshow(result.dej, "viridis_r", extent=(0, width, height, 0))
     axes.set(xlabel="x (µm)", ylabel="y (µm)", facecolor=UNKNOWN_COLOUR)
-    for area, hatch, opacity in (
-        (np.isfinite(result.dej) & result.region & ~result.trusted, "///", 0.25),
-        (~result.region, None, 0.7),
+    untrusted, keys = np.isfinite(result.dej) & result.region & ~result.trusted, []
+    for area, hatch, opacity, key in (
+        (untrusted, "///", 0.25, "Hatched is not trusted."),
+        (~result.region, None, 0.7, "Pale is outside the region."),
     ):
         if area.any():
             style: dict[str, Any] = {"colors": "white", "hatches": [hatch], "alpha": opacity}
             axes.contourf(area, (0.5, 1.5), extent=(0, width, 0, height), origin="lower", **style)
-            axes.set_title("Hatched is not trusted, and pale is outside the region", size="small")
+            keys.append(key)
+    axes.set_title(" ".join(keys), size="small")
     axes.set(xlim=(0, width), ylim=(height, 0))
     bar = next(length for length in SCALE_BARS_UM if length <= BAR_SHARE * width)
     axes.add_artist(AnchoredSizeBar(axes.transData, bar, f"{bar} µm", "lower left", borderpad=0.6))

@@ -9,12 +9,12 @@ from gpuskin.report.stack_figures import Preview, scene
 from gpuskin.report.stack_thumbnails import depth_thumbnail
 
 REPEATED_MEASURES = {
-    "epidermal_thickness_um": "Epidermal thickness (µm)",
-    "viable_epidermis_um": "Viable epidermis (µm)",
-    "relief_um": "Relief (µm)",
-    "undulation": "Undulation",
-    "papillae_per_mm2": "Papillae per mm²",
-    "coverage": "Coverage",
+    "epidermal_thickness_um": ("Epidermal thickness", "%.1f µm"),
+    "viable_epidermis_um": ("Viable epidermis", "%.1f µm"),
+    "relief_um": ("Relief", "%.1f µm"),
+    "undulation": ("Undulation", "%.3f"),
+    "papillae_per_mm2": ("Papillae per mm²", "%.0f"),
+    "coverage": ("Coverage", "%.2f"),
 }
 
 
@@ -38,9 +38,10 @@ def drawing(test: SelfTest) -> dict[str, Any]:
     return {
         "scene": scene(preview, maps),
         "recoveries": test.recoveries,
-        "repeated": {
-            label: [own[name] for own in measures] for name, label in REPEATED_MEASURES.items()
-        },
+        "repeated": [
+            (label, form, [own[name] for own in measures])
+            for name, (label, form) in REPEATED_MEASURES.items()
+        ],
     }
 
 

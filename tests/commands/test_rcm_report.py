@@ -227,3 +227,16 @@ def test_even_pure_noise_keeps_to_the_budget_for_slices():
     slices = stack_figures.Preview.of(noise, np.zeros((300, 2)), 1, 1).slices()
     assert len(slices) == 300
     assert stack_figures.SLICE_BYTES / 2 < sum(map(len, slices)) <= stack_figures.SLICE_BYTES
+
+
+def test_a_cut_has_room_for_a_surface_above_the_first_slice(open_page, partly_measured):
+    page = open_page(partly_measured)
+    page.evaluate("""() => {
+      const above = Object.assign(surface.within(surface), {low: -6, high: -6, empty: false});
+      above.values.fill(-6);
+      document.body.append(Object.assign(document.createElement("canvas"), {id: "above"}));
+      view.cuts("above", [{label: "surface", colour: "#ff00ff", width: 2, fields: [above]}]);
+      return view.move({});
+    }""")
+    next_frame(page)
+    assert has_colour(saved_figure(page, "#above")[3 * 26 : 3 * 40], "#ff00ff").any()

@@ -8,7 +8,7 @@ const FULL_WIDTH = 1180, HALF_WIDTH = 578;
 // A mark shows in a cut if it lies within this share of the field from it.
 const MARK_REACH = 0.02;
 // The skin's surface may lie above the first slice. A cut has room for it up to this many µm.
-const HEADROOM = 15;
+const HEADROOM = 15, UNSCANNED = "#39455c";
 const SHORTEST_BAR = 140;
 
 class StackView {
@@ -186,7 +186,7 @@ class StackView {
     const drawCut = ([along, across, length, breadth], panel) => {
       const place = this[across], SAMPLES = 400;
       const [, top] = panel.toFigure(0, imaged[0]);
-      Object.assign(figure.context, {fillStyle: UNKNOWN}).fillRect(panel.left, panel.top, panel.width, top - panel.top);
+      Object.assign(figure.context, {fillStyle: UNSCANNED}).fillRect(panel.left, panel.top, panel.width, top - panel.top);
       figure.context.drawImage(this.cutImage(along), panel.left, top, panel.width, panel.top + panel.height - top);
       if (this.shows("guides")) {
         panel.line(depths.map(depth => [this[along], depth]), GUIDE);
