@@ -15,6 +15,7 @@ from gpuskin.rcm.measures.upper import check_surface_at, find_upper_layers, laye
 from gpuskin.rcm.result import DEJResult
 from gpuskin.rcm.settings import DEJSettings
 from gpuskin.rcm.tissue.profiles import Profiles, profile_stack
+from gpuskin.rcm.verdict.rules import Verdict
 
 
 class PreparedStack:
@@ -50,11 +51,12 @@ class PreparedStack:
             on_tiles = TileMarks.of(in_first_frame(points, shifts), self._pixel_size, grid)
         with self._backend.active():
             tiles, verdict = self._fitter.fit(on_tiles)
+            upper = layers_above(tiles, self._upper, self._surface_at)
             return DEJResult.from_tiles(
                 tiles=tiles,
-                verdict=verdict,
+                verdict=verdict.with_checks(Verdict(doubts=upper.doubts)),
                 masks=self._fitter.masks,
-                upper=layers_above(tiles, self._upper, self._surface_at),
+                upper=upper,
                 registration=self._registration,
                 region=measured,
                 marks=points,

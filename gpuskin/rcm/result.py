@@ -200,10 +200,14 @@ class DEJResult:
     def with_measures(
         self, measures: Measures, papillae: np.ndarray | None, warnings: Sequence[str] | None
     ) -> "DEJResult":
-        """Return a copy that reports what was saved with it. The rest is taken from its maps."""
+        """Return a copy that reports what was saved with it. The rest is taken from its maps.
+
+        Saved `papillae` are rounded. If the maps give the same ones again, their digits are used.
+        """
         copy, own = replace(self), self._measurement
         gaps = own.gaps if warnings is None else (one for one in warnings if one not in self.doubts)
-        papillae = own.papillae if papillae is None else papillae
+        if papillae is None or _same_papillae(papillae, own.papillae):
+            papillae = own.papillae
         vars(copy)["_measurement"] = Measurement(own.values | measures, papillae, tuple(gaps))
         return copy
 
@@ -240,6 +244,10 @@ class DEJResult:
         support = Support(self.region, self.trusted, errors, self.fidelity, self.outside)
         with backend_of(self.dej).active():  # The same sums, whatever the number of threads.
             return measure_skin(self.dej, self.pixel_size, surface, self.corneum, support)
+
+
+def _same_papillae(saved: np.ndarray, found: np.ndarray) -> bool:
+    return len(saved) == len(found) and np.allclose(saved.tolist(), found.tolist(), atol=1e-3)
 
 
 def labelled_from(result: DEJResult) -> np.ndarray:

@@ -63,6 +63,9 @@ class SimulatedStack:
 
     def part(self, first: int = 0, every: int = 1, size: int | None = None) -> "SimulatedStack":
         """Return slices `first`, `first` + `every` and so on, cropped to `size` px, with truth."""
+        if not 0 <= first < len(self.stack):
+            raise UsageError(f"the stack has slices 0 to {len(self.stack) - 1}, and no {first}")
+        require_positive(every=every, size=1 if size is None else size)
 
         def moved(layer: np.ndarray | None, up: float = first * self.z_step) -> Any:
             if layer is None:
@@ -109,6 +112,8 @@ def simulate_stack(
     require_positive(
         size=scope.size, slices=scope.slices, pixel_size=scope.pixel_size, z_step=scope.z_step
     )
+    if not 0 <= skin.patches <= 1:
+        raise UsageError(f"patches is a share of the field, from 0 to 1, not {skin.patches}")
     if scope.slices * (scope.size * max(scope.pixel_size, 1)) ** 2 > MAX_VOXELS:
         raise UsageError(f"a simulated stack holds at most {MAX_VOXELS:,} voxels; ask for fewer")
     rng = np.random.default_rng(seed)

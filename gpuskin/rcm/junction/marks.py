@@ -179,10 +179,12 @@ class TileMarks:
             np.log(wrong_layer / UNKNOWN_LEVEL_UM),
         )
         as_level = np.logaddexp.reduce(evidence + prior) + np.log(levels[1] - levels[0])
-        # Maxwell's distribution to either side: nobody corrects what is right.
-        usual = WRONG_PATCH_SDS * np.hypot(self.sd, np.median(spread))
-        squared = (self.misses(depth) / usual) ** 2 + 1e-9
-        as_patches = np.log(2 * squared / np.sqrt(np.pi) / usual) - squared
+        # The size of a corrected error has Maxwell's distribution, as nobody corrects a small one.
+        # It is larger where the surface is more uncertain than usual.
+        sds = np.maximum(self.sample(spread), np.median(spread))
+        sizes = WRONG_PATCH_SDS * np.hypot(self.sd, sds)
+        squared = (self.misses(depth) / sizes) ** 2 + 1e-9
+        as_patches = np.log(2 * squared / np.sqrt(np.pi) / sizes) - squared
         return bool(as_patches @ self._weights() > as_level)
 
     def _level_evidence(self, depth: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -7,12 +7,12 @@ import numpy as np
 
 from gpuskin.errors import UsageError
 from gpuskin.rcm.junction.tiles import TileSurface
-from gpuskin.rcm.maps import pool_known
+from gpuskin.rcm.maps import pool, pool_known
 from gpuskin.rcm.measures.skin import LEAST_SURFACE
 from gpuskin.rcm.tissue.corneum import corneum_edge, corneum_thickness, starts_in_corneum
 from gpuskin.rcm.tissue.masks import Masks
 from gpuskin.rcm.tissue.surface import USUAL_CORNEUM_UM
-from gpuskin.rcm.tissue.top_profile import fit_top_profile
+from gpuskin.rcm.tissue.top_profile import TopProfile, fit_top_profile
 
 # No confocal microscope sees this far into skin.
 FURTHEST_SURFACE_UM = 1000.0
@@ -27,18 +27,22 @@ SURFACE_POOL_TILES = 0.6
 LEAST_SHOWN, SHOWN_FROM_UM, CONTRAST_RANGE = 0.25, -1.0, (1.3, 3.2)
 # A surface above the first slice is placed only if this much of its stratum corneum is in view.
 LEAST_CORNEUM_UM = 3.0
+# A stack enters the skin if log brightness rises this much within this depth, in this share of the
+# field. Tiles are first pooled over this distance.
+ENTRY_RISE, ENTRY_UM, ENTRY_SHARE, ENTRY_POOL_UM = 0.25, 12.0, 0.1, 15.0
 
 
 class UpperLayers(NamedTuple):
     """The skin's surface and the stratum corneum's lower edge, µm below the first slice.
 
     Both are ``(rows, cols)``, and NaN where unknown. `stated` is the surface's depth if it was
-    taken on trust.
+    taken on trust. `doubts` says why a stated depth was not.
     """
 
     surface: np.ndarray
     corneum: np.ndarray
     stated: float | None
+    doubts: tuple[str, ...] = ()
 
 
 def check_surface_at(depth: float | None) -> None:
@@ -55,15 +59,7 @@ def find_upper_layers(masks: Masks, z_step: float, tile: float) -> UpperLayers:
     brightness, start = masks.brightness, masks.first_clear
     valid = masks.in_view & masks.open_top
     valid[masks.lost] = False
-    corneum = masks.corneum if math.isfinite(masks.corneum) else USUAL_CORNEUM_UM
-    tops = np.maximum(masks.top[masks.open_top] - start * z_step, 0)
-    deepest = float(np.percentile(tops, 99)) if tops.size else 0.0
-    fitted = fit_top_profile(brightness[start:], valid[start:], deepest, corneum, z_step, tile)
-    if (
-        fitted is not None
-        and np.mean(fitted.surface[masks.open_top] > SHOWN_FROM_UM) >= LEAST_SHOWN
-        and CONTRAST_RANGE[0] < fitted.contrast < CONTRAST_RANGE[1]
-    ):
+    if (fitted := _believable_profile(masks, valid, z_step, tile)) is not None:
         placed = masks.open_top & (fitted.surface + fitted.corneum > LEAST_CORNEUM_UM)
         surface = np.where(placed, fitted.surface, np.nan)
         steady = brightness[start:] - fitted.power[:, None, None]
@@ -82,6 +78,32 @@ def find_upper_layers(masks: Masks, z_step: float, tile: float) -> UpperLayers:
     return UpperLayers(surface, corneum_edge(brightness, expected, z_step, tile), None)
 
 
+def _believable_profile(
+    masks: Masks, valid: np.ndarray, z_step: float, tile: float
+) -> TopProfile | None:
+    """Fit the profile from the first clear slice on, or return None if it cannot be believed."""
+    start, open_top = masks.first_clear, masks.open_top
+    if not (open_top.any() and _enters_skin(masks, z_step, tile)):
+        return None
+    corneum = masks.corneum if math.isfinite(masks.corneum) else USUAL_CORNEUM_UM
+    deepest = float(np.percentile(np.maximum(masks.top[open_top] - start * z_step, 0), 99))
+    fitted = fit_top_profile(
+        masks.brightness[start:], valid[start:], deepest, corneum, z_step, tile
+    )
+    if fitted is None or np.mean(fitted.surface[open_top] > SHOWN_FROM_UM) < LEAST_SHOWN:
+        return None
+    return fitted if CONTRAST_RANGE[0] < fitted.contrast < CONTRAST_RANGE[1] else None
+
+
+def _enters_skin(masks: Masks, z_step: float, tile: float) -> bool:
+    """Tell whether a part of the field starts in the fluid, or brightens into the corneum."""
+    first, *below = masks.brightness[masks.first_clear :][: math.ceil(ENTRY_UM / z_step) + 1]
+    brightens = pool(np.max(below or [first], axis=0) - first, ENTRY_POOL_UM / tile) > ENTRY_RISE
+    # A stack that starts far above the skin is still dark at the end of that depth.
+    in_fluid = masks.top > (masks.first_clear + 0.5) * z_step
+    return bool((brightens | in_fluid)[masks.open_top].mean() >= ENTRY_SHARE)
+
+
 def layers_above(tiles: TileSurface, upper: UpperLayers, surface_at: float | None) -> UpperLayers:
     """Check the layers against the junction, and state the surface if it is not in the stack."""
     surface, corneum, seen = upper.surface, upper.corneum, np.isfinite(upper.surface)
@@ -89,8 +111,15 @@ def layers_above(tiles: TileSurface, upper: UpperLayers, surface_at: float | Non
     if living.size and np.median(living) < THINNEST_LIVING_UM:
         corneum = np.full_like(corneum, np.nan)
     judged = tiles.known if tiles.known.any() else np.ones_like(seen)
+    doubts: tuple[str, ...] = ()
     if surface_at is None or seen[judged].mean() >= LEAST_SURFACE:
+        surface_at = None
+    elif tiles.known.any() and (depth := np.median(tiles.depth[tiles.known])) <= surface_at:
+        doubts = (
+            f"the skin's surface was stated to lie at {surface_at:g} µm, under the junction at "
+            f"{depth:.0f} µm, and was not used; a surface above the first slice is negative",
+        )
         surface_at = None
     else:
         surface = np.full_like(surface, surface_at)
-    return UpperLayers(surface, np.where(corneum < surface, surface, corneum), surface_at)
+    return UpperLayers(surface, np.where(corneum < surface, surface, corneum), surface_at, doubts)

@@ -9,6 +9,8 @@ from gpuskin.backend import backend_of, to_host
 from gpuskin.rcm.tissue.cues import CHANCE_ORIENTATION, ISOTROPIC, Cues
 from gpuskin.rcm.tissue.masks import Masks
 from gpuskin.rcm.tissue.order import SliceOrder
+from gpuskin.rcm.tissue.profiles import DARK_GREY
+from gpuskin.rcm.tissue.surface import DARKEST_SKIN
 from gpuskin.rcm.verdict.signs import CLEAR_STEP, LEAST_FIBRES, Sign, within
 
 Quality = Literal["good", "check", "none"]
@@ -30,6 +32,10 @@ UNCHANGING = "the slices repeat the same tissue; check that the stage moved, and
 OUT_OF_ORDER = (
     "the slices do not follow one another in depth; check that they are one stack, and that "
     "their names put them in order"
+)
+ALL_DARK = (
+    "every slice is black, so the stack shows no skin; check the laser's power, and that the "
+    "stack reaches the skin"
 )
 BOTTOM_UP = "the layers are in reverse order, so the deepest slice may be first; try --bottom-up"
 NO_DERMIS = (
@@ -112,9 +118,10 @@ def judge_order(order: SliceOrder, slices: int) -> Verdict:
     return Verdict(doubts=doubts, signs=signs)
 
 
-Missing = Literal["dermis", "epidermis", "order"]
+Missing = Literal["light", "dermis", "epidermis", "order"]
 """What a stack with no junction lacks. If it is the order, the stack is upside down."""
 MISSING_REASONS: dict[Missing, str] = {
+    "light": ALL_DARK,
     "dermis": NO_DERMIS,
     "epidermis": NO_EPIDERMIS,
     "order": BOTTOM_UP,
@@ -123,6 +130,8 @@ MISSING_REASONS: dict[Missing, str] = {
 
 def missing_layer(cues: Cues, masks: Masks) -> Missing:
     """Say what a stack lacks if it has no junction, by where its fibres and cells lie."""
+    if DARK_GREY * np.expm1(masks.brightness.max()) < DARKEST_SKIN:
+        return "light"
     if np.isfinite(masks.surface).mean() > SURFACE_SHARE:
         return "dermis"
     xp = backend_of(cues.usable).xp

@@ -91,9 +91,10 @@ def within(name: str, value: float, threshold: float) -> Sign:
 
 def _sign(name: str, value: float, threshold: float, holds: bool, unseen: bool, good: str) -> Sign:
     meaning = f"{MEANINGS[name]}; {good} is better"
+    threshold = round(float(threshold), 4)
     if math.isnan(value):
-        return Sign(name, None, round(threshold, 4), unseen, meaning)
-    return Sign(name, round(float(value), 4), round(threshold, 4), bool(holds), meaning)
+        return Sign(name, None, threshold, unseen, meaning)
+    return Sign(name, round(float(value), 4), threshold, bool(holds), meaning)
 
 
 class Placement(NamedTuple):
