@@ -19,7 +19,7 @@ def widen(mask: np.ndarray, tiles: float) -> np.ndarray:
 
 
 def inner_tiles(tiles: tuple[int, ...]) -> np.ndarray:
-    """Mark all but the outer tiles, where filters see a mirror image that fakes a direction."""
+    """Mark all but the outer tiles, where the filters' mirrored border fakes a direction."""
     inner = np.zeros(tiles, bool)
     inner[1:-1, 1:-1] = True
     return inner
@@ -55,7 +55,7 @@ def pool(values: Array, sd: float) -> Array:
 
 
 def pool_known(values: np.ndarray, weights: np.ndarray, sd: float) -> np.ndarray:
-    """Smooth a map by its `weights`, which may be 0, and fill what they leave out of reach."""
+    """Smooth a map by its `weights`, which may be 0, and fill far gaps from the nearest tile."""
     weights = weights.astype(np.float32)
     total, reach = pool(np.stack([np.where(weights > 0, values, 0) * weights, weights]), sd)
     return fill_nearest(total / np.maximum(reach, 1e-9), reach > 1e-2 * weights.max())

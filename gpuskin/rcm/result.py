@@ -78,8 +78,8 @@ class DEJResult:
     outside : (float, float)
         The shares of the junction that lie above the first slice and below the last.
     fidelity : (float, float, float)
-        The SD of the noise in `dej`, µm; the RMS of its gradient; and the share of the junction's
-        own gradient that `dej` keeps. The measures allow for these.
+        The SD of the noise in `dej`, µm; the RMS of that noise's gradient; and the share of the
+        junction's own gradient that `dej` keeps. The measures allow for these.
     """
 
     dej: np.ndarray
@@ -163,7 +163,7 @@ class DEJResult:
             shadow=enlarge_mask(masks.shadow),
             region=region,
             trusted=known & region & enlarge_mask(tiles.trusted),
-            # To the decimals that shifts.csv keeps, so that a saved result is the same one.
+            # Rounded as in shifts.csv, so that a result is equal to its saved copy.
             shifts=registration.shifts.astype(np.float64).round(3),
             scores=registration.scores.astype(np.float64).round(3),
             skin=tiles.skin,

@@ -35,7 +35,7 @@ class Skin:
     basal_mottle : float
         The share of `cell_mottle` that the basal layer has. Without pigment it shows less.
     patches : float
-        The share of the field in which the lower epidermis has little mottle and the upper much.
+        The share of the field in which `cell_mottle` is weak low down and strong higher up.
     flakes : float
         Bright flakes that lie on the surface and cast their pattern down, for each mm².
     band : float

@@ -49,7 +49,7 @@ def grow_tissue(
     rng: np.random.Generator,
 ) -> Tissue:
     """Grow skin over `shape` µm and section it optically at evenly spaced `depths` (µm)."""
-    # With a generator of their own, the additions leave the rest of a seed's tissue as it is.
+    # Optional traits have their own generator, so that adding one leaves a seed's cells unchanged.
     (additions,) = rng.spawn(1)
     bend = _bend(skin.dome, scope.tilt, shape, additions)
     obstacles = draw_obstacles(skin, scope, shape, additions)

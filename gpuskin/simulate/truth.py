@@ -55,7 +55,7 @@ def true_measures(
 
 
 def _area_ratio(height: np.ndarray, visible: np.ndarray, spacing: float) -> float:
-    """Return the area of a mesh of triangles over that of its shadow."""
+    """Return the area of a mesh of triangles over the flat area that it covers."""
     down, across = np.diff(height, axis=0) / spacing, np.diff(height, axis=1) / spacing
     upper = np.sqrt(1 + down[:, :-1] ** 2 + across[:-1] ** 2)
     lower = np.sqrt(1 + down[:, 1:] ** 2 + across[1:] ** 2)

@@ -10,9 +10,9 @@ from gpuskin.errors import InputError
 from gpuskin.rcm.junction.depths import DepthGrid
 from gpuskin.rcm.maps import pool, quadratic_fit
 
-# A click misses the junction by this SD, besides falling on a whole slice.
+# The SD of a click's depth, before it is rounded to a whole slice.
 CLICK_SD_UM = 1.0
-# The SD of the junction about a mark grows by this much per µm, and is unbounded past the reach.
+# The junction's SD grows by this much per µm from a mark, and steeply beyond the reach.
 USUAL_SLOPE, REACH_UM = 0.4, 30.0
 # Marks' misses of a fitted surface have Student's distribution, with these degrees of freedom.
 MISS_FREEDOM = 4.0
@@ -23,7 +23,7 @@ MENDING_ROUNDS = 3
 RESHAPE_UM, MEND_UM = 120.0, 12.0
 # The surface is refitted within the first distance of a mark, and is untouched past the second.
 INFLUENCE_UM = (70.0, 130.0)
-# Marks further than this from a fitted surface lie on another layer, and not on its other side.
+# A mark further than this from a fitted surface is taken to lie on another layer.
 OTHER_LAYER_UM = 12.0
 # Marks run parallel to a surface if they scatter about it by less than this share of their own
 # scatter, besides their clicks' error. It takes three to tell.
@@ -33,7 +33,7 @@ PARALLEL_SHARE, PARALLEL_MARKS = 0.5, 3
 LAB_LEVEL_UM, UNKNOWN_LEVEL_UM = 6.0, 100.0
 # A patch that a user would correct is off by about this many of the surface's own SDs.
 WRONG_PATCH_SDS = 4.5
-# Marks within this distance of each other say one thing about the level.
+# Marks within this distance of each other share one vote on the level.
 SAME_PATCH_UM = 24.0
 
 
@@ -104,7 +104,10 @@ class TileMarks:
         return self.depths - self.sample(depth)
 
     def follow(self, depth: np.ndarray, trusted: bool) -> bool:
-        """Tell whether the marks bear out a surface's shape; a `trusted` one need only be near."""
+        """Tell whether the marks lie near a surface, or run parallel to it.
+
+        They must lie four times as near if the surface is not `trusted`.
+        """
         misses = self.misses(depth)
         if np.median(np.abs(misses)) < OTHER_LAYER_UM * (1 if trusted else 0.25):
             return True

@@ -11,6 +11,7 @@ from gpuskin.rcm.junction.marks import in_first_frame
 
 Stratum = Literal["corneum", "epidermis", "junction", "dermis"]
 STRATA: tuple[Stratum, ...] = get_args(Stratum)
+# A mark is drawn as a dot whose radius is this share of the field's width.
 DOT_SHARE = 0.012
 
 
@@ -78,8 +79,8 @@ class SliceLabels:
     def errors(self, dej: np.ndarray, shifts: np.ndarray, z_step: float) -> np.ndarray:
         """Return how far the middle of `dej` lies below the middle of the junction's slices, µm.
 
-        Its middle is that of the central share of its depths which spans as much as those slices
-        do. The median would not do, since papillae reach further up than ridges reach down.
+        Equal tails are cut from its depths until they span as much as those slices, and the middle
+        of the rest is taken. The median is biased, as papillae reach further up than ridges down.
         """
         depths = np.sort(dej[np.isfinite(dej)])
         if not depths.size:

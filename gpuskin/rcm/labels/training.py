@@ -34,7 +34,7 @@ NO_TERMS = DEJModel(features=(), weights=(), contrast=0.0)
 
 @dataclass(frozen=True)
 class _MeasuredStack:
-    """A stack's every feature, on the host, but not its pixels."""
+    """All the features of a stack, on the host, without its pixels."""
 
     profiles: Profiles
     registration: Registration
@@ -57,7 +57,8 @@ class _MeasuredStack:
 class Example:
     """What training keeps of one labelled stack.
 
-    `covariance` is the features' within the two layers, and `gap` is dermis minus epidermis.
+    `covariance` is that of the features within the two layers. `gap` is their mean in the dermis
+    minus their mean in the epidermis.
     """
 
     stack: _MeasuredStack
@@ -78,7 +79,7 @@ class Training:
     Attributes
     ----------
     model : DEJModel
-        Fitted to all the stacks, with the terms that earned their place. It may have none.
+        Fitted to all the stacks, with the terms that helped in cross-validation, if any.
     untrained, left_out : ndarray, (stacks, 2)
         Mean error in µm, and the share of the true junction answered. `left_out` is NaN when
         there is only one stack.
@@ -211,7 +212,8 @@ def _best(scores: np.ndarray) -> int:
 def train_model(examples: Sequence[Example]) -> Training:
     """Fit a level and a discriminant, and keep each only if it helps on stacks that are left out.
 
-    One stack cannot show that. It gives a level, and a discriminant only if the cues failed on it.
+    A single stack cannot be cross-validated. It gives a level, and also a discriminant if the
+    untrained method failed on it.
 
     Parameters
     ----------

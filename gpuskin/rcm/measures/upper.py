@@ -21,9 +21,9 @@ FURTHEST_SURFACE_UM = 1000.0
 THINNEST_LIVING_UM = 12.0
 # Flakes of the stratum corneum make one tile's surface noisy.
 SURFACE_POOL_TILES = 0.6
-# The fitted profile is believed if this share of the surface lies no further above the first slice
-# than this, and the stratum corneum is so much brighter than what lies under it. On simulated
-# stacks the surface's mean was then within 3 µm.
+# The fitted profile is believed if this share of the surface lies below this depth, and the stratum
+# corneum's brightness over the living epidermis's is in this range. On simulated stacks the
+# surface's mean was then within 3 µm.
 LEAST_SHOWN, SHOWN_FROM_UM, CONTRAST_RANGE = 0.25, -1.0, (1.3, 3.2)
 # A surface above the first slice is placed only if this much of its stratum corneum is in view.
 LEAST_CORNEUM_UM = 3.0
@@ -35,8 +35,8 @@ ENTRY_RISE, ENTRY_UM, ENTRY_SHARE, ENTRY_POOL_UM = 0.25, 12.0, 0.1, 15.0
 class UpperLayers(NamedTuple):
     """The skin's surface and the stratum corneum's lower edge, µm below the first slice.
 
-    Both are ``(rows, cols)``, and NaN where unknown. `stated` is the surface's depth if it was
-    taken on trust. `doubts` says why a stated depth was not.
+    Both are ``(rows, cols)``, and NaN where unknown. `stated` is the depth that the user gave
+    for the surface, if it was used. `doubts` says why such a depth was rejected.
     """
 
     surface: np.ndarray
@@ -105,7 +105,7 @@ def _enters_skin(masks: Masks, z_step: float, tile: float) -> bool:
 
 
 def layers_above(tiles: TileSurface, upper: UpperLayers, surface_at: float | None) -> UpperLayers:
-    """Check the layers against the junction, and state the surface if it is not in the stack."""
+    """Check the layers against the junction, and use `surface_at` if the surface is not seen."""
     surface, corneum, seen = upper.surface, upper.corneum, np.isfinite(upper.surface)
     living = (tiles.depth - corneum)[tiles.known & np.isfinite(corneum)]
     if living.size and np.median(living) < THINNEST_LIVING_UM:

@@ -7,14 +7,14 @@ from scipy import ndimage
 
 from gpuskin.rcm.maps import pool_known
 
-# In log brightness, over `EDGE_WIDTH_UM`. Light that is lost with depth falls far more slowly.
+# At the lower edge, log brightness falls this much over this depth. Attenuation is far slower.
 LEAST_FALL, EDGE_WIDTH_UM = 0.12, 9.0
 # The surface must be seen over this share of the field.
 LEAST_SEEN = 0.15
-# A change is put down to the laser only if more tiles than this tell it from the tissue's.
+# A ridge penalty on the laser's change at each slice, which weighs as much as this many tiles.
 POWER_RIDGE_TILES = 10.0
-# With no surface to go by, the edge must lie this near the first slice and be this clear. A fall
-# that is steepest at one slice in this share of the tiles is the laser's.
+# If the surface is not seen, the edge must lie within this depth and fall this much. A fall that is
+# steepest at the same slice in this share of the tiles is a step in the laser's power.
 DEEPEST_EDGE_UM, CLEAR_FALL, AT_ONCE_SHARE = 20.0, 0.25, 0.85
 # The lower edge is sought this far to each side of its mean, in tiles pooled over this distance.
 EDGE_REACH_UM, EDGE_POOL_UM = 7.0, 20.0
@@ -28,7 +28,7 @@ def corneum_thickness(
     Parameters
     ----------
     brightness, valid : ndarray, (z, rows, cols)
-        Logarithmic, and where it may be used.
+        Log brightness, and where it may be used.
     surface : ndarray, (rows, cols)
         µm below the first slice; NaN where it was not seen.
     z_step : float

@@ -1,4 +1,4 @@
-"""What is true of skin, measured in each voxel.
+"""The cues that tell epidermis from dermis, measured in each voxel.
 
 Cells make a round texture, as nuclei, melanin caps or mere mottle, and it ends at the junction.
 Collagen is fibrous, but may begin well below it. Volumes are ``(z, tiles)``.
@@ -98,7 +98,7 @@ class Cues:
 
 @device_constant
 def _transforms(held: tuple[str, ...], names: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """Return where each of `names` is `held`, and what gives it a roughly normal spread."""
+    """Return each name's index in `held`, and the transform that makes it roughly normal."""
 
     def transform(name: str) -> int:
         if any(word in name for word in ("energy", "variance", "contrast")):

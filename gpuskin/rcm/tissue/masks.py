@@ -1,4 +1,4 @@
-"""What is not living skin in plain view. All is on the host, from the brightness of each tile."""
+"""Masks of fluid, wrinkles, shadows and spoilt slices, from tiles' brightness. On the host."""
 
 import math
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ from gpuskin.rcm.tissue.surface import (
 WALL_REACH_UM, SHADOW_REACH_UM = 20.0, 12.0
 # A slice is spoilt if its brightness or fine detail is this many times below its neighbours'.
 SPOILT_FACTOR = 3.0
-# A surface that is seen over this share of the field is continued over the rest.
+# A surface that is seen over this share of the field is extrapolated over the rest.
 CONTINUED_SHARE = 0.25
 # Shares of the light around it: in a shadow's core, in its penumbra, and in tiles that it grazes.
 SHADOW_SHARE, PENUMBRA_SHARE, RIM_SHARE = 0.66, 0.78, 0.87
@@ -38,11 +38,12 @@ SURROUNDINGS_UM = 60.0
 # Those shares hold while lit tiles' log brightness has up to this SD about their surroundings'.
 # Where pigment makes it greater, a shadow must be darker in proportion.
 USUAL_UNEVENNESS = 0.15
-# Uneven lighting may leave part of a field this dark, but a wider shadow is darker still.
+# Vignetting leaves at least this share of the median light, so a wide, darker area is a shadow.
 VIGNETTE_SHARE = 0.7
-# A follicle opens as a dark spot no longer than this for its width. Epidermis lines it.
+# A follicle's opening is a spot with at most this ratio of length to width, and this share of the
+# light. Epidermis lines it, so the junction is masked out to this radius.
 FOLLICLE_ASPECT, FOLLICLE_SHARE, FOLLICLE_RADIUS_UM = 2.0, 0.45, 52.0
-# Of the light in its hair's shadow, an opening passes less than this share.
+# An opening under its own hair has less than this share of the light in the hair's shadow.
 OPENING_SHARE = 0.55
 
 
@@ -53,7 +54,7 @@ class Masks:
     Attributes
     ----------
     brightness : ndarray, (z, rows, cols)
-        The logarithms that all this was found from.
+        Each tile's log brightness, from which the masks were made.
     usable : ndarray of bool, (z, rows, cols)
     wrinkle : ndarray of bool
     shadow : ndarray of bool
@@ -65,7 +66,7 @@ class Masks:
     top : ndarray
         The depth at which skin begins, µm; -inf where that is far above the stack, or unknown.
     surface : ndarray
-        Where each tile grows bright, µm below the first slice; NaN if it is so from the start.
+        The depth at which each tile grows bright, µm; NaN if it is bright in the first slice.
     corneum : float
         The stratum corneum's mean thickness, µm; NaN if its lower edge was not seen.
     in_view : ndarray of bool, (z, rows, cols)
@@ -172,7 +173,7 @@ def _shadows(
     counts = valid.sum(axis=0)
     slice_level = (log_grey * valid).sum(axis=(1, 2)) / np.maximum(valid.sum(axis=(1, 2)), 1)
     ranked = sorted_columns(np.where(valid, log_grey - slice_level[:, None, None], np.inf))
-    # Above the median, since a papilla or a vessel is dark at some depths only.
+    # The 60th percentile, since a papilla or a vessel is dark at some depths only.
     level = np.take_along_axis(ranked, (0.6 * counts).astype(int)[..., None], axis=-1)[..., 0]
     level = np.where(counts > 0, level, 0)
     floor = np.median(level) + math.log(VIGNETTE_SHARE)

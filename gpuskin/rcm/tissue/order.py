@@ -17,13 +17,15 @@ ALIKE_FACTOR = 1.25
 # Mean squared differences between slices: a jump is this many times those beside it, and a repeat
 # this many times less than the usual.
 JUMP_FACTOR, REPEAT_FACTOR = 5.0, 6.0
-# A jump also leaves slices as unlike as they usually are this far apart. A slip does not.
+# Slices across a jump must also differ as much as slices this far apart usually do. That tells a
+# jump in depth from a sideways slip.
 UNRELATED_UM = 9.0
 # A breath can press the skin this far in or out. A slice from further away is out of order.
 JOLT_UM = 12.0
 # In log brightness: how far the fluid lies below a column's median, and the stratum corneum above.
 FLUID_BELOW, CORNEUM_ABOVE = 0.9, 0.25
-# The share of the field in which the stack must end so, and the most that may do so at one slice.
+# An upside-down stack ends in corneum and then fluid over this share of the field. If the second
+# share goes dark at the same slice, a shutter has closed.
 SURFACE_SHARE, LEVEL_SHARE = 0.2, 0.9
 # Slices that differ by less than this share of their own variance show the same tissue.
 SAME_TISSUE = 0.1
@@ -95,9 +97,10 @@ def slice_order(brightness: np.ndarray, usable: np.ndarray, z_step: float) -> Sl
 
 
 def _differences(brightness: np.ndarray, usable: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Return the variance of each two slices' difference, their common tiles, and each one's own.
+    """Compare every pair of slices.
 
-    A change of laser power drops out of these variances.
+    Return the variance of their difference, their number of common tiles, and each slice's own
+    variance. A change of laser power drops out of these variances.
     """
     weights = usable.reshape(len(usable), -1).astype(np.float64)
     values = brightness.reshape(weights.shape) * weights
@@ -109,7 +112,7 @@ def _differences(brightness: np.ndarray, usable: np.ndarray) -> tuple[np.ndarray
 
 
 def _ends_at_surface(brightness: np.ndarray, z_step: float) -> bool:
-    """Tell whether columns end in a bright layer and then darkness. Lost light only fades."""
+    """Tell whether columns end in a bright layer and then darkness, as when upside down."""
     relative = (brightness - sorted_columns(brightness)[..., len(brightness) // 2])[::-1]
     dark_slices = (relative > -FLUID_BELOW).argmax(axis=0)
     beyond = np.arange(len(relative))[:, None, None] - dark_slices

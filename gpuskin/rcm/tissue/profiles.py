@@ -20,7 +20,7 @@ Z_STEP_RANGE_UM = (0.1, 15.0)
 # Reflectance and speckle multiply, so texture is measured on log(grey + DARK_GREY).
 DARK_GREY = 8.0
 CODES_PER_LOG = 255 / math.log1p(255 / DARK_GREY)
-# No bin this narrow holds two steps of the code.
+# The lookup table has this many bins for each grey level, so that no bin spans two codes.
 BINS_PER_GREY = 16.0
 
 

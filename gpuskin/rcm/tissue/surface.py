@@ -10,13 +10,15 @@ from gpuskin.rcm.maps import fill_nearest, odd_width
 
 # Immersion fluid reflects less than this share of what skin does.
 VOID_SHARE = 0.33
+# The laser may be turned down to this share of its usual power.
 LOWEST_POWER = 0.5
 # No laser setting shows skin darker than this, in grey levels.
 DARKEST_SKIN = 7.0
-# The window's glare ends within this depth, where this much more of the field has gone dark.
+# The top slices show the window's glare if, within this depth, this share of the field goes dark.
 GLARE_REACH_UM, GLARE_DARKENING = 30.0, 0.1
 # 11 to 18 µm on the arm, shoulder and buttock (doi:10.1080/00015550310015419).
 USUAL_CORNEUM_UM = 15.0
+# The stratum corneum is at least this many times as bright as the layer under it.
 CORNEUM_BRIGHTNESS = 1.5
 THICKEST_DEBRIS_UM = 12.0
 WRINKLE_DEPTH_UM = 10.0
@@ -42,7 +44,7 @@ def first_lit_slice(
 
 
 def _past_debris(lit: np.ndarray, z_step: float) -> np.ndarray:
-    """Mark each column from where it stays `lit`. Flakes and hairs float with fluid under them."""
+    """Mark each column from where it stays `lit`, to skip flakes and hairs that float above it."""
     thick = round(THICKEST_DEBRIS_UM / z_step) + 1
     lasting = ndimage.minimum_filter1d(lit, thick, axis=0, mode="nearest", origin=-(thick // 2))
     return np.arange(len(lit))[:, None, None] >= lasting.argmax(axis=0)

@@ -32,6 +32,7 @@ LIVING_UM, FINEST_STEP_UM = 22.0, 1.0
 # SDs: of a tile's log brightness about the profile, and of its surface about its neighbourhood's.
 TILE_SD, ROUGHNESS_UM, NEIGHBOURHOOD_UM = 0.2, 3.0, 25.0
 TILE_POOL_UM = 6.0
+# A first guess at a surface above the first slice keeps only this share of its height.
 DOUBTED_SHARE = 0.2
 # The groups' depths are expected within this SD of each other. Without that, a steeper surface
 # and a softer edge would fit almost as well.
@@ -71,7 +72,7 @@ def fit_top_profile(
     Parameters
     ----------
     brightness, valid : ndarray, (z, rows, cols)
-        Logarithmic, and where it may be used.
+        Log brightness, and where it may be used.
     deepest, corneum : float
         Rough figures for the surface's greatest depth and the stratum corneum's thickness, µm.
     z_step, tile : float
@@ -95,7 +96,7 @@ def fit_top_profile(
         return _best_places(values, weights, expected, candidates, about, tile)
 
     surface = placed(None)
-    # Under automatic power the highest skin looks far higher than it is, so that start is doubted.
+    # Under automatic power the highest skin looks far higher than it is.
     surface = np.maximum(surface, surface * DOUBTED_SHARE)
     for _ in range(ROUNDS):
         ranks = np.argsort(np.argsort(surface[seen]))

@@ -14,6 +14,7 @@ from gpuskin.rcm.verdict.signs import CORNEUM_EDGE_UM, over, within
 
 # Below this mean confidence, the mean error is expected to pass 3 µm.
 LEAST_CONFIDENCE = 0.7
+# The limits of the other signs, which `signs.MEANINGS` describes.
 LEAST_TRUSTED = 0.75
 MOST_JUMPED = 0.1
 GREATEST_LEVEL_DOUBT_UM = 2.5

@@ -18,10 +18,11 @@ Quality = Literal["good", "check", "none"]
 MIN_SLICES = 4
 # Above fibres, this fall in the cells' log energy gives a junction, though a doubtful one.
 FAINT_STEP = 0.16
-# A stack that has only just reached the junction shows less of it than a verdict needs: this step,
-# in this share of the field, with an SD under this.
+# Live mode counts a junction that it has only just reached if that shows this step in texture, in
+# this share of the field, with an SD under this.
 EMERGING_STEP, EMERGING_SHARE, EMERGING_SD_UM = 0.2, 0.15, 8.0
-# More far jumps than this number and share, or more repeats, leave no depth to be trusted.
+# A stack is refused if its far jumps exceed both this number and this share of its slices, or if
+# its repeated slices exceed the last share.
 MOST_JUMPS, MOST_JUMP_SHARE, MOST_REPEAT_SHARE = 2, 0.06, 0.15
 # A stack that shows the skin's surface in this share of the field did not start in the dermis.
 SURFACE_SHARE = 0.1
@@ -119,7 +120,7 @@ def judge_order(order: SliceOrder, slices: int) -> Verdict:
 
 
 Missing = Literal["light", "dermis", "epidermis", "order"]
-"""What a stack with no junction lacks. If it is the order, the stack is upside down."""
+"""What a stack with no junction lacks. ``order`` means that it is upside down."""
 MISSING_REASONS: dict[Missing, str] = {
     "light": ALL_DARK,
     "dermis": NO_DERMIS,

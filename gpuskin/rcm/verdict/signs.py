@@ -7,7 +7,7 @@ from gpuskin.rcm.junction.level import NUCLEI_SPOTS
 from gpuskin.rcm.junction.section import Section, Window
 from gpuskin.rcm.settings import DEJSettings
 
-# A difference counts when it stands this many of the stack's own standard errors above nothing.
+# A difference counts when it is this many standard errors above zero.
 SIGNIFICANT = 4.0
 # Windows, in µm below the junction.
 CELLS: Window = (-14, -2)
@@ -19,12 +19,12 @@ UNDER: Window = (3, 30)
 FIBRE_WINDOWS: tuple[Window, ...] = ((2, 14), (14, 30), (26, 44), (40, 62))
 # The least rise that counts as fibres, in either cue. Speckle alone gives up to 0.03.
 LEAST_FIBRES = 0.04
-# The fall in the cells' log energy, beyond the steady fall that haze gives. Fitting a surface to
-# an epidermis finds up to 0.2 in it. A real stack had about 0.6 at its junction.
+# A clear fall in the cells' log energy, beyond the steady fall that haze gives. A surface fitted to
+# plain epidermis shows up to 0.2, and a real stack had about 0.6 at its junction.
 CLEAR_STEP = 0.28
 # Where other signs are lacking or contrary, this share of the field must show the junction.
 BROAD_SHARE = 0.5
-# The edge of a patchy upper layer is less definite than this, since most of the field lacks it.
+# A fit to a patchy upper layer has a median SD above this, since most of the field lacks that edge.
 DEFINITE_UM = 4.8
 # Pigmented basal cells stand this far above the dermis in `Cues.spots`.
 BASAL_SPOTS = 0.065
@@ -80,7 +80,7 @@ class Sign(NamedTuple):
 
 
 def over(name: str, value: float, threshold: float, unseen: bool = False) -> Sign:
-    """Return a sign that holds above `threshold`. If `value` is NaN, `unseen` says if it holds."""
+    """Return a sign that holds above `threshold`. For a NaN `value`, it holds if `unseen`."""
     return _sign(name, value, threshold, value > threshold, unseen, "more")
 
 
