@@ -41,11 +41,11 @@ class Grouping:
 
     @property
     def figures(self) -> dict[str, object]:
-        """Its keys in a summary."""
+        """What a summary says of it."""
         return {"groups": len(set(self.groups)), "grouped_by": " and ".join(self.by) or NONE}
 
     def subject(self, table: Path) -> str:
-        """Return how an error that the groups may have caused names the labels' `table`."""
+        """Return ``labels.csv, grouped by ...``, to begin an error that the groups may cause."""
         return f"{table}, grouped by {' and '.join(self.by)}" if self.by else str(table)
 
 
@@ -133,7 +133,7 @@ class _Sources:
                 yield name
 
     def asked(self, group: str) -> dict[str, Cells]:
-        """Return the identities that ``--group`` asks for. A column goes before a keyword."""
+        """Return the identities that ``--group`` asks for. A column called `folder` is a column."""
         for name in self.columns:
             if key(name) == key(group) and key(name) != IMAGE:
                 return {f"the column {name}": self.codes(name)}
@@ -154,11 +154,11 @@ class _Sources:
         others = {identity(cell) for cells in (classes, *described) for cell in set(cells)}
         in_names = list(map(identifiers.patient_in_file_name, self.stems))
         named = list(filter(None, in_names))
-        # A camera's P1010023 is no patient, and is known by never being repeated.
+        # A camera's names, such as P1010023, look like patients' but never repeat.
         if len(named) <= len(images) / 2 or len(set(named)) == len(named):
             return _by_folder(patient_folders(images, classes, others))
         found: dict[str, Cells] = {"the patient in the file's name": in_names}
-        with suppress(InputError):  # The names make up for folders that are unclear.
+        with suppress(InputError):  # Unclear folders do not matter if the names tell.
             found |= _by_folder(patient_folders(images, classes, others))
         return found
 

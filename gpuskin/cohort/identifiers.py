@@ -23,7 +23,7 @@ _PATIENT = (
 )
 _LESION = "l(?:a|ae|e)sion[es]?|lesao|les|mole|na?evus|tumou?r"
 _UNCERTAIN = "case|caso|fall|client|specimen|biopsy|sample"
-# These identify a patient only with a word such as "number" after them.
+# These identify a patient only beside a word such as "number".
 _REGISTER = (
     "hospital|nhs|chart|record|study|screening|enroll?ment|randomi[sz]ation|accession|dossier"
     "|historia|prontuario|cartella"
@@ -32,10 +32,12 @@ _NUMBER = (
     "u?u?id|ident(?:if[a-z]+)?|no?|nr|num(?:ber|mer|ero)?|code|codigo|codice|key|ref(?:erence)?|idx"
     "|index|name|nom|nombre|nome|initials|pseudonym|hash|kennung|folder|#|номер|编号|番号|号"
 )
+# These need no other word.
 _ALONE = (
     "mrn|pid|ptid|ssn|nhi|nhc|urn|ipp|id|code|pseudonym|initials|surname"
     "|(?:full|last|family)? ?name"
 )
+# Words that are ignored in a header.
 _FILLERS = re.compile(
     r"\b(of|the|de|del|du|da|do|s|anon[a-z]*|pseudo|pseudonymi[sz]ed|deid[a-z]*|unique|hashed)\b"
 )
@@ -95,7 +97,7 @@ def kind_of_header(header: str) -> Kind | None:
     for kind, noun in nouns.items():
         numbered = rf"(?:{noun}) ?(?:{_NUMBER})|(?:{_NUMBER}) ?(?:{noun})"
         if re.fullmatch(rf"(?:(?:{_REGISTER}) )?(?:{noun})s?", words) or _has(numbered, words):
-            # A short word by itself may mean something else, as PT does a tumour's stage.
+            # An abbreviation by itself may mean something else: PT is also a tumour's stage.
             return "uncertain" if len(words) <= 3 and words.isascii() else kind
     registered = _has(rf"mrn|(?:{_REGISTER}) ?(?:{_NUMBER})|(?:{_NUMBER}) (?:{_REGISTER})", words)
     return "uncertain" if registered or re.fullmatch(_ALONE, words) else None

@@ -57,7 +57,7 @@ def source_of(name: str | Path | None) -> Source:
 
 
 def _folder_in_cache(source: Source) -> Path:
-    """Return a repository's folder. A name that may be a mistyped folder's is sent nowhere."""
+    """Return a repository's folder. A mistyped local path must not be sent to Hugging Face."""
     if REPOSITORY.fullmatch(source.name):
         if folder := _cached(source):
             return folder
@@ -104,7 +104,7 @@ def _download(source: Source) -> Path:
 
 
 def read_network(source: Source) -> tuple[dict[str, Any], dict[str, np.ndarray], Source]:
-    """Return a network's configuration, its weights, and its source with all that is now known."""
+    """Return a network's configuration, its weights, and its source with the digest filled in."""
     try:
         import huggingface_hub  # noqa: F401
         from safetensors.numpy import load

@@ -99,7 +99,7 @@ def _select(
 
 @dataclass(frozen=True)
 class BayesClassifier:
-    """Each class's prior, mean and covariance: ``(classes,)``, and then one or two more axes."""
+    """Each class's prior, mean and covariance. The first axis of each array is the class."""
 
     priors: np.ndarray
     means: np.ndarray

@@ -8,7 +8,7 @@ from scipy.special import log_softmax
 
 # Uninformative scores get this slope, which keeps their order but gives almost no confidence.
 MIN_SLOPE = 1e-2
-# The inverse strength of a penalty that only makes the offsets unique.
+# scikit-learn's C. So weak a penalty does not bias the fit, and only makes the offsets unique.
 NEARLY_FREE = 1e4
 
 

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 from scipy.sparse import coo_array, csgraph
 
-# Rows with no more distinct values than this can be the same without being copies.
+# Two rows with this few distinct values, such as checklist scores, may be equal by chance.
 COARSE_VALUES = 20
 # Copies lie within this RMS distance in a set of up to 200 rows. In a larger set, unrelated rows
 # come closer by chance, so the limit falls by this power of the number of rows. Both were chosen on
@@ -50,7 +50,7 @@ def copy_distance(rows: int) -> float:
 def similar_rows(values: np.ndarray) -> np.ndarray:
     """Link the rows of ``(n, features)`` that differ only as a photograph does from its copy.
 
-    Rows with a gap are linked to nothing.
+    Rows with a NaN are linked to nothing.
     """
     from sklearn.neighbors import radius_neighbors_graph
 
@@ -58,17 +58,12 @@ def similar_rows(values: np.ndarray) -> np.ndarray:
     if len(whole) < 2:
         return np.empty((2, 0), int)
     centred = values[whole] - np.median(values[whole], axis=0)
-    # The arcsinh keeps one wild feature from parting two copies.
+    # The arcsinh damps outliers, so that one unstable feature cannot separate two copies.
     scaled = np.arcsinh(centred / (np.abs(centred).mean(axis=0) + 1e-9))
     random = np.random.default_rng(0)
     first = random.integers(len(whole), size=SAMPLED_PAIRS)
     second = (first + random.integers(1, len(whole), SAMPLED_PAIRS)) % len(whole)
     gaps = np.quantile(np.abs(scaled[first] - scaled[second]), GAP_QUANTILE, axis=0)
     scaled /= np.maximum(2 * gaps, MIN_UNIT)
-    return whole[
-        np.array(
-            radius_neighbors_graph(
-                scaled, copy_distance(len(whole)) * values.shape[1] ** 0.5
-            ).nonzero()
-        )
-    ]
+    radius = copy_distance(len(whole)) * values.shape[1] ** 0.5
+    return whole[np.array(radius_neighbors_graph(scaled, radius).nonzero())]

@@ -17,7 +17,7 @@ LINEAR_SHARE = 0.5
 # A feature's weight is its effect size to a power. BROAD suits many weak features. SHARP suits a
 # few strong ones, and is used only if its log loss is under CLEARLY_BETTER times BROAD's.
 BROAD, SHARP, CLEARLY_BETTER = 0.5, 1.25, 0.85
-# Added to each effect, whose mean is 1, so that no feature is dropped.
+# Added to each effect size, after scaling them to a mean of 1, so that no feature is dropped.
 EFFECT_FLOOR = 0.2
 INNER_FOLDS = 3
 BATCH = 2000
@@ -62,7 +62,7 @@ def _scores(
 def _calibrated(
     pair: Examples, sharpness: float, ridge: float, folds: list[np.ndarray]
 ) -> tuple[Calibration, float]:
-    """Return the calibration found on held-out rows, and its log loss."""
+    """Return the calibration that is fitted on the held-out rows' scores, and its log loss."""
     scores = np.zeros((len(pair.labels), 2))
     for test in folds:
         if (train := pair[~test]).counts.all():

@@ -17,8 +17,8 @@ Z = float(ndtri(0.975))
 # then count each group as one observation.
 FEW_GROUPS = 30
 # In a cross-validation the folds' models share most of their rows, so their errors are not
-# independent. A class then counts as this many groups fewer, but at least half. Without that,
-# intervals for ten simulated patients cover the truth in under 90% of runs.
+# independent. So this is subtracted from a class's number of groups, down to half of that number.
+# Without it, intervals for ten simulated patients cover the truth in under 90% of runs.
 LOST_GROUPS = 2.5
 # The bounds of `newcombe_interval` are found among this many steps from 0 to 1.
 AUC_STEPS = 10_000
@@ -115,8 +115,8 @@ def wilson_interval(share: float | np.ndarray, trials: float) -> np.ndarray:
 def share_interval(hits: np.ndarray, groups: np.ndarray, refitted: bool = False) -> np.ndarray:
     """Return the 95% interval of the mean of ``bool (n,)``, whose rows come in `groups`.
 
-    It is Wilson's, for as many trials as would give the variance that the groups show. Few
-    groups cannot show it, and each then counts as one trial. `refitted` is for a cross-validation.
+    It is Wilson's, for the effective number of trials that the variance between groups implies.
+    With too few groups to estimate that, each is one trial. Set `refitted` for a cross-validation.
     """
     share, trials = float(hits.mean()), group_count(groups)
     if trials < FEW_GROUPS:

@@ -14,7 +14,7 @@ SPLITS, TEST_TENTHS = 10, 3
 # A regression needs this many rows for each feature, by the usual rule of thumb.
 ROWS_A_FEATURE = 10
 MAX_GAIN_NEEDED = 0.5
-# Only keeps a duplicated or constant feature from making the equations singular.
+# Just enough that a duplicated or constant feature does not make the equations singular.
 RIDGE = 1e-3
 
 

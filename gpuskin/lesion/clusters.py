@@ -23,7 +23,7 @@ SD_SAMPLES = 512
 
 @dataclass(frozen=True)
 class Reading:
-    """What the paper leaves open.
+    """One interpretation of the paper: the choices that it does not state.
 
     Attributes
     ----------

@@ -7,9 +7,9 @@ from gpuskin.backend import Array, backend_of, follows_array, to_host
 # A vignette is darker than this share of the bright skin, and than this grey level.
 DARK_SHARE, BRIGHT_PERCENTILE, DARK_LEVEL = 0.3, 95, 60
 WHITE_LEVEL = 250
-# A frame's rows are this white, with room for a burnt-in mark.
+# A row is part of a white frame if this share of it is white; the rest may be burnt-in text.
 FRAME_SHARE = 0.98
-# Within a frame, less than this share is white.
+# The picture inside a frame has less than this share of white pixels.
 WHITE_INSIDE = 0.1
 HULL_SIDES = 48
 # Shares of the mean side: the widest burnt-in stroke, and the soft rim of a vignette.
@@ -29,7 +29,7 @@ def _inside_white_frame(white: np.ndarray) -> np.ndarray:
 
 
 def _convex_hull(mask: np.ndarray) -> np.ndarray:
-    """Return the smallest polygon around `mask` whose sides have `HULL_SIDES` even headings.
+    """Return the smallest polygon around `mask` whose sides have `HULL_SIDES` fixed directions.
 
     It takes a tenth of the time of scikit-image's ``convex_hull_image``.
     """
@@ -71,7 +71,7 @@ def field_mask(image: Array) -> Array:
     lit = to_host(ndimage.grey_opening(lit.view(xp.uint8), size=round(STROKE * side) | 1)) > 0
     lit &= inside
     field = _convex_hull(lit) if lit.any() else inside
-    # One dark corner is as likely a lesion that runs off the picture.
+    # One dark corner is no vignette: it may be a lesion that runs off the picture.
     if field[[0, 0, -1, -1], [0, -1, 0, -1]].sum() > 2:
         return xp.ones(field.shape, bool)
     shrunk = ndimage.minimum_filter(backend.put(field), size=2 * round(RIM * side) + 1)

@@ -14,12 +14,13 @@ from gpuskin.lesion.preprocess import Prepared
 from gpuskin.lesion.regions import Box, bounding_box
 from gpuskin.lesion.views import VIEW, network_inputs, planes_of, stretch
 
-# Quarter turns, and whether mirrored. Each look takes half of the eight, in turn.
+# A pose is a number of quarter turns, and whether it is mirrored. A "look" is one pass of the
+# network over a box of the photograph. Successive looks alternate between these two sets of poses.
 POSES = (
     ((0, False), (1, True), (2, False), (3, True)),
     ((0, True), (1, False), (2, True), (3, False)),
 )
-# A look counts for less within this many of its pixels from its own edge.
+# A look's weight fades to 0 over this many pixels at the edge of its box.
 FADE = 6
 WORKING_BYTES_PER_VIEW = 2 << 20
 
@@ -70,7 +71,7 @@ def _look(model: SegmenterModel, planes: Array, box: Box, number: int) -> Array:
     # The poses are divided among the networks, so that two cost no more than one.
     for member, share in enumerate(batch_slices(len(poses), len(poses) // len(model.networks))):
         logits += list(_logits(model, member, views[share]))
-    # A mirrored pose undoes itself.
+    # Turn each result back. A mirrored pose is its own inverse.
     upright = [
         _posed(logit, turns if mirrored else -turns, mirrored)
         for logit, (turns, mirrored) in zip(logits, poses, strict=True)

@@ -30,7 +30,7 @@ class Measured:
 
     @property
     def checks(self) -> dict[str, float]:
-        """The columns on its mask. A given mask is the expert's, and so has a quality of 1."""
+        """Who drew the mask, and its quality. A given mask is an expert's, so its quality is 1."""
         quality = self.outline.quality * bool(self.features) if self.outline else 1
         return {OWN_MASK: int(self.outline is not None), MASK_QUALITY: quality}
 

@@ -16,7 +16,8 @@ from gpuskin.lesion.regions import centrality, main_region
 
 # The least weight of a spot far from the centre. Of two spots, the more central one is preferred.
 OFF_CENTRE_WEIGHT = 0.1
-# Working pixels: the skin that a lesion is compared with, the field's rim, and the colour's blur.
+# In working pixels: the width of the skin that a lesion is compared with, the width of the field's
+# rim, and the SD of the colour's blur.
 SKIN_REACH, RIM_WIDTH, COLOUR_BLUR = 8, 4, 1.5
 # In grey levels, added before a logarithm so that noise in the blacks is no contrast.
 BLUE_OFFSET = 8
@@ -64,7 +65,7 @@ def outline_of(prepared: Prepared, probability: Array, parameters: LearnedParame
         darkness = xp.clip((skin - ndimage.gaussian_filter(blue, COLOUR_BLUR)) / contrast, 0, 1)
         sure = probability + parameters.trim_colour_weight * darkness > parameters.trim_level
         depth = trimming * parameters.trim_depth * math.sqrt(area / math.pi)
-        # The field's edge is not the lesion's, and is not trimmed from.
+        # Do not trim where the lesion runs off the field, since that is not its border.
         deep = ndimage.distance_transform_edt(region | ~field) > depth
         region = main_region(region & (sure | deep), probability)
     return Outline(region, contrast)

@@ -13,7 +13,8 @@ from gpuskin.lesion.regions import centrality, main_region, positions, without_b
 from gpuskin.lesion.textons import texture_gradient
 from gpuskin.lesion.views import stretch
 
-# On 30 points a single run depends on its seed, and a reduced copy would get another mask.
+# k-means on the 30 cluster centres is restarted this often. One run would depend on its seed, so
+# that a reduced copy of a photograph could get another mask.
 RESTARTS = 10
 
 

@@ -23,7 +23,8 @@ HAIR_WIDTH = 5
 HAIR_LEVELS, HAIR_SHARE = 10, 0.12
 # Smaller dark marks are the lesion's own dots and globules.
 HAIR_AREA = 24
-# The closing lifts noise too, so a hair is also this many times as deep as the grain.
+# The morphological closing also responds to noise, so a hair's response must be this many times
+# that of the picture's grain.
 HAIR_OVER_GRAIN = 2
 # A hair's blurred flanks are too faint to pass by themselves, and need only this many levels.
 FLANK_LEVELS = 3

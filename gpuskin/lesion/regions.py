@@ -16,7 +16,7 @@ Box = tuple[float, float, float, float]
 OUTLINE_SIGMA, BRIDGE = 1.5, 5
 # The blur moves an outline by no more than this.
 OUTLINE_MARGIN = 2
-# `centrality` falls by e to this power, times the squared distance in widths of the field.
+# `centrality` is exp(-this × distance²), with the distance in widths of the field.
 CENTRALITY_DECAY = 9
 ENLARGED_ROWS = 256
 

@@ -19,14 +19,15 @@ GREY_SHARE = 0.05
 # The limit of skin's red over its green. A camera may have a red cast, so the limit is raised to
 # the margin times this percentile of the training set, if that is higher.
 MAX_REDNESS, REDNESS_MARGIN, REDNESS_PERCENTILE = 2.2, 1.2, 99
-# A set's masks are of one source if this share of them is, so that corrections do not count.
+# A set's masks are of one source if this share of them is. A few corrections do not make it mixed.
 ONE_SOURCE_SHARE = 0.65
 FAMILIES_NAMED = 2
 # In SDs. Rounding alone puts a row 0.006 from its own stored copy.
 SAME_ROW = 0.01
 # With fewer features than this, two images can be that close by chance.
 MIN_FEATURES = 5
-# Of `copy_distance`. It is stricter than for grouping, where a false match does no harm.
+# An image is called a training image within this share of `copy_distance`. That is stricter than
+# for grouping, where a false match does no harm.
 TRAINED_ON_SHARE = 0.6
 NO_LESION = "no lesion that can be measured was found in it"
 GREY = "it is grey, but the model was trained on colour"

@@ -34,9 +34,9 @@ STEP, EDGE_WIDTH, SKIN_GAP, SKIN_REACH, DETAIL_BLUR = 2, 2, 2, 8, 3
 TOUCHING_SHARE = 0.04
 # Shares of the mask's greatest depth: where its outer band ends, and where its core begins.
 BAND_DEPTH, CORE_DEPTH = 0.45, 0.6
-# In log levels. They keep the ratio of contrast to detail finite.
+# In log grey levels. They keep the ratio of contrast to detail finite.
 MIN_CONTRAST, MIN_DETAIL = 0.1, 0.002
-# In log levels. A core is not paler than its band if they differ by less than this.
+# In log grey levels. A smaller difference between the core and the outer band is only mottling.
 MOTTLE = 0.2
 MIN_PIXELS = 10
 
@@ -100,7 +100,7 @@ def measure_signs(prepared: Prepared, region: Array) -> dict[str, float]:
         "border_colour": _spread(blueness[border]),
         "side_light": _slope(light, outside),
         "ink": max(min(blue_band, core - dark_band - MOTTLE), 0),
-        # The core is lighter than the band, and by more than it is darker than the skin.
+        # Positive if the core's brightness is nearer to the skin's than to the dark band's.
         "hollowness": core - dark_band - max(skin - core, 0),
     }
 

@@ -11,10 +11,10 @@ from scipy import ndimage
 from gpuskin.report.page import BLUE, figure_uri, image_uri, new_figure, thumbnail
 
 THUMBNAIL_SIDE = 360
-# In a review page, which holds one for every photograph.
+# Smaller, since a review page has a thumbnail of every photograph.
 ROW_SIDE = 280
 FOUND, TRUE = (0, 230, 255), (255, 220, 0)
-# Without a photograph: neither, only the mask, only the truth, and both.
+# Without a photograph, the colours of pixels in neither mask, only ours, only the true, and both.
 OVERLAP_COLOURS = np.array([(28, 35, 48), FOUND, TRUE, (150, 158, 172)], np.uint8)
 
 

@@ -130,10 +130,8 @@ class Clusters(StudyCommand):
         counts = np.array([swept[row].outcome.extras["sweep"] for row in labels.rows])
         with blaming(grouping.subject(table)):
             scores = score_rule(sds, counts, labels.classes, grouping.groups, positive)
-        return scores | grouping.figures | {"unlabelled": labels.unlabelled}, (
-            sds,
-            np.array(labels.classes) == positive,
-        )
+        figures = scores | grouping.figures | {"unlabelled": labels.unlabelled}
+        return figures, (sds, np.array(labels.classes) == positive)
 
     def _page(
         self,

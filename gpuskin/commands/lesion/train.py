@@ -38,7 +38,7 @@ VALIDATION_KEPT = ("images", "auc", "balanced_accuracy", "sensitivity", "specifi
 FEATURES_SHOWN = 15
 HOLDS_DATA = (
     "holds the training images' features and diagnoses, and any covariates, without their names;"
-    " share it only as you would share those"
+    " treat it as patient data when you share it"
 )
 
 

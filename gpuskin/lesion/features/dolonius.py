@@ -7,7 +7,7 @@ from gpuskin.lesion.features.statistics import Features, moments, named
 from gpuskin.lesion.features.view import View, bounded_cover, pixels_at, turned
 
 WAVELET, LEVELS = "db4", (1, 2)
-# A line counts when it lies this many standard errors from a normal sample.
+# A row or column is counted if its moment lies this many standard errors from a normal sample's.
 STANDARD_ERRORS = 2
 # The variances of a normal sample's skewness and kurtosis, times its size.
 NORMAL_VARIANCES = np.array([[6], [24]])

@@ -8,7 +8,8 @@ from gpuskin.lesion.features.scale import ENOUGH_SAMPLES, blur, rescale, working
 from gpuskin.lesion.features.statistics import Features
 
 SURFACE_SIDE = 192
-# In pixels of that size: the skin that the fit rests on, and what counts as local texture.
+# In pixels of a map of that side: where the ring of skin for the fit begins and ends, and the
+# scales of local texture and of peaks.
 SKIN_GAP, SKIN_REACH = 4, 28
 TEXTURE_BLUR, PEAK_WINDOW = 2.0, 5
 MIN_PIXELS = 30

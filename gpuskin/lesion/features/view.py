@@ -24,7 +24,7 @@ OUTLINE_BLUR = 1.0
 LUMA = (0.299, 0.587, 0.114)
 # In grey levels, added before a logarithm so that noise in the blacks is no pigment.
 PIGMENT_OFFSET = 8
-# Where no skin shows, the lightest 1/this of the lesion's pixels are used in its place.
+# Where no skin shows, the lightest tenth of the lesion's pixels stands in for it.
 STAND_IN_SKIN = 10
 # For the principal axes: the least cover of a pixel that counts, and the least variance.
 MIN_COVER, MIN_VARIANCE = 0.02, 0.25
