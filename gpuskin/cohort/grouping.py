@@ -76,7 +76,7 @@ def _unmerged(labels: Labels, name: str) -> Cells | None:
     distinct = len(set(named)) >= DISTINCT_SHARE * len(named)
     if not cells[0] or repeats or not distinct or gaps < MERGED_SHARE * len(named):
         return None
-    filled = accumulate(cells, lambda above, cell: cell or above)
+    filled: Iterator[str] = accumulate(cells, lambda above, cell: cell or above)
     by_line = {row.line: cell for row, cell in zip(table.rows, filled, strict=True)}
     return [by_line[rows[0].line] for rows in labels.table_rows]
 

@@ -41,6 +41,11 @@ class Labels:
     table_rows: list[list[Row]]
     unlabelled: list[str]
 
+    @property
+    def target(self) -> str | None:
+        """The column of labels, or None if each class has a column."""
+        return self.targets[0] if len(self.targets) == 1 else None
+
     def cells(self, name: str) -> list[str | None]:
         """Return each image's cell in the column `name`, or None where it is blank."""
         column, own = self.table.column(name), zip(self.images, self.table_rows, strict=True)

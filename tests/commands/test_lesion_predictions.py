@@ -15,7 +15,9 @@ from skimage import data
 from sklearn.metrics import roc_auc_score
 
 from gpuskin import load_model
+from gpuskin.commands.lesion.mistakes import _drawer
 from gpuskin.errors import InputError
+from gpuskin.report.lesion_figures import outline_picture
 from gpuskin.simulate.lesion import simulate_lesion
 from tests.support.cli import gpuskin, summary_of
 from tests.support.networks import save_network
@@ -195,6 +197,19 @@ def test_a_set_of_one_class_or_with_no_answer_has_no_auc(study, tmp_path, grey, 
     summary = summary_of(tmp_path / "out")
     assert (summary["auc"], summary["sensitivity"]) == (None, sensitivity)
     assert summary["withheld_by_class"] == {"Melanoma": int(grey), "nevus": 0}
+
+
+def test_a_worst_error_shows_the_correction_that_its_study_remembers(study, tmp_path):
+    for name in "photos", "masks":
+        (tmp_path / name).mkdir()
+    shutil.copy(study / "photos/x0.png", tmp_path / "photos")
+    shutil.copy(study / "masks/x0_mask.png", tmp_path / "masks")
+    command = "features", tmp_path / "photos", "-o", tmp_path / "out"
+    done(*command, "--corrections", tmp_path / "masks")
+    shutil.rmtree(tmp_path / "masks")
+    done(*command)
+    draw = _drawer(tmp_path / "out/features.csv", None, ["x0"])
+    assert draw("x0", False) == outline_picture(drawn(0).image, drawn(0).mask)
 
 
 def test_the_operating_point_and_the_worst_errors(study, tmp_path, open_page):

@@ -276,7 +276,7 @@ def page(
             row: model.classes[label]
             for row, label in zip(labels.rows, class_numbers(labels, model), strict=True)
         }
-        target = target or (labels.targets[0] if len(labels.targets) == 1 else None)
+        target = target or labels.target
     # The mistakes come first, and among them those that gave the truth the lowest probability.
     mistakes = {
         row: answers[row].probabilities[truth]

@@ -73,7 +73,7 @@ def grouped(
     """Group the labelled images as `find_groups` does, and warn of those without a label."""
     if labels.unlabelled:
         run.warn(f"{labels.table.path}: has no label for {listed(labels.unlabelled)}")
-    if len(labels.targets) == 1:
-        run.summary["settings"]["target"] = labels.targets[0]
+    if labels.target:
+        run.summary["settings"]["target"] = labels.target
     with run.reading("csv, openpyxl"):
         return find_groups(labels, group, features, more)

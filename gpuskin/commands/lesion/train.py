@@ -278,7 +278,7 @@ class Train(Command):
             covariates=[one for one in covariates if set(one.features) & set(model.features)],
             embedding=network if columns.embedding_digests(model.features) else None,
             positive=classes[positive],
-            target=labels.targets[0] if len(labels.targets) == 1 else None,
+            target=labels.target,
         )
         write_model(run.path(MODEL), "lesion", whole.to_dict())
         errors = partial(worst_errors, self.features, self.images, table, found, whole)
