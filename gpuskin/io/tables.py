@@ -1,6 +1,7 @@
 """Tables of features and costs, as spreadsheets save them."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -47,9 +48,12 @@ class FeatureTable:
 
 def _identifiers(table: Table, column: int) -> list[int]:
     """Return a column's whole numbers, if it holds nothing else and no two are equal."""
-    cells = [key(row[column]) for row in table.rows if row[column]]
-    distinct = all(map(str.isdecimal, cells)) and len(set(cells)) == len(cells)
-    return list(map(int, cells)) if distinct else []
+    cells = []
+    for text in filter(None, (row[column] for row in table.rows)):
+        if not (cell := key(text)).isdecimal():
+            return []
+        cells.append(cell)
+    return list(map(int, cells)) if len(set(cells)) == len(cells) else []
 
 
 def _counts_rows(table: Table, column: int) -> bool:
@@ -90,7 +94,7 @@ def _feature_columns(
     keys, image = [key(text) for text in table.header], _image_column(table)
     skipped = {"", keys[image], *(key(name) for name in without if name)}
     wanted = None if only is None else {key(name): name for name in only}
-    columns = {}
+    columns, counts = {}, Counter(keys)
     for column, name in enumerate(keys):
         if name in skipped or (wanted is not None and name not in wanted):
             continue
@@ -99,7 +103,9 @@ def _feature_columns(
         elif wanted is None and _is_text(table, column):
             warn(f"{table.path}: left out {table.header[column]}, which holds no numbers")
         else:
-            columns[table.column(name)] = table.header[column] if wanted is None else wanted[name]
+            if counts[name] > 1:
+                table.column(name)  # It refuses a name that is there twice.
+            columns[column] = table.header[column] if wanted is None else wanted[name]
     if not table.rows or not (columns or wanted):
         raise InputError(
             f"{table.path}: holds no features; give the table that `lesion features` wrote"

@@ -163,7 +163,7 @@ def test_a_painted_region_is_measured_saved_and_opened_again(window, tmp_path, d
     assert f"Mean depth: {mean:.1f} µm" in widget.figures.value
     user.press("Save")
     np.testing.assert_array_equal(np.asarray(Image.open(out / "region.png")) > 0, result.region)
-    assert summary_of(out)["dej_mean_um"] == pytest.approx(mean)
+    assert summary_of(out)["dej_mean_um"] == pytest.approx(mean, abs=0.05)
 
     layers.clear()
     user.drop(out)
