@@ -100,6 +100,8 @@ def _are_multiples(values: np.ndarray, step: float) -> bool:
 
 def _fill_as_pixels(shares: np.ndarray, pixel_size: float) -> bool:
     """Tell whether points, as ``(n, 2)`` shares of the field, span it more evenly than as µm."""
+    if abs(pixel_size - 1) <= FIELD_MARGIN:  # The two readings are too alike to be told apart.
+        return True
     middle = np.mean(shares.min(axis=0) + shares.max(axis=0)) / 2
     better_centred = abs(middle - 0.5) < abs(middle / pixel_size - 0.5)
     return bool(better_centred and (shares.max(axis=0) > SPREAD_SHARE).all())

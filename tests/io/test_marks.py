@@ -41,7 +41,8 @@ def read(tmp_path):
         (ACROSS, 2, "px", False),
         (IN_A_CORNER, 0.731, "px", False),
         (np.add(IN_A_CORNER, (0, 0.5, 0.5)), 0.731, "px", True),
-        (ACROSS, 0.92, "px", True),
+        (IN_A_CORNER, 0.92, "px", True),
+        (ACROSS, 0.87, "px", True),
         (IN_A_CORNER, 0.731, "um", True),
         (np.add(IN_A_CORNER, (0, 0.137, 0.4)), 0.731, "um", False),
         (np.add(ACROSS, (0, 0, 55)), 0.5, "um", False),
@@ -67,7 +68,7 @@ def test_napari_may_give_the_depth_in_um_too(read, size):
 
 
 @pytest.mark.parametrize("form", ["fiji", "napari"])
-@pytest.mark.parametrize("size", [0.35, 0.731, 0.92, 1.13])
+@pytest.mark.parametrize("size", [0.35, 0.731, 0.87, 1.13])
 @pytest.mark.parametrize("points", [ACROSS, IN_A_CORNER])
 def test_rounded_um_are_not_taken_for_pixels(read, form, size, points):
     with pytest.raises(InputError, match="--marks-unit"):
