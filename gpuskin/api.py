@@ -173,11 +173,11 @@ def result_of(stored: results.StoredDEJ) -> DEJResult:
         outside=Outside(*summary.get("outside", ())),
         fidelity=Fidelity(**summary.get("fidelity", {})),
     )
-    # This release's maps give its papillae again, to more digits than their table has.
-    recount = stored.papillae is None or "fidelity" in summary
-    papillae = None if recount else np.array(stored.papillae, PAPILLA)
+    papillae = None if stored.papillae is None else np.array(stored.papillae, PAPILLA)
     measures = {name: summary[name] for name in MEASURES if name in summary}
-    return result.with_measures(measures, papillae, summary.get("measure_warnings"))
+    # Release 0.2.0 saved the reasons for its null measures among all its warnings.
+    warnings = summary.get("measure_warnings", summary["warnings"] if "doubts" in summary else None)
+    return result.with_measures(measures, papillae, warnings)
 
 
 def load_model(path: str | Path) -> DEJModel | LesionModel | TextureModel:

@@ -33,7 +33,7 @@ from gpuskin.rcm.verdict.rules import Quality, is_emerging
 # The running estimate pools features to about this many tiles a side, and this step in depth.
 QUICK_TILES = 19
 QUICK_Z_STEP_UM = 3.0
-# A field of up to this many tiles a side has none to spare for the verdict.
+# A field of up to this many tiles a side is not pooled, as the verdict needs all its tiles.
 UNPOOLED_TILES = 32
 # Past this depth the step is 1.5 times as large, so that a fit's time stays constant.
 DEEP_UM = 100.0

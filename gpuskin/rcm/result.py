@@ -241,7 +241,9 @@ class DEJResult:
     def _measurement(self) -> Measurement:
         surface = self.surface if self.surface_at is None else self.surface_at
         errors = self.dermis - self.dej
-        support = Support(self.region, self.trusted, errors, self.fidelity, self.outside)
+        support = Support(
+            self.region, self.trusted, errors, self.fidelity, self.outside, self.z_step
+        )
         with backend_of(self.dej).active():  # The same sums, whatever the number of threads.
             return measure_skin(self.dej, self.pixel_size, surface, self.corneum, support)
 

@@ -113,10 +113,10 @@ def test_peaks_are_those_of_morphological_reconstruction(seed):
 
 
 def test_a_flat_junction_has_no_papillae_and_says_so():
-    flat = measure_skin(np.full((60, 60), 50.0), 1, 0)
+    flat = measure_skin(np.full((90, 90), 50.0), 1, 0)
     assert (flat.values["papillae_per_mm2"], flat.values["papilla_height_um"]) == (0, None)
     assert (flat.values["undulation"], len(flat.papillae)) == (pytest.approx(1), 0)
-    assert "no peak" in flat.gaps[-1]
+    assert "no papilla" in flat.gaps[-1]
 
 
 def test_scraps_of_a_junction_are_not_measured():

@@ -9,7 +9,7 @@ from gpuskin import rcm
 from gpuskin.errors import UsageError
 from gpuskin.rcm.junction.marks import TileMarks
 from gpuskin.simulate import Skin, simulate_stack
-from tests.support.scans import locate, small_scan
+from tests.support.scans import locate, marks_on, small_scan
 
 
 def test_a_black_stack_is_called_black():
@@ -56,3 +56,28 @@ def test_a_part_that_a_simulated_stack_lacks_is_refused(part):
 def test_patches_must_be_a_share():
     with pytest.raises(UsageError, match="from 0 to 1"):
         simulate_stack(Skin(patches=30))
+
+
+def test_a_small_region_takes_a_stated_surfaces_slope_from_the_whole_field(dark):
+    stack = rcm.prepare_stack(dark.stack, 1, dark.z_step, surface_at=float(dark.surface.mean()))
+    for corner in ((20, 20), (170, 30), (180, 180)):
+        region = np.zeros(dark.dej.shape, bool)
+        region[corner[0] :, corner[1] :][:50, :50] = True
+        measures, true = stack.locate(region=region).measures, (dark.dej - dark.surface)[region]
+        assert measures["epidermal_thickness_um"] == pytest.approx(true.mean(), abs=6)
+        assert measures["relief_um"] is measures["papillae_per_mm2"] is None
+
+
+@pytest.mark.parametrize(
+    ("every", "step", "cause"), [(6, 6.5, "too coarse"), (1, 0.01, "smoothed too much")]
+)
+def test_a_map_that_cannot_show_papillae_gives_no_shape(dark, every, step, cause):
+    result = locate(dark.part(every=every), settings=rcm.DEJSettings(neighbour_step_um=step))
+    assert result.measures["undulation"] is result.measures["papillae_per_mm2"] is None
+    assert any(cause in warning for warning in result.warnings)
+
+
+def test_a_level_that_rests_on_a_few_marks_is_doubted(dark):
+    few, many = (locate(dark, marks=marks_on(dark, count, deeper=7)) for count in (4, 10))
+    assert "a few marks moved the whole surface" in few.doubts[0]
+    assert many.quality == "good"

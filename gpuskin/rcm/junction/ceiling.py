@@ -1,4 +1,4 @@
-"""Keeping a strongly textured upper layer from outshouting the junction.
+"""Capping the cells' texture, so that a strongly textured upper layer cannot attract the fit.
 
 The cells' texture falls to the dermis's level at the junction. But in patches it also falls, and
 by more, from a busy upper layer to a quiet lower one, and a fit would jump to that edge. Above the

@@ -20,7 +20,7 @@ from gpuskin.rcm.tissue.masks import Masks
 
 # Where a window this long adds more than this to the fall, the image is fading, which is no edge.
 LONG_WINDOW_UM, FADING_FALL = 30.0, 0.2
-# In log energy: a fall that is as likely noise as the cells' end, and the most that a tile may say.
+# In log energy: a fall that is as likely noise as the cells' end, and the cap on a tile's fall.
 NEUTRAL_FALL, GREATEST_FALL = 0.2, 0.9
 # Log-odds for a unit of fall in energy.
 FALL_WEIGHT = 6.0
@@ -32,7 +32,7 @@ NUCLEI_WEIGHT, PIGMENT_WEIGHT, DARKENING_WEIGHT, FIRST_FIBRES_WEIGHT = 7.0, 10.0
 NUCLEI_WINDOW_UM, EDGE_WINDOW_UM, FIRST_FIBRES_UM = 8.0, 5.0, (8.0, 14.0)
 # Halfway from the cells' `Cues.fine_fibres` to the least that collagen adds.
 FIRST_FIBRES_MARGIN = 0.06
-# About two SDs of each pooled cue on isotropic noise, and the most that a voxel may say.
+# About two SDs of each pooled cue on isotropic noise, and the cap on a voxel's excess.
 FINE_MARGIN, ORIENTATION_MARGIN, SPOT_MARGIN, GREATEST_EXCESS = 0.09, 0.12, 0.1, 0.25
 # Fine fibres are pooled over the first distance across, and orientation over the second in depth.
 FINE_POOL_UM, LASTING_UM = 10.0, 8.0

@@ -18,13 +18,13 @@ from gpuskin.rcm.junction.relief import Relief, filter_relief
 from gpuskin.rcm.maps import pool, pool_known, quadratic_fit
 from gpuskin.rcm.settings import DEJSettings
 
-# This floor keeps products clear of slow denormal numbers.
+# Odds are held within this log ratio of the best, which avoids slow denormal numbers.
 MAX_LOG_ODDS = 20.0
 # Evidence is pooled over the first distance, which averages about that many independent tiles.
 SHAPE_POOL_UM, SHAPE_TILES = 25.0, 4.0
 ROUGH_POOL_UM, ROUGH_TILES = 12.0, 3.0
 SHAPE_SD_UM = 40.0
-# A patch this far from the overall shape has followed another layer, and loses its say in it.
+# A patch this far from the overall shape has followed another layer, and counts less in its fit.
 STRAY_UM = 10.0
 # The prior about the overall shape is Student's, with this exponent, so that evidence can beat it.
 SHAPE_EXPONENT = 6.0
@@ -35,7 +35,7 @@ LEAST_SEEN = 0.1
 CUE_SHARE = 0.33
 # The filter takes the tiles' errors to be independent. They are not, so evidence counts this much.
 EVIDENCE_SHARE = 0.5
-# A tile heeds its evidence within about this distance of the surface: in early rounds, and in the
+# A tile uses its evidence within about this distance of the surface: in early rounds, and in the
 # last. Wider, it would average two layers; narrower, it would cling to noise.
 EARLY_REACH_UM, LAST_REACH_UM = 8.4, 5.2
 EARLY_STEPS, LAST_STEPS = 3, 4

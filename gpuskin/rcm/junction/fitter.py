@@ -52,7 +52,7 @@ ROUNDS, TAUGHT_ROUNDS = 2, 3
 SMOOTH_UM = 10.0
 # A depth is given at most this far from tissue that was seen about the junction.
 WIDEST_GAP_UM = 25.0
-# A smaller patch is as likely a wrinkle's wall or a hair as the tip of a papilla.
+# A junction must cover this share of the field. A smaller patch may be a wrinkle's wall or a hair.
 MIN_COVERAGE = 0.035
 # A model confirms a junction if its contrast is at least this share of that in training.
 MODEL_SHARE = 0.6
@@ -60,6 +60,12 @@ MODEL_SHARE = 0.6
 WRONG_IF_CONFIRMED, WRONG_IF_DOUBTED = 0.01, 0.3
 # The evidence for an edge reaches this far from it.
 OTHER_EDGE_UM = 16.0
+# Marks in fewer places than this may all be corrections, even if they agree on a new level.
+LEVEL_PATCHES = 5
+FEW_MARKS = (
+    "a few marks moved the whole surface by {:+.0f} µm; if they were meant to mend patches, also "
+    "mark places where the surface was right"
+)
 UNLIKE_TRAINING = (
     "no change in texture resembles the junctions that the model was trained on; try without it "
     f"or, {rules.MARK_ADVICE}"
@@ -155,7 +161,7 @@ class JunctionFitter:
         )
 
     def _levelled(self, marks: TileMarks) -> Judged:
-        """Move the surface to the marks' level, or fit a new one if they do not bear it out."""
+        """Move the surface to the marks' level, or fit a new one if they do not follow it."""
         judged = self._unmarked
         found = judged.verdict.reason is None
         # Fewer marks say nothing of the shape, and so must not change it.
@@ -171,6 +177,8 @@ class JunctionFitter:
             verdict = Verdict(doubts=doubts, signs=verdict.signs)
         else:
             doubt = min(doubt, level.doubt)
+            if abs(moved) > TOLERANCE_UM and marks.patches < LEVEL_PATCHES:
+                verdict = verdict.with_checks(Verdict(doubts=(FEW_MARKS.format(moved),)))
         level = Level(level.offset + moved, doubt, level.pigmented)
         return judged._replace(level=level, verdict=verdict)
 

@@ -30,7 +30,7 @@ ONSET_SHARE = 0.35
 ENERGY_AT_EDGE, LEAST_FALL = 0.28, 0.1
 # An edge that lies further than this from the end of the cells is not the same edge.
 SAME_EDGE_UM = 5.0
-# What remains of doubt when the edges agree, and when none is clear: SDs, µm.
+# The level's SD when the edges agree, and when none is clear, µm.
 LEAST_DOUBT_UM, UNSEEN_DOUBT_UM = 1.0, 3.5
 
 

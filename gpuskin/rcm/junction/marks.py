@@ -114,6 +114,11 @@ class TileMarks:
         about, own = (np.abs(values - np.median(values)).mean() for values in (misses, self.depths))
         return bool(len(misses) >= PARALLEL_MARKS and about < PARALLEL_SHARE * own + self.sd)
 
+    @property
+    def patches(self) -> int:
+        """The number of separate places that are marked."""
+        return round(self._weights().sum())
+
     def nearest(self) -> tuple[np.ndarray, np.ndarray]:
         """Return each tile's distance in µm from its nearest mark, and that mark's index."""
         from scipy.spatial import KDTree  # Slow to import, and only marks need it.

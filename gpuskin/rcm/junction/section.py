@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -54,6 +54,7 @@ class Section:
     depth: np.ndarray
     tile: float
     level: float = 0.0
+    _tile_means: dict[tuple[Cue, Window], np.ndarray] = field(default_factory=dict, init=False)
 
     @classmethod
     def along(
@@ -72,10 +73,12 @@ class Section:
 
     def tile_means(self, cue: Cue, window: Window) -> np.ndarray:
         """Return each tile's mean of `cue` in `window`, ``(rows, cols)``; NaN where not seen."""
-        part = slice(*np.searchsorted(OFFSETS - self.level, window))
-        counts = self.seen[part].sum(axis=0)
-        totals = np.einsum("ijk,ijk->jk", self.cues[cue][part], self.seen[part])
-        return np.divide(totals, counts, out=np.full_like(totals, np.nan), where=counts > 0)
+        if (cue, window) not in self._tile_means:
+            part = slice(*np.searchsorted(OFFSETS - self.level, window))
+            counts = self.seen[part].sum(axis=0)
+            totals = np.einsum("ijk,ijk->jk", self.cues[cue][part], self.seen[part])
+            self._tile_means[cue, window] = totals / np.where(counts > 0, counts, np.nan)
+        return self._tile_means[cue, window]
 
     def mean(self, cue: Cue, window: Window, minus: Window | None = None) -> Estimate:
         """Return the field's mean of `cue` in `window`, `minus` that in another window."""

@@ -14,7 +14,7 @@ from gpuskin.rcm.measures.papillae import LEAST_PROMINENCE_UM, find_papillae
 PAPILLA_WIDTH_UM = 70.0
 # A papilla's prominence must be this many SDs of the map's noise.
 NOISE_SDS = 2.5
-# Noise that asks for more prominence than this would hide many papillae.
+# If noise raises the prominence that is needed above this, many papillae would be missed.
 GREATEST_PROMINENCE_UM = 8.0
 # The highest peak is always prominent, and so is a patch that has followed another layer. So a
 # summit must also stand above its surroundings, of this SD, by so many SDs of its own depth.
@@ -24,9 +24,10 @@ SURROUNDINGS_UM, SUMMIT_SDS, RELIEF_RATIOS = 40.0, (2.2, 1.1), (1.4, 2.0)
 # A slope that rises to the edge of the measured area ends in a false summit, so summits are counted
 # only this far inside.
 INSIDE_UM = 5.0
-# A blurred map also lets true summits near the field's edge slide onto it. The rim that is lost so
+# A blurred map also lets true summits near that edge slide onto it. The rim that is lost so
 # is this wide, times the share of the gradient that the map loses.
-LOST_RIM_UM = 65.0
+LOST_RIM_UM = 42.0
+# Gaps are filled with a blur of the first SD. Those narrower than the second count as measured.
 BRIDGE_UM, NARROW_GAP_UM = 10.0, 50.0
 
 
@@ -65,8 +66,9 @@ def measure_shape(
     certain = np.maximum(above[summits], 0) >= sds * errors[summits]
     papillae = papillae[counted[summits] & certain]
     papillae["depth_um"] = junction[papillae["y"], papillae["x"]]
-    rim = round(LOST_RIM_UM * max(1 - fidelity.slope_kept, 0) / spacing)
-    if samples := np.count_nonzero(counted[rim : -rim or None, rim : -rim or None]):
+    rim = LOST_RIM_UM * max(1 - fidelity.slope_kept, 0)
+    inner = ndimage.minimum_filter(counted, odd_width(2 * rim, spacing), mode="constant")
+    if samples := np.count_nonzero(inner):
         values["papillae_per_mm2"] = len(papillae) / (int(samples) * (spacing / 1000) ** 2)
     if len(papillae):
         values["papilla_height_um"] = float(np.median(papillae["height_um"]))
@@ -74,10 +76,19 @@ def measure_shape(
     return Shape(values, papillae, least)
 
 
+def holds_a_papilla(known: np.ndarray, spacing: float) -> bool:
+    """Tell whether the `known` area is as wide as a papilla anywhere, narrow gaps aside."""
+    counted, width = _counted_area(known, spacing), PAPILLA_WIDTH_UM - 2 * INSIDE_UM
+    return bool(ndimage.minimum_filter(counted, odd_width(width, spacing), mode="constant").any())
+
+
 def _counted_area(known: np.ndarray, spacing: float) -> np.ndarray:
     """Return where a summit cannot be the end of a slope that rises out of the `known` area."""
     # A gap that is narrower than a papilla is mostly its uncertain tip.
-    closed = ndimage.grey_closing(known.view(np.uint8), odd_width(NARROW_GAP_UM, spacing))
+    # Without the margin, a strip between the area and the field's edge would pass for one.
+    width = odd_width(NARROW_GAP_UM, spacing)
+    closed = ndimage.grey_closing(np.pad(known, width).view(np.uint8), width)
+    closed = closed[width:-width, width:-width]
     return ndimage.minimum_filter(closed, odd_width(2 * INSIDE_UM, spacing), mode="constant") > 0
 
 

@@ -8,7 +8,12 @@ import numpy as np
 
 from gpuskin.rcm.junction.relief import Fidelity
 from gpuskin.rcm.measures.papillae import PAPILLA
-from gpuskin.rcm.measures.shape import GREATEST_PROMINENCE_UM, fit_plane, measure_shape
+from gpuskin.rcm.measures.shape import (
+    GREATEST_PROMINENCE_UM,
+    fit_plane,
+    holds_a_papilla,
+    measure_shape,
+)
 from gpuskin.rcm.tissue.profiles import TILE_UM
 
 Measures = dict[str, float | None]
@@ -34,10 +39,14 @@ MEASURES = (
 SAMPLE_UM = TILE_UM / 4
 # A layer above the junction must be known over this share of it.
 LEAST_SURFACE = 0.5
-# Under this share of the region, what is left of the junction is scraps that stand for nothing.
+# A junction that covers less than this share of the region is too little to measure.
 LEAST_COVERAGE = 0.3
 # Under this share of the answered area, the trusted part is no fair sample of the shape.
 LEAST_TRUSTED = 0.4
+# At a coarser z step, a simulated stack lost up to all of its papillae and a third of its relief.
+COARSEST_STEP_UM = 10.0
+# A map that keeps less of the junction's gradient than this cannot be scaled back to it.
+LEAST_SLOPE_KEPT = 0.2
 # The shares of a junction that may lie outside the stack: at the papillae's tips, at the ridges,
 # which are flatter, and in all. In simulated stacks that were cut short, each moved the measures
 # that it guards by about 2 µm.
@@ -62,6 +71,8 @@ class Support(NamedTuple):
         The SD of the depth, µm.
     fidelity : Fidelity
     outside : Outside
+    z_step : float
+        µm.
     """
 
     region: np.ndarray | bool = True
@@ -69,6 +80,7 @@ class Support(NamedTuple):
     errors: np.ndarray | float = 0.0
     fidelity: Fidelity = Fidelity()
     outside: Outside = Outside()
+    z_step: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -121,7 +133,7 @@ def measure_skin(
     corneum: np.ndarray | None = None,
     support: Support | None = None,
 ) -> Measurement:
-    """Return the `surface_measures`, without those that the `support` does not bear."""
+    """Return the `surface_measures`, with None for those that `support` rules out."""
     support = support or Support()
     stride = max(min(round(SAMPLE_UM / pixel_size), min(dej.shape) // 8), 1)
     spacing, first = stride * pixel_size, stride // 2
@@ -145,8 +157,9 @@ def measure_skin(
 
     stated = surface is not None and np.ndim(surface) == 0
     share_seen = np.isfinite(top)[known].mean()
-    tilted = top if share_seen >= LEAST_SURFACE and not stated else junction
-    plane, tilt = fit_plane(tilted, spacing)
+    by_surface = share_seen >= LEAST_SURFACE and not stated
+    # In a small region the junction's slope is a papilla's, so the whole field's is taken.
+    plane, tilt = fit_plane(top if by_surface else sampled(dej).astype(np.float64), spacing)
     # One depth says nothing of the surface's slope, which is taken to be the junction's.
     sloping = top + plane - plane.mean() if stated else top
     values |= _depths(junction[known], support.outside)
@@ -158,11 +171,8 @@ def measure_skin(
             values.update(dict.fromkeys(dropped))
             gaps.append(f"{cause}, so these are null: {', '.join(dropped)}")
 
-    if trusted.sum() < LEAST_TRUSTED * known.sum():
-        gaps.append(
-            f"only {trusted.sum() / known.sum():.0%} of the surface rests on its own evidence, so "
-            f"these are null: {', '.join((*SHAPES, *PAPILLAE))}"
-        )
+    if unresolved := _unresolved(known, trusted, spacing, support):
+        gaps.append(f"{unresolved}, so these are null: {', '.join((*SHAPES, *PAPILLAE))}")
     else:
         shape = measure_shape(junction, trusted, sampled(support.errors), support.fidelity, spacing)
         values |= shape.values
@@ -172,12 +182,12 @@ def measure_skin(
         elif "papillae_per_mm2" not in shape.values:
             gaps.append("papillae are not counted, as the measured area is too narrow")
     biased, cause = _biased(known.sum() / region.sum(), support.outside)
-    if tilted is junction and "undulation" in biased:
+    if not by_surface and "undulation" in biased:
         biased.add("tilt_deg")
     drop(biased, cause)
 
     if values["papillae_per_mm2"] == 0:
-        gaps.append(f"papillae have no size, as no peak stands out by {least} beyond doubt")
+        gaps.append(f"no papilla of {least} or more was found, so their sizes are null")
     if values["epidermal_thickness_um"] is not None:
         values["thickness_coverage"] = float((known & np.isfinite(top)).mean())
     if values["relief_um"] is not None:
@@ -186,6 +196,21 @@ def measure_skin(
         papillae[axis] = first + stride * papillae[axis]
     counted = values["papillae_per_mm2"] is not None
     return Measurement(values, papillae if counted else papillae[:0], tuple(gaps))
+
+
+def _unresolved(
+    known: np.ndarray, trusted: np.ndarray, spacing: float, support: Support
+) -> str | None:
+    """Return why the junction's shape cannot be measured, or None if it can."""
+    if trusted.sum() < LEAST_TRUSTED * known.sum():
+        return f"only {trusted.sum() / known.sum():.0%} of the surface rests on its own evidence"
+    if not holds_a_papilla(known, spacing):
+        return "the measured area is narrower than a papilla"
+    if support.z_step > COARSEST_STEP_UM:
+        return f"a z step of {support.z_step:g} µm is too coarse to show papillae"
+    if support.fidelity.slope_kept < LEAST_SLOPE_KEPT:
+        return "the surface is smoothed too much to show papillae"
+    return None
 
 
 def _depths(depths: np.ndarray, outside: Outside) -> Measures:
@@ -217,7 +242,7 @@ def _thicknesses(junction: np.ndarray, top: np.ndarray, edge: np.ndarray, tilt: 
 
 
 def _unseen(values: Measures, share_seen: float) -> list[str]:
-    """Return the one sentence, if any is needed, on an upper layer that the stack lacks."""
+    """Return a sentence on the upper layer that the stack lacks, if it lacks one."""
     if values["epidermal_thickness_um"] is None:
         shown = f"only {share_seen:.0%} of" if share_seen >= 0.01 else "none of"
         return [

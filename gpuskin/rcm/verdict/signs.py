@@ -9,6 +9,8 @@ from gpuskin.rcm.settings import DEJSettings
 
 # A difference counts when it is this many standard errors above zero.
 SIGNIFICANT = 4.0
+# Fibres need fewer under clear nuclei, since they are then the second sign of the same edge.
+SECOND_SIGN = 3.0
 # Windows, in µm below the junction.
 CELLS: Window = (-14, -2)
 UPPER_CELLS: Window = (-26, -14)
@@ -134,16 +136,18 @@ def junction_signs(
     """
     # `max` keeps its first argument if the second is NaN.
     spots = section.mean("spots", UPPER_CELLS)
+    nuclei = over("nuclei_above", -spots.mean, max(-NUCLEI_SPOTS, SIGNIFICANT * spots.error))
+    fibres = _fibres_under(section, SECOND_SIGN if nuclei.holds else SIGNIFICANT)
     step = _step_beyond_haze(section)
     returns = [section.mean("cell_energy", one, PAPILLARY_DERMIS).mean for one in FIBRE_WINDOWS]
     from_corneum = abs(placement.thickness - placement.corneum)
     return (
-        over("nuclei_above", -spots.mean, max(-NUCLEI_SPOTS, SIGNIFICANT * spots.error)),
+        nuclei,
         within(
             "nuclei_below", -section.mean("spots", UNDER).mean, max(-NUCLEI_SPOTS, -spots.mean / 2)
         ),
         over("basal_pigment", _basal_spots(section) if pigmented else 0, BASAL_SPOTS),
-        over("fibres_below", fibres_under(section), LEAST_FIBRES),
+        over("fibres_below", fibres, LEAST_FIBRES),
         over("texture_step", step, CLEAR_STEP),
         over(
             "texture_above", section.mean("cell_energy", UPPER_CELLS, DEEPER_DERMIS).mean, 0, True
@@ -162,7 +166,7 @@ def _basal_spots(section: Section) -> float:
     return min(contrast.mean - 2 * contrast.error, section.mean("spots", BASAL_CELLS).mean)
 
 
-def fibres_under(section: Section) -> float:
+def _fibres_under(section: Section, errors: float) -> float:
     """Return the greatest significant rise in either fibre cue, from the cells to below them."""
     rises = [section.mean("fine_fibres", window, CELLS) for window in FIBRE_WINDOWS]
     # Where the cells' texture ends, the edge of a shadow shows through; but it grows no further.
@@ -171,7 +175,7 @@ def fibres_under(section: Section) -> float:
         for window in FIBRE_WINDOWS[1:]
         if section.mean("orientation", window, PAPILLARY_DERMIS).mean > LEAST_FIBRES / 2
     ]
-    return max((rise.mean for rise in rises if rise.exceeds(0, SIGNIFICANT)), default=0.0)
+    return max((rise.mean for rise in rises if rise.exceeds(0, errors)), default=0.0)
 
 
 def _step_beyond_haze(section: Section) -> float:
