@@ -22,11 +22,11 @@ def _places(size: int, nodes: int) -> np.ndarray:
     return ((np.arange(size) + 0.5) / size * (nodes - 1)).astype(np.float32)
 
 
-def _gains_across(corrections: np.ndarray, width: int) -> np.ndarray:
-    """Spread each row of ``(n, k, k)`` nodes over `width` pixels."""
+def _gains_across(corrections: np.ndarray, width: int, channels: int) -> np.ndarray:
+    """Spread each row of ``(n, k, k)`` nodes over `width` pixels of so many `channels`."""
     nodes = corrections.shape[2]
     shares = np.maximum(1 - np.abs(_places(width, nodes) - np.arange(nodes)[:, None]), 0)
-    return (corrections @ shares).astype(np.float32)
+    return corrections.astype(np.float32) @ shares.astype(np.float32).repeat(channels, axis=1)
 
 
 def blend(
@@ -71,7 +71,7 @@ def blend(
     weight = weight.repeat(channels, axis=1)
     weights = backend.put(weight), backend.put(np.minimum(weight, DOUBTFUL_WEIGHT))
     places = backend.put(_places(size[0], corrections.shape[1]))
-    gains = backend.put(_gains_across(corrections, size[1]).repeat(channels, axis=2))
+    gains = backend.put(_gains_across(corrections, size[1], channels))
     stored = tiles.dtype if tiles.dtype in (np.uint8, np.uint16) else np.float32
     rounding = 0.0 if tiles.dtype.kind == "f" else 0.5
 

@@ -3,6 +3,7 @@
 import colorsys
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -53,21 +54,26 @@ def cluster_colour(label: int) -> str:
 class View:
     """A ``(y, x)`` or ``(y, x, 3)`` mosaic in 8 bits, reduced to what a page can hold.
 
-    `pixel_size` is in µm, if it is known.
+    `pixel_size` is in µm, if it is known. The image's `halvings`, if given, save reducing it.
     """
 
-    def __init__(self, image: np.ndarray, pixel_size: float | None) -> None:
+    def __init__(
+        self, image: np.ndarray, pixel_size: float | None, halvings: Sequence[np.ndarray] = ()
+    ) -> None:
         self.shape, self.pixel_size, self.white = image.shape[:2], pixel_size, white(image)
         too_large = math.sqrt(math.prod(self.shape) / ZOOMED_PIXELS), max(self.shape) / LONGEST_SIDE
         self._reduction = step = math.ceil(max(too_large))
+        for half in halvings:
+            if step % 2 == 0:
+                image, step = half, step // 2
         # It is reduced band by band, since a float copy of the whole would be four times its size.
         bands = np.split(image, range(64 * step, len(image), 64 * step))
-        self._pixels = np.concatenate(thread_map(self._reduced, bands))
+        self._pixels = np.concatenate(thread_map(partial(self._reduced, step), bands))
 
-    def _reduced(self, band: np.ndarray) -> np.ndarray:
+    def _reduced(self, step: int, band: np.ndarray) -> np.ndarray:
         if band.dtype == np.uint8:
-            return stretched(np.asarray(Image.fromarray(band).reduce(self._reduction)), self.white)
-        return np.asarray(Image.fromarray(stretched(band, self.white)).reduce(self._reduction))
+            return stretched(np.asarray(Image.fromarray(band).reduce(step)), self.white)
+        return np.asarray(Image.fromarray(stretched(band, self.white)).reduce(step))
 
     def zoomable(self) -> dict[str, Any]:
         """Return the `view` of the macro in ``mosaic/viewer.html``."""

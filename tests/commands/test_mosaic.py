@@ -8,7 +8,8 @@ import tifffile
 from PIL import Image
 
 from gpuskin import ops
-from gpuskin.io.mosaic_images import read_mosaic
+from gpuskin.io.mosaic_images import pyramid, read_mosaic
+from gpuskin.report import mosaic_figures
 from tests.support.browser import saved_figure
 from tests.support.cli import gpuskin, summary_of
 from tests.support.dicom import save_dicom
@@ -306,3 +307,12 @@ def test_a_cube_is_one_input_of_a_study_and_is_known_by_its_tiles(tmp_path):
     assert rows_of(out / "ann/VivaCube #1", "levels.csv")[1]["y"] == "9"
     save_cube(other := tmp_path / "VivaCube #2", [(1, 1), (2, 2)])
     assert "another input" in refusal("stitch", other, "-o", out / "ann/VivaCube #1", "--no-report")
+
+
+def test_a_view_from_the_pyramid_is_the_view_from_the_mosaic(monkeypatch):
+    monkeypatch.setattr(mosaic_figures, "ZOOMED_PIXELS", 300 * 300)
+    image = np.random.default_rng(0).integers(0, 200, (1200, 1200), np.uint8)
+    plain = mosaic_figures.View(image, 1)
+    quick = mosaic_figures.View(image, 1, pyramid(image)[1:])
+    assert quick.zoomable()["reduction"] == plain.zoomable()["reduction"] == 4
+    np.testing.assert_allclose(quick._pixels.astype(int), plain._pixels, atol=2)

@@ -37,15 +37,17 @@ def finish(run: Run, title: str, stitched: Stitched) -> Outcome:
     from gpuskin.report.mosaic_figures import View
 
     result, names, pixel_size = stitched
+    with run.stage("write", "tifffile"):
+        levels = pyramid(result.image)
 
     def pictures() -> tuple[dict[str, Any], dict[str, Any]]:
-        view = View(result.image, pixel_size)
+        view = View(result.image, pixel_size, levels[1:])
         return view.zoomable(), view.overview("mosaic")
 
     # Writing keeps only one core busy, so the report's pictures are made beside it.
     with meanwhile(lambda: pictures() if run.request.report else ({}, {})) as drawn:
         with run.stage("write", "tifffile"):
-            write_pyramid(run.path(MOSAIC), pyramid(result.image), pixel_size)
+            write_pyramid(run.path(MOSAIC), levels, pixel_size)
             _write_tables(run, names, result)
         zoomable, overview = drawn()
     figures = {"pixel_size_um": pixel_size, **_figures(run, names, result)}
