@@ -2,20 +2,16 @@
 
 import io
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 from PIL import Image, ImageOps
-from sklearn.kernel_ridge import KernelRidge
-from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import StratifiedGroupKFold
 
 from benchmarks import lesions
-from benchmarks.harness import Table, data_folder, warm_seconds
+from benchmarks.harness import Table, data_folder
 from benchmarks.phone_scenes import SCENES, from_afar
 from gpuskin.io.photos import read_photo
-from gpuskin.learn import kernel, metrics, scoring
-from gpuskin.learn.examples import Examples, assign_folds
+from gpuskin.learn import scoring
+from gpuskin.learn.examples import Examples
 from gpuskin.learn.groups import joined
 from gpuskin.learn.model import Recipe, fit
 from gpuskin.learn.validation import Predictions, cross_validate
@@ -73,45 +69,6 @@ def _coverage(cohort):
         | dict(zip((f"{name} %" for name in COVERED), 100 * np.mean(runs, axis=0), strict=True))
         for command, runs in covered.items()
     ]
-
-
-def _own_code():
-    random = np.random.default_rng(0)
-    rows = _cohort(random, 1000, 2, 500, 0.1, 2)
-    scores, weights = random.random((2, len(rows.labels)))
-    scale, ridge = np.full(500, 1000**-0.5), Recipe().parameters.ridge
-
-    def their_ridge():
-        scaled = np.float32(rows.values * scale)
-        balance = len(scaled) / (2 * rows.counts[rows.labels])
-        matrix, targets = kernel._similarity(scaled, scaled), np.float32(2 * rows.labels - 1)
-        return KernelRidge(ridge, kernel="precomputed").fit(matrix, targets, balance)
-
-    steps = {
-        "one resample's AUC": (
-            partial(metrics.Ranking(scores, rows.labels == 1).auc, weights),
-            partial(roc_auc_score, rows.labels, scores, sample_weight=weights),
-        ),
-        "three stratified folds of groups": (
-            partial(assign_folds, rows, 3, 0),
-            lambda: list(StratifiedGroupKFold(3).split(scores, rows.labels, rows.groups)),
-        ),
-        "a kernel ridge regression": (
-            partial(kernel._coefficients, rows, scale, ridge),
-            their_ridge,
-        ),
-    }
-    return Table(
-        "Where gpuskin keeps its own code",
-        """On 2,000 simulated rows in 1,000 groups. A cross-validation repeats each step dozens to
-        hundreds of times.""",
-        [
-            {"step": step}
-            | {"gpuskin, ms": 1e3 * warm_seconds(ours)}
-            | {"scikit-learn, ms": 1e3 * warm_seconds(theirs)}
-            for step, (ours, theirs) in steps.items()
-        ],
-    )
 
 
 def _features(image):
@@ -179,7 +136,6 @@ def run():
         cross-validation, and `classify` its test on {PATIENTS} other patients.""",
         [row for cohort in COHORTS for row in _coverage(cohort)],
     )
-    yield _own_code()
     if data_folder() is not None:
         yield _copies()
         yield _wrong_objects()

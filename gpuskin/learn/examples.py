@@ -48,7 +48,7 @@ def assign_folds(examples: Examples, folds: int, seed: int) -> np.ndarray:
     """Give each row a fold, so that groups stay whole and every class is spread evenly.
 
     scikit-learn's ``StratifiedGroupKFold`` follows much the same rule, but is so slow that it would
-    be most of a cross-validation's time. The suite ``lesion_validation`` times both.
+    be most of a cross-validation's time. The suite ``lesion_fit_speed`` times both.
     """
     _, group = np.unique(examples.groups, return_inverse=True)
     members = np.zeros((group.max() + 1, examples.class_count))

@@ -2,7 +2,7 @@
 
 The bootstrap asks for each score hundreds of times, with other weights. ``sklearn.metrics`` would
 check and sort the rows on every call, so the confusion matrix and the ROC curve are counted here.
-The tests compare them with scikit-learn's, and the suite ``lesion_validation`` times both.
+The tests compare them with scikit-learn's, and the suite ``lesion_fit_speed`` times both.
 """
 
 from collections.abc import Callable
