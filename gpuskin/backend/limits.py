@@ -39,7 +39,8 @@ def free_memory() -> int:
 
 def _reclaimable(group: Path) -> int:
     """Return the bytes of cached files, which count as used until the memory is needed."""
-    counts = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
+    listing = group / "memory.stat"  # Some sandboxes have a limit, but not this file.
+    counts = dict(map(str.split, listing.read_text().splitlines())) if listing.exists() else {}
     prefix = "total_" if "total_inactive_file" in counts else ""
     return sum(int(counts.get(f"{prefix}{kind}_file", 0)) for kind in ("inactive", "active"))
 

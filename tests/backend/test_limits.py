@@ -37,6 +37,11 @@ CGROUPS = {
         },
         (2, 3 * GB),
     ),
+    "a sandbox, which has a limit but no memory.stat": (
+        "0::/",
+        {"memory.max": f"{4 * GB}\n", "memory.current": f"{GB}\n"},
+        (48, 3 * GB),
+    ),
     "no limits": (
         "1:cpu:/",
         {"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"},
