@@ -26,7 +26,7 @@ from gpuskin.study.lock import LOCK
 from gpuskin.study.processing import Task
 from gpuskin.study.records import RECORDS
 from gpuskin.study.run import log
-from gpuskin.study.workers import Plan
+from gpuskin.study.workers import Plan, prepare_heap
 
 LOOPBACK = "127.0.0.1"
 CONNECT_SECONDS = 10
@@ -184,6 +184,7 @@ def _process_batch(
     log.addHandler(_OUTBOX)
     log.setLevel(logging.DEBUG)
     prepare_device(task.request.device, expected=on_gpu)
+    prepare_heap(task.job)
     errors = {result.item.name: result.error for result in task.process(items) if result.error}
     return errors, _OUTBOX.empty()
 

@@ -10,7 +10,14 @@ from gpuskin.study.costs import demand_of
 from gpuskin.study.items import Item, Result
 from gpuskin.study.processing import Task
 from gpuskin.study.run import log
-from gpuskin.study.workers import Plan, plan_workers, rival_threads, this_machine, wants_gpu
+from gpuskin.study.workers import (
+    Plan,
+    plan_workers,
+    prepare_heap,
+    rival_threads,
+    this_machine,
+    wants_gpu,
+)
 
 
 def dispatch(task: Task, items: Sequence[Item]) -> Generator[Result, None, None]:
@@ -48,6 +55,7 @@ def _on_this_machine(task: Task, items: Sequence[Item]) -> Generator[Result, Non
                 raise
             log.warning("%s, so the study runs in this process", error)
     prepare_device(request.device, expected=on_gpu)
+    prepare_heap(task.job)
     yield from task.process(items)
 
 

@@ -13,9 +13,11 @@ from gpuskin.backend.devices import (
     quicker_device,
     repeated,
 )
+from gpuskin.backend.heap import reuse_freed_memory
 from gpuskin.backend.limits import free_memory
 from gpuskin.backend.probe import cuda_started
 from gpuskin.study.costs import MEGABYTE, Demand
+from gpuskin.study.job import Job
 
 # Starting Python, Dask and gpuskin's libraries, and what each worker adds to that in the parent.
 START_SECONDS, START_SECONDS_EACH = 3.0, 0.05
@@ -79,6 +81,12 @@ def this_machine(with_gpus: bool) -> Machine:
         return Machine(thread_count(), free_memory(), (visible[0]._replace(memory=0),))
     gpus = [card._replace(memory=cards.free_card_memory(card)) for card in visible]
     return Machine(thread_count(), free_memory(), tuple(gpus))
+
+
+def prepare_heap(job: Job) -> None:
+    """Keep freed memory in a study of stacks, where each input needs arrays like the last one's."""
+    if job.inputs.noun == "stacks":
+        reuse_freed_memory()
 
 
 def rival_threads(inputs: int, device: str) -> float:

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import platform
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -114,3 +115,18 @@ def test_listing_the_cards_creates_no_context(mock_gpu, pytestconfig):
         [sys.executable, "-c", script], env=variables, cwd=pytestconfig.rootpath, text=True
     )
     assert said.strip() == f"0 GPU-7f Mock H100 (9, 0) {80 * GB} False"
+
+
+KEPT_AFTER_AN_ARRAY = """
+import concurrent.futures, numpy, psutil
+from gpuskin.backend.heap import reuse_freed_memory
+reuse_freed_memory()
+before = psutil.Process().memory_info().rss
+concurrent.futures.ThreadPoolExecutor().submit(lambda: numpy.ones(80 << 20, "u1").size).result()
+print(psutil.Process().memory_info().rss - before >> 20)
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc's heap is set up")
+def test_a_large_array_that_a_thread_frees_is_kept_for_the_next():
+    assert 75 < int(subprocess.check_output([sys.executable, "-c", KEPT_AFTER_AN_ARRAY])) < 100
