@@ -174,11 +174,12 @@ def write_volume(
     volume: np.ndarray,
     pixel_size: float | None,
     z_step: float | None,
-    compress: bool = False,
+    repeats: Sequence[int] | None = None,
     pixel_height: float | None = None,
 ) -> None:
     """Write a ``(z, y, x)`` volume as OME-TIFF, with the spacing (µm) that is known.
 
+    With `repeats`, each slice is compressed once and written that many times, which suits labels.
     `pixel_height` is for pixels that are not square.
     """
     import tifffile
@@ -186,19 +187,20 @@ def write_volume(
     pixel_height = pixel_height or pixel_size
     metadata = {"axes": "ZYX", **ome_metadata(X=pixel_size, Y=pixel_height, Z=z_step)}
     options = resolution_tags(pixel_size, pixel_height)
-    options |= _deflated(volume) if compress else {"data": volume}
+    options |= {"data": volume} if repeats is None else _deflated(volume, repeats)
     with whole_file(path) as partial:
         tifffile.imwrite(partial, ome=True, photometric="minisblack", metadata=metadata, **options)
 
 
-def _deflated(volume: np.ndarray) -> dict[str, Any]:
+def _deflated(volume: np.ndarray, repeats: Sequence[int]) -> dict[str, Any]:
     """Return tifffile's arguments for `volume`, with each slice as one compressed strip."""
     from imagecodecs import zlibng_encode
 
     # On the long runs of a label volume, zlib-ng is several times as fast as tifffile's own choice.
+    strips = (zlibng_encode(plane.ravel(), level=2) for plane in volume)
     return {
-        "data": (zlibng_encode(plane.ravel(), level=2) for plane in volume),
-        "shape": volume.shape,
+        "data": (strip for strip, times in zip(strips, repeats, strict=True) for _ in range(times)),
+        "shape": (sum(repeats), *volume.shape[1:]),
         "dtype": volume.dtype,
         "compression": "zlib",
         "rowsperstrip": volume.shape[1],

@@ -82,12 +82,12 @@ def write_dej(path_of: Callable[[str], Path], result: Any) -> dict[str, Any]:
     write_map(path_of(HIDDEN), hidden, result.pixel_size)
     measured = IN_REGION * result.region.view("uint8") + TRUSTED * result.trusted.view("uint8")
     write_map(path_of(MEASURED), measured, result.pixel_size)
-    labels = result.labels
-    write_volume(path_of(LABELS), labels, result.pixel_size, result.z_step, compress=True)
+    labels, repeats = result.label_runs()
+    write_volume(path_of(LABELS), labels, result.pixel_size, result.z_step, repeats)
     write_shifts(path_of(SHIFTS), result.shifts, result.scores)
     write_csv(path_of(PAPILLAE), result.papillae.dtype.names, result.papillae.tolist())
     return {
-        "shape": labels.shape,
+        "shape": (sum(repeats), *labels.shape[1:]),
         "pixel_size_um": result.pixel_size,
         "z_step_um": result.z_step,
         "skin": result.skin,

@@ -23,6 +23,7 @@ from gpuskin.rcm.verdict.signs import Sign
 
 # A wrinkle or shadow hides the skin's surface this far around it, but not always the junction.
 HIDDEN_SURFACE_REACH_UM = 3 * TILE_UM
+BAND_PIXELS = 100
 
 
 class Layer(IntEnum):
@@ -129,7 +130,7 @@ class DEJResult:
                 _interpolation(count, size, pixel_size, order)
                 for count, size in zip(values.shape, shape, strict=True)
             )
-            return down @ values.astype(np.float32) @ across.T
+            return _banded_product(down, values.astype(np.float32) @ across.T)
 
         def enlarge_mask(mask: np.ndarray) -> np.ndarray:
             return enlarge(mask) > 0.5 if mask.any() != mask.all() else np.full(shape, mask.any())
@@ -222,6 +223,18 @@ class DEJResult:
         depths = np.arange(len(self.shifts)) * self.z_step
         return label_volume(self.epidermis, self.dermis, depths, labelled_from(self))
 
+    def label_runs(self) -> tuple[np.ndarray, list[int]]:
+        """Return `labels` without the slices that repeat, and how many slices each stands for."""
+        depths = (np.arange(len(self.shifts)) * self.z_step).astype(np.float32)
+        top = labelled_from(self)
+        differs = np.arange(len(depths)) == 0
+        for boundary in (top, self.epidermis, self.dermis):
+            highest, lowest = (end.reduce(boundary, axis=None) for end in (np.fmin, np.fmax))
+            differs[1:] |= (depths[1:] >= np.float32(highest)) & (depths[:-1] < np.float32(lowest))
+        starts = np.flatnonzero(differs)
+        labels = label_volume(self.epidermis, self.dermis, depths[starts], top)
+        return labels, np.diff(starts, append=len(depths)).tolist()
+
     @property
     def measures(self) -> Measures:
         """The `surface_measures` of this skin. `warnings` says why any is None."""
@@ -275,6 +288,17 @@ def label_volume(
     given = (np.ascontiguousarray(one, np.float32) for one in (top, epidermis, dermis, depths))
     backend_of(labels).kernels.label_layers(*given, labels)
     return labels
+
+
+def _banded_product(weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Return ``weights @ rows``. Each band of pixels needs only the few tiles that are near it."""
+    product = np.empty((len(weights), rows.shape[1]), np.float32)
+    for top in range(0, len(weights), BAND_PIXELS):
+        band = weights[top : top + BAND_PIXELS]
+        used = np.flatnonzero(band.any(axis=0))
+        near = slice(used[0], used[-1] + 1)
+        np.matmul(band[:, near], rows[near], out=product[top : top + BAND_PIXELS])
+    return product
 
 
 @functools.lru_cache(maxsize=16)

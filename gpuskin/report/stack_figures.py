@@ -57,7 +57,7 @@ class Preview:
         def reduce(index: int) -> None:
             image = resample(stack[index, None], scale, (rows, columns), shifts[index, None])[0]
             image *= gain
-            np.minimum(image, 255, out=pixels[index], casting="unsafe")
+            pixels[index] = image.clip(0, 255, out=image)
             for axis, lines in enumerate((pixels[index], pixels[index].T)):
                 position = (np.arange(len(lines)) + 0.5) * scale + shifts[index, axis]
                 lines[(position < 0) | (position > stack.shape[axis + 1])] = 0

@@ -36,6 +36,14 @@ def test_a_volume_states_its_pixels_shape_in_its_resolution_tags(tmp_path):
         assert 'PhysicalSizeY="2"' in tiff.ome_metadata
 
 
+def test_a_volumes_slices_can_each_be_written_several_times(tmp_path):
+    volume = np.arange(3 * 8 * 8, dtype=np.uint8).reshape(3, 8, 8)
+    write_volume(tmp_path / "a.ome.tif", volume, 1, 1, repeats=[2, 1, 4])
+    np.testing.assert_array_equal(
+        tifffile.imread(tmp_path / "a.ome.tif"), volume.repeat([2, 1, 4], 0)
+    )
+
+
 def test_an_ome_tiff_does_not_name_the_machine_that_wrote_it(tmp_path):
     write_volume(tmp_path / "a.ome.tif", np.zeros((2, 8, 8), np.uint8), 1, 1)
     identifier = tifffile.xml2dict(tifffile.tiffcomment(tmp_path / "a.ome.tif"))["OME"]["UUID"]

@@ -44,6 +44,16 @@ def test_the_zone_surrounds_the_junction_and_labels_follow_it(fair):
     assert 0 < (labels == rcm.Layer.TRANSITION).mean() < 0.12
 
 
+@pytest.mark.parametrize(("surface", "deeper"), [(np.nan, 0), (8, 0), (9, 500), (9, np.nan)])
+def test_labels_without_their_repeats_give_all_the_labels(fair, surface, deeper):
+    result = locate(fair)
+    zone = {name: getattr(result, name) + deeper for name in ("epidermis", "dermis")}
+    result = replace(result, surface=np.full_like(result.dej, surface), **zone)
+    distinct, repeats = result.label_runs()
+    np.testing.assert_array_equal(distinct.repeat(repeats, axis=0), result.labels)
+    assert len(distinct) < len(result.shifts)
+
+
 def test_wrinkles_and_the_space_above_the_skin_are_masked():
     scan = small_scan(Skin(wrinkles=1), start=-10.0, slices=54)
     result = locate(scan)
