@@ -256,7 +256,8 @@ def _read_slices(rasters: Sequence[Raster], indices: list[int], top: Raster) -> 
     reader = SliceReader(top)
     if indices == list(range(top.frames)):
         return np.ascontiguousarray(reader.first)
-    pixels = np.zeros((max(indices) + 1, *reader.first.shape[1:]), reader.first.dtype)
+    pixels = np.empty((max(indices) + 1, *reader.first.shape[1:]), reader.first.dtype)
+    pixels[sorted(set(range(len(pixels))) - set(indices))] = 0  # Missing slices are black.
     ends = list(accumulate(raster.frames for raster in rasters))
 
     def load(which: int) -> None:
