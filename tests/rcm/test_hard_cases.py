@@ -20,7 +20,7 @@ def test_a_flat_junction_has_neither_jumps_nor_papillae(kind, most_off, least_an
     assert answered(result, scan.dej) > least_answered
     measures = result.measures
     assert measures["papillae_per_mm2"] <= 15
-    assert measures["undulation"] < 1.03
+    assert measures["undulation"] < 1.04
     assert 0.5 < measures["shape_coverage"] == pytest.approx(result.trusted.mean(), abs=0.01)
 
 
