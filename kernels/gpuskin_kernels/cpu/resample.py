@@ -43,14 +43,19 @@ def resample(images: np.ndarray, origins: np.ndarray, scale: float, out: np.ndar
             start = min(max(-(left // step), 0), out.shape[2])
             stop = max(min((len(line) - 1 - left) // step, out.shape[2]), start)
         for y in range(out.shape[1]):
-            line.fill(0)
-            for tap in range(len(rows)):
+            # The first two rows are summed in one pass. A row with no share is never read, as it
+            # may hold NaN.
+            above, below = row_weights[0, y], row_weights[1, y]
+            upper, lower = images[n, rows[0, y]], images[n, rows[1 if below > 0 else 0, y]]
+            for x in range(len(line)):
+                line[x] = above * np.float32(upper[x]) + below * np.float32(lower[x])
+            for tap in range(2, len(rows)):
                 source, share = images[n, rows[tap, y]], row_weights[tap, y]
                 if share > 0:
                     for x in range(len(line)):
                         line[x] += share * np.float32(source[x])
             target = out[n, y]
-            target.fill(0)
+            target[:start], target[stop:] = 0, 0
             for tap in range(taps):
                 for x in range(start):
                     target[x] += weights[tap, x] * line[columns[tap, x]]
