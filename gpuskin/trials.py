@@ -122,7 +122,7 @@ def cuda_start_seconds() -> float | None:
     """Return how long a new process takes to start on the GPU, or None if it cannot."""
     if missing_for_gpu():
         return None
-    for _ in range(2):  # The first run compiles.
+    for _ in range(2):  # The first run compiles, so only the second counts.
         child = subprocess.run([sys.executable, "-c", START_GPU], capture_output=True, text=True)
     return float(child.stdout.split()[-1]) if child.stdout.strip() else None
 

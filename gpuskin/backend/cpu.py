@@ -13,7 +13,7 @@ from gpuskin.backend.base import Array, Backend, batch_slices
 from gpuskin.backend.threads import serial_blas, thread_count, thread_map
 
 CACHE_BYTES = 8 << 20
-# Work that fits the cache is still split for the threads, unless a part would not repay its call.
+# Work is split into at least this many batches for the threads, unless they would be this small.
 MIN_BATCHES, SMALLEST_BATCH_BYTES = 8, 2 << 20
 STREAM_BYTES_PER_THREAD = 64 << 20
 

@@ -76,7 +76,7 @@ def serial_blas() -> Iterator[None]:
 def meanwhile(work: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
     """Start `work` beside the block, and yield a function that returns its result.
 
-    With one thread, it is that function which does the work.
+    With one thread, nothing starts until that function is called.
     """
     if thread_count() == 1:
         yield work

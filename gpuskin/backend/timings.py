@@ -14,8 +14,8 @@ from gpuskin.backend.cards import visible_cards
 
 VERSION = 1
 Trial = Literal["stack", "frame", "stitch", "texture", "kmeans", "hdbscan", "embedding"]
-# Without timings: the seconds of one core that a GPU would take over, for each pixel, or for each
-# photograph that is embedded. The other work is then left to the CPU.
+# Without timings, `auto` assumes that a GPU saves these seconds of one core for each pixel, or for
+# each photograph that is embedded. Kinds of work that are not listed stay on the CPU.
 ESTIMATES: dict[Trial | None, float] = {"stack": 5e-9, "texture": 18e-9, "embedding": 0.4}
 
 

@@ -31,7 +31,8 @@ class Doctor:
         from gpuskin.backend.timings import timings_path
         from gpuskin.selfcheck import diagnose
 
-        # This starts a process on the GPU, which an exclusive one would refuse after `diagnose`.
+        # This uses the GPU from a child process. In Exclusive Process mode that must come before
+        # `diagnose` takes the GPU.
         cuda_start = trials.cuda_start_seconds() if self.speed else None
         found = diagnose()
         lines, failed = _lines(found), found["self_check"] and not found["self_check"]["passed"]

@@ -72,7 +72,7 @@ def worker_environments(plan: Plan) -> list[dict[str, str]]:
 
 @contextmanager
 def _spawning_serial() -> Iterator[None]:
-    """Hold new processes' BLAS to one thread. Afterwards, undo this and what Dask has set."""
+    """Give new processes one BLAS thread. Afterwards restore the environment, which Dask edits."""
     before = dict(os.environ)
     os.environ.update(dict.fromkeys(SERIAL_LIBRARIES, "1"))
     try:

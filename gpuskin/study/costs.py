@@ -16,7 +16,8 @@ from gpuskin.study.job import Job
 MEGABYTE = 1 << 20
 # A worker with its libraries and kernels loaded, and the batch that each of its threads holds.
 WORKER_BYTES, THREAD_BYTES = 350 * MEGABYTE, 40 * MEGABYTE
-# Of a longer study, so many inputs are looked at: evenly spread, and again the largest on disk.
+# In a long study, the headers of this many evenly spread inputs are read, and of as many of the
+# largest on disk.
 SAMPLED = 32
 
 
@@ -34,7 +35,7 @@ class Cost:
         What a worker holds, with the inputs that it reads ahead: for each pixel of an input, for
         the area that the pixels cover, and whatever the input's size.
     like : str or None
-        The work that its method offers to a GPU, as it tells `backend_for`.
+        The kind of work that its method passes to `backend_for`, if it can use a GPU.
     """
 
     seconds: float
@@ -46,8 +47,8 @@ class Cost:
     like: Trial | None = None
 
 
-# Memory has room for 16 bits and colour. `benchmarks/suites/workers.py` sets these beside what
-# the commands really take.
+# The memory figures allow for 16-bit and colour files. `benchmarks/suites/workers.py` compares them
+# with what the commands really take.
 JUNCTION = Cost(
     seconds=0.1,
     seconds_per_mpx=0.007,
@@ -99,7 +100,7 @@ class Demand:
     bytes_each : float
         What a worker holds for the largest input, besides itself and its threads.
     like, size
-        The largest input, as `backend_for` will be told of it.
+        The arguments of `backend_for` for the largest input.
     """
 
     inputs: int

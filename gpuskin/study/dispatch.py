@@ -39,8 +39,9 @@ def _on_this_machine(task: Task, items: Sequence[Item]) -> Generator[Result, Non
     demand = demand_of(request, task.job, items)
     on_gpu = wants_gpu(demand, request.device)
     plan = plan_workers(demand, this_machine(on_gpu), request.workers)
-    # With no repeats, nothing repays starting CUDA: workers that have no GPU must not take one.
-    task = _repeating(task, len(items) * on_gpu, rival_threads(len(items), request.device))
+    # If the plan has no GPU, no input may choose one. With 0 repeats, `auto` never starts CUDA.
+    repeats = len(items) if on_gpu else 0
+    task = _repeating(task, repeats, rival_threads(len(items), request.device))
     if plan.workers < min(request.workers or 0, len(items)):
         log.warning("A GPU in Exclusive Process mode admits one worker, so %d run", plan.workers)
     if plan.workers > 1:
@@ -65,7 +66,7 @@ def _describe(plan: Plan) -> str:
 
 
 def _repeating(task: Task, times: int, threads: float | None) -> Task:
-    """Return `task`, with ``auto`` told of the whole study wherever it runs."""
+    """Return `task` with each input computed within `repeated`, also on a worker."""
     compute = partial(_compute, times, threads, task.job.compute)
     return replace(task, job=replace(task.job, compute=compute))
 

@@ -27,11 +27,12 @@ MIN_GAIN = 0.1
 CLOSE_ENOUGH = 0.03
 # The share of free memory that is planned for, since what an input needs is only estimated.
 MEMORY_SHARE = 0.8
-# While one worker has the GPU, the others read, measure and write. These are estimates.
+# The next four are estimates. While one worker has the GPU, the others read, measure and write.
 WORKERS_PER_GPU = 4
+# The share of a GPU worker's time that more threads can shorten.
 HOST_PARALLEL = 0.5
-GPU_BYTES_PER_WORKER = 3000 * MEGABYTE
-CUDA_HOST_BYTES = 1500 * MEGABYTE
+# What a worker needs on its GPU, and what CUDA adds to its memory on the host.
+GPU_BYTES_PER_WORKER, CUDA_HOST_BYTES = 3000 * MEGABYTE, 1500 * MEGABYTE
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ def this_machine(with_gpus: bool) -> Machine:
     """Find what this job may use, without creating a CUDA context."""
     visible = cards.visible_cards() if with_gpus else ()
     if visible and visible[0].exclusive and cuda_started():
-        # `mosaic texture` has clustered here between its two passes, so workers are shut out.
+        # This process holds the GPU, as after `mosaic texture` has clustered, so no worker can.
         return Machine(thread_count(), free_memory(), (visible[0]._replace(memory=0),))
     gpus = [card._replace(memory=cards.free_card_memory(card)) for card in visible]
     return Machine(thread_count(), free_memory(), tuple(gpus))
@@ -90,7 +91,11 @@ def prepare_heap(job: Job) -> None:
 
 
 def rival_threads(inputs: int, device: str) -> float:
-    """Return the CPU threads that ``auto`` compares a GPU with, however many workers there are."""
+    """Return how many CPU threads a GPU must beat for ``auto`` to choose it.
+
+    That is about one worker's share of the cores. It is worked out without the number of workers,
+    so that ``--workers`` never changes the device.
+    """
     cores = thread_count()
     gpus = len(cards.visible_cards()) if may_use_gpu(device) else 0
     alone = min(cores / min(inputs, cores), USEFUL_THREADS)
@@ -106,7 +111,7 @@ def wants_gpu(demand: Demand, device: str) -> bool:
 
 
 def plan_workers(demand: Demand, machine: Machine, asked: int | None = None) -> Plan:
-    """Share `machine` among as many workers as were `asked` for, or else as repay their start."""
+    """Share `machine` among the `asked` number of workers, or else the number that is quickest."""
     if asked:
         most, seats = asked, _seats(machine.gpus, asked, 0)
     else:
@@ -116,13 +121,13 @@ def plan_workers(demand: Demand, machine: Machine, asked: int | None = None) -> 
         most = min(most, len(seats))
         held = demand.bytes_each + CUDA_HOST_BYTES
         demand = replace(demand, bytes_each=held, parallel=min(demand.parallel, HOST_PARALLEL))
-    count = most if asked else _repaying(demand, machine, most)
+    count = most if asked else _quickest_count(demand, machine, most)
     threads = [max(len(range(index, machine.cores, count)), 1) for index in range(count)]
     return Plan(tuple(threads), tuple(seats[:count]))
 
 
 def _seats(gpus: Sequence[cards.Card], most: int, bytes_each: int) -> list[str]:
-    """List each GPU once for every worker that it can take, in turns."""
+    """Return a GPU's id for each worker that the `gpus` have room for: 0, 1, 0, 1 and so on."""
     return [
         card.id
         for turn in range(most)
@@ -131,9 +136,9 @@ def _seats(gpus: Sequence[cards.Card], most: int, bytes_each: int) -> list[str]:
     ]
 
 
-def _repaying(demand: Demand, machine: Machine, most: int) -> int:
+def _quickest_count(demand: Demand, machine: Machine, most: int) -> int:
     """Return the fewest workers that fit in memory and end about as soon as any number would."""
-    if multiprocessing.current_process().daemon:  # It may start no processes.
+    if multiprocessing.current_process().daemon:  # A daemon cannot start processes.
         return 1
 
     def seconds(workers: int) -> float:

@@ -59,9 +59,8 @@ def _loaded(function: Any, device: int, kinds: tuple[Any, ...]) -> Any:
         types.Array(from_dtype(dtype), *layout) if layout else from_dtype(dtype)
         for dtype, *layout in kinds
     )
-    with cuda.gpus[
-        device
-    ]:  # A new thread has no context yet, and Numba would take the first GPU's.
+    # A new thread has no context yet, and Numba would take the first GPU's.
+    with cuda.gpus[device]:
         compiled = function.compile(signature)
         cubin = bytes(compiled.library.get_cubin().code)
     module = cupy.cuda.Module()

@@ -90,7 +90,7 @@ def bank_means(spectra: np.ndarray, bank: Bank, samples: int, margin: int, out: 
     lines, columns = out.shape[1] * samples, len(bank.places)
     strips = -(-lines // LANES)
     group_data = allocate(2 * (height + LANES))
-    halfway = allocate(2 * strips * columns)  # Each strip's columns, with its lines as lanes.
+    halfway = allocate(2 * strips * columns)  # After the transform down; 16 lines a vector.
     responses = allocate(2 * ORIENTATIONS * (width + 1)).reshape(ORIENTATIONS, -1)
     sums = allocate(LANES)
     for n in range(len(out)):

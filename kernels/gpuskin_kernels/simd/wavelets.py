@@ -43,7 +43,7 @@ def wavelet_moments(images: np.ndarray, tile: int, filters: np.ndarray, out: np.
 
 @inlined
 def _inputs(output: int, size: int) -> tuple[int, int, int, int]:
-    """Return the samples under the filter. An odd signal repeats its last, and is then periodic."""
+    """Return the four samples under the filter. It wraps, and an odd signal repeats its last."""
     centre, last = 2 * output, size - 1
     before = centre - 1 if output > 0 else last
     return centre + 2 if centre + 2 < size else 0, min(centre + 1, last), centre, before
