@@ -23,8 +23,8 @@ from tests.support import patterns
 
 ORDER = 26
 # These seeds played no part in developing the measures.
-CLEAN_SEEDS, SPECKLED_SEEDS, FRAME_SEEDS = range(4000, 4012), range(4100, 4110), range(4200, 4240)
-MELANINS, ALIGNED, GRANULAR_SIZE, TURN_DEG = (0.1, 0.4, 0.8), 0.6, 1.6, 35
+CLEAN_SEEDS, SPECKLED_SEEDS, FRAME_SEEDS = range(4000, 4012), range(4300, 4310), range(4400, 4440)
+MELANINS, ALIGNED, GRANULAR_SIZE, TURN_DEG, FIELD_UM = (0.1, 0.4, 0.8), 0.6, 1.6, 35, 300
 # The independent simulator's stacks: melanin, the spinous cells' spacing, and fibres' direction.
 INDEPENDENT = {
     "fair": (0, 16, None),
@@ -40,9 +40,16 @@ INDEPENDENT = {
 }
 
 
+def settings_of(sweep, seed):
+    """Return a sweep's skin and microscope. Finer pixels than 1 µm would only cost time."""
+    skin, microscope = sweep(seed, field=FIELD_UM)
+    return skin, replace(microscope, size=FIELD_UM, pixel_size=1.0)
+
+
 def measures_of(scan, stack=None):
     stack = scan.stack if stack is None else stack
-    return rcm.measure_layers(stack, rcm.locate_dej(stack, scan.pixel_size, scan.z_step)).measures
+    result = rcm.locate_dej(stack, scan.pixel_size, scan.z_step)
+    return rcm.measure_layers(stack, result).measures | {"coverage": result.coverage or None}
 
 
 def spread(quantity, values):
@@ -82,9 +89,10 @@ def true_direction(skin, microscope, seed):
 def clean_rows():
     skins, found = [], []
     for seed in CLEAN_SEEDS:
-        skin, microscope = dej_sweep.clean_settings(seed)
+        skin, microscope = settings_of(dej_sweep.clean_settings, seed)
         skins.append(skin)
         found.append(measures_of(simulate_stack(skin, microscope, seed)))
+    yield spread("the junction's `coverage`", [one["coverage"] for one in found])
     for layer, size in (("spinous", 1), ("granular", GRANULAR_SIZE)):
         pairs = zip(found, skins, strict=True)
         errors = [off_by(one[f"{layer}_cell_um"], size * skin.cell_size) for one, skin in pairs]
@@ -94,7 +102,7 @@ def clean_rows():
     empty = [
         measures_of(simulate_stack(replace(skin, nuclei=0, collagen=0, melanin=0.6), scope, seed))
         for seed in CLEAN_SEEDS[:4]
-        for skin, scope in [dej_sweep.clean_settings(seed)]
+        for skin, scope in [settings_of(dej_sweep.clean_settings, seed)]
     ]
     yield spread("`spinous_cell_um`, no nuclei", [one["spinous_cell_um"] for one in empty])
     yield spread("`collagen_alignment`, no fibres", [one["collagen_alignment"] for one in empty])
@@ -102,12 +110,13 @@ def clean_rows():
 
 def speckled_figures(seed):
     """Yield each quantity's name and value, for one skin at each of the `MELANINS`."""
-    skin, microscope = dej_sweep.varied_settings(seed, field=300)
+    skin, microscope = settings_of(dej_sweep.varied_settings, seed)
     skin = replace(skin, alignment=ALIGNED * (seed % 2))
     contrasts = []
     for melanin in MELANINS:
         scan = simulate_stack(replace(skin, melanin=melanin), microscope, seed)
         found = measures_of(scan)
+        yield "the junction's `coverage`", found["coverage"]
         contrasts.append(found["basal_contrast"])
         yield f"`basal_contrast`, melanin {melanin}", found["basal_contrast"]
         if melanin != MELANINS[1]:
@@ -170,6 +179,10 @@ def frame_rows():
             patterns.fibres(rng.uniform(0, 180), rng, spread=rng.uniform(10, 40)),
         ),
         "mottle": lambda rng: (0, patterns.mottle(rng.uniform(1.5, 4), rng)),
+        "mottle that adds to the light": lambda rng: (
+            0,
+            np.log(np.maximum(1 + patterns.mottle(rng.uniform(1.5, 4), rng), 0.1)),
+        ),
         "grain and shading": lambda rng: (0, np.zeros((235, 235))),
     }
     for name, draw in kinds.items():
@@ -198,7 +211,7 @@ def false_alarm_rows(studies=4000):
         yield {"design": design, "studies": studies, "p under 0.05, %": round(100 * share, 1)}
 
 
-def processor_seconds(*works, repeats=7):
+def processor_seconds(*works, repeats=5):
     """Return each work's least processor time. They take turns, so that all meet the same load."""
     seconds = np.empty((repeats, len(works)))
     for row in seconds:
@@ -249,24 +262,26 @@ def memory_rows():
 def run():
     yield Table(
         "Layers of clean skin",
-        f"""{len(CLEAN_SEEDS)} simulated stacks of the clean sweep, fair to dark, with spinous cells
-        11 to 18 µm apart; and four of them again with no nuclei and no fibres. Some start below the
-        granular layer. No seed played a part in development.""",
+        f"""{len(CLEAN_SEEDS)} simulated stacks of the clean sweep, {FIELD_UM} µm wide at 1 µm a
+        pixel, fair to dark, with spinous cells 11 to 18 µm apart; and four of them again with no
+        nuclei and no fibres. Some start below the granular layer. A stack with no junction gives no
+        measure. No seed played a part in development.""",
         list(clean_rows()),
     )
     yield Table(
         "Layers of speckled skin",
-        f"""{len(SPECKLED_SEEDS)} simulated skins of the varied sweep, each with three levels of
-        melanin. The power drops to 55% at 10 µm above the junction, which is then located again.
-        Cells and collagen are those of the darkest twin. Half have fibres within 36° of one
-        direction, which scikit-image finds in a twin with no speckle or grain.""",
+        f"""{len(SPECKLED_SEEDS)} simulated skins of the varied sweep, scanned likewise, each with
+        three levels of melanin. The power drops to 55% at 10 µm above the junction, which is then
+        located again. Cells and collagen are those of the darkest twin. Half have fibres within 36°
+        of one direction, which scikit-image finds in a twin with no speckle or grain.""",
         speckled_rows(),
     )
     if folder := data_folder():
         yield Table(
             "Layers in an independent simulator's stacks",
-            """The layers' depths, the factor from a wavelength to a size, and the rule for the
-            fibres' onset were adjusted after a look at these stacks, so they are no blind test.""",
+            """The layers' depths, the honeycomb's thresholds, the factor from a wavelength to a
+            size, and the rule for the fibres' onset were adjusted after a look at these stacks, so
+            they are no blind test.""",
             list(independent_rows(folder / "rcm")),
         )
     yield Table(
@@ -283,9 +298,9 @@ def run():
     )
     yield Table(
         "The time of `--layers`",
-        """The least processor time of seven runs on one thread, for simulated stacks.
-        What the option adds to `rcm dej`
-        includes writing the flattened stack and its part of the report.""",
+        """Processor time, not time by the clock, as the machine was busy with other work. Each is
+        the least of five runs on one thread, taken in turns, on a simulated stack. What the option
+        adds to `rcm dej` includes writing the flattened stack and its part of the report.""",
         list(time_rows()),
     )
     yield Table(

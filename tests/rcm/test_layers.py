@@ -89,6 +89,14 @@ def test_the_light_does_not_pass_for_pigment(light):
     assert changed["basal_contrast"] == expected
 
 
+def test_a_bright_granular_layer_does_not_pass_for_pigment():
+    scan, result, layers = located(clean_scan, nuclei=0.0, collagen=0.0, melanin=0.6, hairs=1)
+    depths = np.arange(len(scan.stack))[:, None, None] * scan.z_step
+    gains = np.where(depths < result.corneum + 15, 1, 0.7)
+    changed = measured(np.rint(scan.stack * gains).astype(np.uint8), result)
+    assert changed["basal_contrast"] == pytest.approx(layers.measures["basal_contrast"], rel=0.02)
+
+
 def test_a_level_junction_gives_no_basal_contrast():
     scan, result, _ = located(small_scan, "dark")
     layers = rcm.measure_layers(scan.stack, replace(result, dej=0 * result.dej + 45))
@@ -227,6 +235,12 @@ def test_a_frames_cells_have_their_size(spacing, pixel_size):
     frame = frame_of(patterns.honeycomb, spacing, size=round(235 / pixel_size))
     found = rcm.measure_honeycomb(frame, pixel_size)
     assert found.cell_um == pytest.approx(spacing * pixel_size, rel=0.12) and found.coverage > 0.8
+
+
+def test_most_faint_and_loose_honeycombs_have_a_size():
+    frames = [frame_of(patterns.honeycomb, 19, seed=n, contrast=0.3, jitter=0.2) for n in range(20)]
+    sizes = list(filter(None, (rcm.measure_honeycomb(frame, 1).cell_um for frame in frames)))
+    assert len(sizes) >= 13 and sizes == pytest.approx([19] * len(sizes), rel=0.15)
 
 
 def test_disorder_lowers_the_regularity():

@@ -33,9 +33,11 @@ NEAR, FAR = (round(math.log(factor) / RING_STEP) for factor in FLANK)
 # must pass what mottle reaches by this many standard errors.
 MOTTLE_EVIDENCE, STANDARD_ERRORS = 0.4, 2.0
 # Many planes leave little to chance, but one skin's mottle may be more even than another's.
-LEAST_EVIDENCE = 0.62
+LEAST_EVIDENCE = 0.55
 # Dark spots add no more evidence than this, since they may lie in no order at all.
 MOST_FROM_SKEWNESS = 0.3
+# They add no more than this if only the log of the grey shows them.
+MOST_FROM_LOG_SKEWNESS = 0.1
 # The SD of the band in which skewness is taken, in the logarithm of wavelength.
 SKEW_BAND_SD = 0.4
 # Of a peak's power, no more than this share may lie in one direction. Real collagen had 0.3.
@@ -189,12 +191,11 @@ def _judge_window(
         third = (band * band * band).sum() / (strength * strength * strength).sum()
         return float(third / second**1.5)
 
-    # The logarithm itself makes spots look dark, and its inverse makes them look bright. So dark
-    # spots count only if the grey shows them, and bright ones only if the logarithm does.
-    skew = skewness(spectra)
-    if skew < 0 < needed:
-        skew = min(skewness(backend.fft.rfft2(backend.xp.expm1(pattern) * taper)), 0)
-    return curve, skew < -needed
+    # Mottle that multiplies the light has no skewness in the log, but mottle that adds to it has a
+    # negative one there. So a weak peak needs dark spots that show in the plain grey too.
+    if needed > MOST_FROM_LOG_SKEWNESS:
+        spectra = backend.fft.rfft2(backend.xp.expm1(pattern) * taper)
+    return curve, -skewness(spectra) > needed
 
 
 def _lies_one_way(curve: np.ndarray, vector: np.ndarray, peak: _Peak) -> bool:

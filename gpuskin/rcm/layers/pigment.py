@@ -15,6 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuskin.backend import Array, backend_of, to_host
+from gpuskin.rcm.layers.cells import SPINOUS_FROM_UM
 from gpuskin.rcm.layers.flattening import DARKEST_GREY, Volume
 from gpuskin.rcm.maps import pool_known
 
@@ -38,10 +39,9 @@ POWER_SD = 1.0
 LEAST_SPREAD_UM, SPREAD_SMOOTHING_UM = 1.2, 16.0
 # The basal layer, and this depth of the spinous layer, must be seen over this area.
 LEAST_SPINOUS_UM, LEAST_AREA_UM2 = 6.0, 70.0**2
-# The bright upper layers are left out, to between these depths below the stratum corneum.
-CORNEUM_MARGIN_UM = (4.0, 12.0)
-# In a thin epidermis that margin shrinks, so as to keep this height above the junction.
-KEPT_HEIGHT_UM = 27.0
+# The granular layer has a brightness of its own, and is left out. A thin epidermis keeps this
+# height above the junction all the same, but nothing this near to the stratum corneum.
+KEPT_HEIGHT_UM, CORNEUM_MARGIN_UM = 27.0, 4.0
 # On a steeper slope, a vertical distance from the junction does not tell the layer.
 STEEPEST_SLOPE = 0.5
 
@@ -90,7 +90,7 @@ def fit_brightness(
         return Brightness(unknown, volume.levels, TOO_FLAT)
     slope = np.nan_to_num(np.hypot(*np.gradient(junction, volume.pixel)))
     gentle = measured & (slope <= max(STEEPEST_SLOPE, np.median(slope[measured])))
-    top = np.clip(junction - KEPT_HEIGHT_UM, *(corneum + margin for margin in CORNEUM_MARGIN_UM))
+    top = np.clip(junction - KEPT_HEIGHT_UM, corneum + CORNEUM_MARGIN_UM, corneum + SPINOUS_FROM_UM)
     slices, distances, changes, areas = _changes(volume, junction, top, gentle)
     # The area over which the profile is seen at each knot.
     spans = (distances[:, None] <= KNOTS_UM) & (distances[:, None] + volume.z_step > KNOTS_UM)
