@@ -123,8 +123,10 @@ def compare_groups(scans: Scans) -> list[Effect]:
         for v, visit in enumerate(visits)
     ]
     if all(math.isnan(effect.p) for effect in effects):
-        when = " at the baseline and at a later visit" if len(scans.visits) > 1 else ""
-        raise DesignError(f"no test has two subjects on each side with differing values{when}")
+        needs = "a test needs two subjects in each group, whose values are not all the same"
+        if len(scans.visits) > 1:
+            needs += f", and who are in that group both at {scans.visits[0]} and at a later visit"
+        raise DesignError(needs)
     corrected = holm(np.array([effect.p for effect in effects])).tolist()
     return [replace(one, p_holm=p) for one, p in zip(effects, corrected, strict=True)]
 

@@ -90,7 +90,7 @@ class Compare(Command):
         if "refused" in summary:
             raise DesignError(
                 f"{self.inputs[0]}: {summary['refused']}; {self.out / SUBJECTS} has each subject's "
-                "means, for a model that fits"
+                "means, for an analysis elsewhere"
             )
         return summary
 
@@ -109,16 +109,18 @@ class Compare(Command):
             design.append(measures.column_and_level(table, "--baseline", self.baseline))
         columns = [column for column, _ in design]
         if len(set(columns)) < len(columns):
-            raise UsageError("--subject, --by and --baseline must each name another column")
-        for text in self.where or ():
-            table = measures.rows_with(table, *measures.column_and_level(table, "--where", text))
-        table, left_out = measures.usable_rows(table, columns)
+            raise UsageError("--subject, --by and --baseline must name different columns")
+        where = [measures.column_and_level(table, "--where", text) for text in self.where or ()]
+        for column, level in where:
+            table = measures.rows_with(table, column, level)
+        table, left_out = measures.usable_rows(table, design)
 
         levels = [measures.levels_of(table, column, first) for column, first in design]
         if self.baseline is None:
             levels.append(([""], [0] * len(table.rows)))
         places = np.column_stack([indices for _, indices in levels])
-        measured = measures.measure_columns(table, columns, self.measure or ())
+        labels = [column for column, _ in (*design, *where)]
+        measured = measures.measure_columns(table, labels, self.measure or ())
         measures.warn_of_mixed_repeats(table, places, measured)
         names = [table.header[column] for column in measured]
         scans = Scans(places, table.numbers(measured), names, *(own for own, _ in levels))
@@ -130,14 +132,20 @@ class Compare(Command):
                 quality is not None and key(row[quality]) == "check" for row in table.rows
             ),
             "left_out": dict(left_out),
+            "other_columns": [
+                name
+                for column, name in enumerate(table.header)
+                if name and column not in (*labels, *measured)
+            ],
         }
         return scans, [table.header[column] for column in columns], figures
 
     def printed(self, summary: Summary) -> Summary:
-        left_out = ", ".join(f"{count} {why}" for why, count in summary["left_out"].items())
+        from gpuskin.io.measures import counted
+
         tests = ", ".join(f"{group} ({test})" for group, test in summary["tests"].items())
         counts = {name: summary[name] for name in ("subjects", "rows_used", "check_rows_used")}
-        return counts | {"left_out": left_out or 0, "tests": tests}
+        return counts | {"left_out": counted(summary["left_out"]) or 0, "tests": tests}
 
 
 def _write_subjects(path: Path, scans: Scans, design: list[str]) -> None:

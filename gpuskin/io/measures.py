@@ -1,7 +1,7 @@
 """A study's table, as ``compare`` reads it: which rows count, and which columns are measures."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,9 +14,11 @@ from gpuskin.io.sheets import Row, Table, number
 # Columns that describe a run or a scan, and not the skin.
 BOOKKEEPING = frozenset(
     {"input", "image", "status", "error", "warnings", "reason", "quality", "repeat", "replicate"}
-    | {"pixel_size_um", "z_step_um", "marks", "region_share", "deep_enough"}
-    | {"coverage", "thickness_coverage", "shape_coverage"}
+    | {"index", "pixel_size_um", "z_step_um", "marks", "region_share", "deep_enough"}
+    | {"coverage", "thickness_coverage", "shape_coverage", "tilt_deg", "mosaic_depth_um"}
 )
+# Columns that say when a scan was taken, and often do so in numbers.
+TIMES = frozenset({"visit", "day", "week", "month"})
 # A direction wraps round, so that 179 and 1 are alike. Its mean and a t test make no sense.
 DIRECTION = "direction_deg"
 NO_JUNCTION, NO_LEVEL = "no junction", "not assigned"
@@ -36,14 +38,25 @@ def rows_with(table: Table, column: int, level: str) -> Table:
     if not rows:
         levels = sorted({row[column] for row in table.rows} - {""}, key=natural_order)
         raise InputError(
-            f"{table.path}: no row that can be used has {level!r} as its {table.header[column]}; "
+            f"{table.path}: no row has {level!r} as its {table.header[column]}; "
             f"choose one of {listed(levels, most=12)}"
         )
     return replace(table, rows=rows)
 
 
-def usable_rows(table: Table, design: Sequence[int]) -> tuple[Table, Counter[str]]:
-    """Return the rows that have figures and a value in each `design` column, and count the rest."""
+def counted(flaws: Mapping[str, int]) -> str:
+    """Return counts of rows in words, such as ``2 failed, 1 stale``."""
+    return ", ".join(f"{count} {flaw}" for flaw, count in flaws.items())
+
+
+def usable_rows(
+    table: Table, design: Sequence[tuple[int, str | None]]
+) -> tuple[Table, Counter[str]]:
+    """Return the rows that have figures and a place in the `design`, and count the rest by flaw.
+
+    The design has the columns of the subject, the group and any visit. Each comes with the level
+    that the others are compared with, or None.
+    """
     status, quality = table.find("status"), table.find("quality")
 
     def flaw(row: Row) -> str | None:
@@ -51,16 +64,26 @@ def usable_rows(table: Table, design: Sequence[int]) -> tuple[Table, Counter[str
             return key(row[status])
         if quality is not None and key(row[quality]) == "none":
             return NO_JUNCTION
-        return NO_LEVEL if any(table.text(row, column) is None for column in design) else None
+        return NO_LEVEL if any(table.text(row, column) is None for column, _ in design) else None
 
+    if not table.rows:
+        raise InputError(f"{table.path}: has a header but no rows")
+    for column, first in design:
+        own = table.rows if first is None else rows_with(table, column, first).rows
+        if all(map(flaw, own)):
+            which = "rows" if first is None else f"rows whose {table.header[column]} is {first}"
+            why = counted(Counter(filter(None, map(flaw, own))))
+            raise InputError(f"{table.path}: none of the {which} can be used: {why}")
     flaws = list(map(flaw, table.rows))
     rows = [row for row, one in zip(table.rows, flaws, strict=True) if not one]
     lines = [str(row.line) for row, one in zip(table.rows, flaws, strict=True) if one == NO_LEVEL]
     if lines:
-        names = " or ".join(table.header[column] for column in design)
+        names = " or ".join(table.header[column] for column, _ in design)
         warn(f"{table.path}: rows with no {names} are left out, on lines {listed(lines)}")
-    if not rows:
-        raise InputError(f"{table.path}: has no row that can be used")
+    for column, _ in design:
+        levels = {row[column] for row in table.rows if table.text(row, column)}
+        if lost := sorted(levels - {row[column] for row in rows}, key=natural_order):
+            warn(f"{table.path}: no row can be used for {table.header[column]} {listed(lost)}")
     return replace(table, rows=rows), Counter(filter(None, flaws))
 
 
@@ -71,11 +94,11 @@ def levels_of(table: Table, column: int, first: str | None = None) -> tuple[list
         if (other := spellings.setdefault(key(row[column]), row))[column] != row[column]:
             raise InputError(
                 f"{table.path}: has {other[column]!r} on line {other.line} but {row[column]!r} on "
-                f"line {row.line} as its {table.header[column]}; write them alike, or more unlike"
+                f"line {row.line} as its {table.header[column]}; use one spelling, or two "
+                "clearly different names"
             )
     levels = sorted((row[column] for row in spellings.values()), key=natural_order)
     if first is not None:
-        rows_with(table, column, first)
         levels.sort(key=lambda level: key(level) != key(first))
         if len(levels) < 2:
             raise InputError(
@@ -87,10 +110,11 @@ def levels_of(table: Table, column: int, first: str | None = None) -> tuple[list
 
 
 def _sheet_columns(table: Table) -> range:
-    """Return the columns of a junction's ``results.csv`` that its sheet and folders gave."""
+    """Return the columns that a sheet or folders gave, in a table of ``rcm dej``; else none."""
     quality = table.find("quality")
-    ours = table.header[:3] == ["input", "status", "error"]
-    return range(3, quality) if ours and quality is not None else range(0)
+    if quality is None or table.header[:3] != ["input", "status", "error"]:
+        return range(0)
+    return range(3, quality) if table.header[quality + 1 : quality + 2] == ["skin"] else range(0)
 
 
 def measure_columns(table: Table, design: Sequence[int], named: Sequence[str]) -> list[int]:
@@ -107,9 +131,9 @@ def measure_columns(table: Table, design: Sequence[int], named: Sequence[str]) -
 
     def is_measure(column: int) -> bool:
         name = key(table.header[column])
-        if not name or column in design or name in BOOKKEEPING or name.endswith(DIRECTION):
+        if not name or column in design or name in BOOKKEEPING | TIMES or name.endswith(DIRECTION):
             return False
-        # One mistyped number must not hide its column: `Table.numbers` names it.
+        # Most cells decide, so that a mistyped number is refused later, and its column not dropped.
         cells = [number(text) for row in table.rows if (text := table.text(row, column))]
         return 2 * cells.count(None) < len(cells)
 
@@ -132,5 +156,5 @@ def warn_of_mixed_repeats(table: Table, places: np.ndarray, measures: Sequence[i
         if mixed := next((one for one in levels.values() if len(one) > 1), None):
             warn(
                 f"rows that differ in {name} ({listed(sorted(mixed, key=natural_order))}) are "
-                "averaged as repeats; if they are none, give --baseline or --where"
+                "averaged as repeats; to keep them apart, give --baseline or --where"
             )

@@ -28,18 +28,10 @@ STYLE = {
 }
 # The reference is grey. The rest can be told apart by the colour-blind.
 REFERENCE_COLOUR, GROUP_COLOURS = "#6b7484", (BLUE, ORANGE, "#009e73", "#cc79a7", "#e69f00")
-UNITS = {"_um": "µm", "_deg": "°", "_px": "px", "_per_mm2": "per mm²", "_mm2": "mm²", "_mm": "mm"}
-# In inches: a column of points, an effect, the plots' height, and the room around them.
-COLUMN, EFFECT, HEIGHT, LEFT, BETWEEN, RIGHT, TOP, BOTTOM = (
-    0.9,
-    0.95,
-    2.3,
-    0.85,
-    0.9,
-    0.1,
-    0.55,
-    0.75,
-)
+UNITS = {"_um": "µm", "_deg": "°", "_px": "px", "_per_mm2": "/mm²", "_mm2": "mm²", "_mm": "mm"}
+# In inches: the widths of a column of points and of an effect, the plots' height, and the margins.
+COLUMN, EFFECT, HEIGHT = 0.9, 0.95, 2.3
+LEFT, BETWEEN, RIGHT, TOP, BOTTOM = 0.85, 0.9, 0.1, 0.55, 0.75
 LABEL_CHARACTERS = 11
 
 
@@ -89,8 +81,7 @@ def _draw_subjects(
 ) -> None:
     paired = np.isin(groups, [effect.group for effect in effects if effect.test == "paired"])
     # A subject without a partner is not in a paired test, so it is not drawn either.
-    values = values.copy()
-    values[:, paired] += 0 * values[:, :1]
+    values = np.where(paired[:, None] & np.isnan(values[:, :1]), np.nan, values)
     if paired[1:].all():
         values[:, 0][np.isnan(values[:, 1:]).all(axis=1)] = np.nan
     paired[0] = True

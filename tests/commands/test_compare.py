@@ -30,9 +30,11 @@ def study(paired=True, seed=0):
                         f"D{day}",
                         30 + subject,
                     )
-                    rows.append([*front, "good", thickness, contrast, rng.uniform(0, 180), 0.5, ""])
-    header = ["input", "status", "error", "subject", "arm", "visit", "age", "quality", *MEASURES]
-    return pd.DataFrame(rows, columns=[*header, "collagen_direction_deg", "z_step_um", "warnings"])
+                    figures = "good", "fair", thickness, contrast, rng.uniform(0, 180), 0.5
+                    rows.append([*front, *figures, ""])
+    front = "input", "status", "error", "subject", "arm", "visit", "age"
+    figures = "quality", "skin", *MEASURES, "collagen_direction_deg", "z_step_um"
+    return pd.DataFrame(rows, columns=[*front, *figures, "warnings"])
 
 
 @pytest.fixture
@@ -116,6 +118,23 @@ def test_rows_without_figures_are_left_out_and_counted(compare, tmp_path):
     assert summary_of(tmp_path / "out")["check_rows_used"] == 3
 
 
+def test_a_group_that_has_only_failed_rows_is_named(compare):
+    table = study()
+    table.loc[table.arm == "serum", "status"] = "failed"
+    assert "no row can be used for arm serum" in compare(table).err
+    run = compare(table, "--reference", "serum")
+    assert run.status and f"is serum can be used: {sum(table.arm == 'serum')} failed" in run.err
+
+
+def test_a_table_that_was_made_by_hand_has_its_measures_found(compare, tmp_path):
+    table = study().assign(day=lambda rows: rows.visit.str[1:], centre=2, tewl="9 g/h")
+    columns = ["input", "status", "error", "subject", "arm", "day", "centre", "tewl", *MEASURES]
+    run = compare(table[[*columns, "quality"]], "--where", "centre=2")
+    assert "differ in day (0, 28, 112)" in run.err
+    assert list(pd.read_csv(tmp_path / "out/comparison.csv").measure.unique()) == MEASURES
+    assert "tewl" in summary_of(tmp_path / "out")["other_columns"]
+
+
 def test_a_french_spreadsheet_gives_the_same(compare, tmp_path):
     results = []
     for saving in ({}, {"sep": ";", "decimal": ",", "encoding": "utf-16"}):
@@ -158,7 +177,7 @@ def test_a_measure_that_cannot_be_tested_has_no_p(compare, tmp_path):
         ({}, ("--reference", "placebo"), "choose one of cream, serum, vehicle"),
         ({}, ("--baseline", "visit=D1"), "choose one of D0, D28, D112"),
         ({}, ("--baseline", "visit"), "such as visit=D0"),
-        ({}, ("--baseline", "arm=serum"), "another column"),
+        ({}, ("--baseline", "arm=serum"), "different columns"),
         ({}, ("--by", "group"), "has no column group"),
         ({}, ("--measure", "collagen_direction_deg"), "wraps round"),
         ({}, ("--where", "arm=vehicle"), "nothing to compare"),

@@ -90,11 +90,13 @@ def test_the_light_does_not_pass_for_pigment(light):
 
 
 def test_a_bright_granular_layer_does_not_pass_for_pigment():
-    scan, result, layers = located(clean_scan, nuclei=0.0, collagen=0.0, melanin=0.6, hairs=1)
+    scan, result, _ = located(clean_scan, cell_size=18.0, alignment=0.8)
+    result = replace(result, corneum=result.dej - 46)
     depths = np.arange(len(scan.stack))[:, None, None] * scan.z_step
-    gains = np.where(depths < result.corneum + 15, 1, 0.7)
-    changed = measured(np.rint(scan.stack * gains).astype(np.uint8), result)
-    assert changed["basal_contrast"] == pytest.approx(layers.measures["basal_contrast"], rel=0.02)
+    gains = np.where(depths < result.corneum + 16, 1, 0.6)
+    stacks = scan.stack, np.rint(scan.stack * gains).astype(np.uint8)
+    plain, bright = (measured(stack, result)["basal_contrast"] for stack in stacks)
+    assert bright == pytest.approx(plain, rel=0.01)
 
 
 def test_a_level_junction_gives_no_basal_contrast():
