@@ -169,7 +169,7 @@ def holm(p: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Repeatability:
-    """How well a measure repeats within the `sets` of `scans` of one subject, group and visit.
+    """How well a measure repeats. A set is the scans of one subject, group and visit.
 
     `repeat_sd` is the pooled SD within a set. `icc` is the intraclass correlation of one scan,
     ICC(1,1), from a one-way analysis of variance over the sets. Both are NaN without repeats.

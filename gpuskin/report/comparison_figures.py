@@ -85,7 +85,7 @@ def _draw_subjects(
     if paired[1:].all():
         values[:, 0][np.isnan(values[:, 1:]).all(axis=1)] = np.nan
     paired[0] = True
-    # Each subject keeps its place within a column, so that the lines of pairs stay parallel.
+    # Steps of the golden ratio spread the points evenly. A subject has one place in every column.
     spread = 0.3 * (np.arange(len(values)) * 0.618 % 1 - 0.5)
     labels = []
     for v, visit in enumerate(visits):

@@ -17,7 +17,7 @@ GRANULAR_UM, SPINOUS_FROM_UM = (2.0, 14.0), 19.0
 BASAL_HEIGHT_UM = 12.0
 # The spinous layer is measured up to this height above the junction.
 SPINOUS_HEIGHT_UM = 45.0
-# If the stack shows no surface, it is measured only up to this height.
+# If the stack shows no surface, the spinous layer is measured only up to this height.
 USUAL_SPINOUS_UM = 33.0
 # The granular layer is then sought higher up, in slabs of this thickness.
 SLAB_UM = 9.0
@@ -25,7 +25,7 @@ SLAB_UM = 9.0
 LARGER = 1.25
 # A honeycomb of smaller cells than this cannot be the granular layer's.
 SMALLEST_GRANULAR_UM = 18.0
-# That layer is sought up to this height above the junction.
+# The granular layer is sought up to this height above the junction.
 HIGHEST_GRANULAR_UM = 90.0
 
 

@@ -24,15 +24,15 @@ TILE_UM, NEIGHBOURHOOD_UM = 8.0, 12.0
 EPIDERMIS_UM, DERMIS_UM = (-30.0, -10.0), 0.0
 # A plane counts if it has this share of the fullest plane's area, and at least this area.
 LEAST_SHARE, LEAST_AREA_UM2 = 0.25, 90.0**2
-# Coherence with no fibres is the lower quartile of that between these distances.
+# The baseline, which is the coherence without fibres, is its lower quartile at these distances.
 NO_FIBRES_UM = (-24.0, 15.0)
 # Fibres raise the coherence by at least this much, on average over this depth.
 LEAST_RISE, LASTING_UM = 0.03, 9.0
-# In a smaller area than this, chance does more, and the rise must be greater.
+# Coherence is noisier in a smaller area than this, so the rise must then be greater.
 USUAL_AREA_UM2 = 250.0**2
 # Fibres begin where the rise reaches this share of its greatest.
 ONSET_SHARE = 0.25
-# Alignment is taken over this depth of fibres, or as much of it as the stack has.
+# Alignment is taken over the first of these depths of fibres, and needs at least the second.
 FIBRES_UM, LEAST_FIBRES_UM = 36.0, 6.0
 # The featureless band under the junction is usually thinner than this.
 WIDEST_BAND_UM = 24.0
@@ -137,7 +137,7 @@ def _cast_pattern(patterns: Array, seen: Array, distances: np.ndarray) -> Array:
         patterns[part].sum(axis=0) / xp.maximum(seen[part].sum(axis=0, dtype=np.float32), 1)
         for part in (slice(first, last), slice(dermis, None))
     )
-    # The one that is nearer to 0, if they agree in sign.
+    # Of the two means, take the one that is nearer to 0; or 0, if their signs differ.
     return xp.maximum(xp.minimum(above, below), xp.minimum(xp.maximum(above, below), 0))
 
 
@@ -194,7 +194,10 @@ def measure_collagen(textures: Textures, step: float) -> Collagen:
 
 
 def _one_way(tensor: np.ndarray, tile: float) -> tuple[float, float | None]:
-    """Return the share of a ``(3, rows, cols)`` tensor that lies one way beyond chance, and how."""
+    """Return the share of a ``(3, rows, cols)`` tensor's energy that has one direction.
+
+    The share is corrected for chance. With it comes that direction in degrees, or None if unclear.
+    """
     side = round(BLOCK_UM / tile)
     for axis in (1, 2):
         tensor = np.add.reduceat(tensor, np.arange(0, tensor.shape[axis], side), axis=axis)

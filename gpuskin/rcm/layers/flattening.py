@@ -23,8 +23,10 @@ LOST_FACTOR = 3.0
 DARKEST_GREY = 6.0
 # A slice is saturated if this share of its sampled pixels has its highest grey.
 LEAST_SATURATED, HISTOGRAM_SAMPLES = 0.002, 10_000
-# As shares of that grey: the width of the tail below it, and the most that is restored above it.
-TAIL_SHARE, MOST_EXCESS = 0.2, 0.4
+# The histogram's slope is measured over this top share of the grey range.
+TAIL_SHARE = 0.2
+# Saturated pixels are taken to be brighter than the highest grey by at most this share of it.
+MOST_EXCESS = 0.4
 
 
 def flatten(stack: Array, shifts: np.ndarray, junction: np.ndarray) -> tuple[Array, int]:
@@ -51,9 +53,9 @@ def flatten(stack: Array, shifts: np.ndarray, junction: np.ndarray) -> tuple[Arr
 def sample_planes(stack: Array, shifts: np.ndarray, surface: np.ndarray, offsets: range) -> Array:
     """Return a registered `stack` at each of `offsets` below a ``(y, x)`` `surface`, in slices.
 
-    Each slice is read from its `shifts` on, which are rounded to whole pixels. Depths between
+    Each slice is registered by its `shifts`, rounded to whole pixels. Depths between
     slices are interpolated linearly. A value is 0 where there is nothing to show: outside the
-    stack, under an unknown `surface`, and beside a NaN. In ``uint8`` it is 0 nowhere else.
+    stack, under an unknown `surface`, and beside a NaN. In ``uint8``, true black becomes 1.
     """
     backend, bytewise, known = backend_of(stack), stack.dtype == "uint8", np.isfinite(surface)
     xp, (height, width) = backend.xp, surface.shape
@@ -80,6 +82,7 @@ def sample_planes(stack: Array, shifts: np.ndarray, surface: np.ndarray, offsets
         np.subtract(surface[part], shallowest, out=depth[:, :width], where=known[part])
         above = np.minimum(depth.astype(np.int32), deepest - shallowest)
         shares = np.subtract(depth, above, dtype=np.float32)
+        # A negative share tells the kernel that the surface is unknown there.
         shares[:, :width] -= ~known[part]
         planes = xp.empty((len(rows), len(offsets), width + RUN), stack.dtype)
         places = backend.put(above), backend.put(shares), offsets.step
@@ -103,14 +106,14 @@ class Volume:
     Attributes
     ----------
     grey : array of float32, (z, y, x)
-        With what saturation cut off put back. NaN where the skin has moved out of view, and in a
-        slice that is black.
+        Saturated pixels are raised to their estimated brightness. NaN where the skin has moved out
+        of view, and in a slice that is black.
     levels : ndarray, (z,)
         Each slice's mean grey.
     pixel, z_step : float
         µm.
     scale : float
-        The stack's pixels to one of these.
+        The width of one of its pixels, in the stack's pixels.
     """
 
     grey: Array
@@ -243,7 +246,7 @@ def local_mean(values: Array, weights: Array, pixel: float) -> Array:
 
 @device_constant
 def _knots(size: int, sd: float) -> np.ndarray:
-    """Return Gaussians about knots `sd` apart. To the knots and back is a blur of that SD."""
+    """Return Gaussians `sd` apart. Applied, and then transposed, they blur cheaply by that SD."""
     knots = np.linspace(0, size - 1, math.ceil(size / sd) + 1)
     distance = (np.arange(size) - knots[:, None]) / sd
     return (np.exp(-(distance**2)) * (np.abs(distance) < 3)).astype(np.float32)

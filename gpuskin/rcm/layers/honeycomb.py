@@ -26,13 +26,14 @@ WINDOW_UM, TAPER_UM = 250.0, 24.0
 LEAST_AREA_UM2 = 110.0**2
 # The spectrum is averaged over rings, whose SD and step are in the logarithm of wavelength.
 RING_SD, RING_STEP = 0.075, 0.025
-# A peak's flanks lie between these multiples of its wavelength, and between these fractions.
+# A peak's flanks lie at its wavelength times these factors, and divided by them.
 FLANK = (1.3, 1.65)
 NEAR, FAR = (round(math.log(factor) / RING_STEP) for factor in FLANK)
 # The evidence for a honeycomb is log(peak / flanks) minus the pattern's skewness. A honeycomb
 # must pass what mottle reaches by this many standard errors.
 MOTTLE_EVIDENCE, STANDARD_ERRORS = 0.4, 2.0
-# Many planes leave little to chance, but one skin's mottle may be more even than another's.
+# With many planes the standard error is near 0, but mottle differs between skins. So this much
+# evidence is always needed.
 LEAST_EVIDENCE = 0.55
 # Dark spots add no more evidence than this, since they may lie in no order at all.
 MOST_FROM_SKEWNESS = 0.3
@@ -42,11 +43,13 @@ MOST_FROM_LOG_SKEWNESS = 0.1
 SKEW_BAND_SD = 0.4
 # Of a peak's power, no more than this share may lie in one direction. Real collagen had 0.3.
 MOST_ONE_WAY = 0.25
-# Planes this far apart show other cells.
+# Planes this far apart show different cells, and so count as independent.
 CELL_HEIGHT_UM = 9.0
-# A place with this many times the usual energy is toned down, and pixels are clipped at these SDs.
+# A place with over this many times the usual variance is toned down. Pixels are then clipped at
+# this many SDs.
 STRONG_ENERGY, CLIP_SDS = 1.5, 3.0
-# Coverage is judged about each pixel, within an SD of this many wavelengths.
+# For the coverage, the evidence is taken again about each pixel: the neighbourhood's SD in
+# wavelengths, the bands' SD in log wavelength, and the evidence that is needed.
 LOCAL_WAVELENGTHS, LOCAL_BAND_SD, LOCAL_EVIDENCE = 1.5, 0.12, 0.55
 
 WAVELENGTHS = np.exp(
@@ -115,7 +118,7 @@ def find_honeycomb(planes: Array, pixel: float, step: float = CELL_HEIGHT_UM) ->
     errors = math.sqrt(STANDARD_ERRORS**2 + 2 * math.log(max(len(windows), 1)))
 
     def judge(box: tuple[slice, slice]) -> tuple[np.ndarray, bool, float]:
-        # After a column's first plane, each further one is new only in part.
+        # Close planes cut the same cells, so each after the first adds only part of its area.
         first, new = _area(counts[box], pixel), min(step / CELL_HEIGHT_UM, 1)
         area = first + new * (counts[box].sum() * pixel**2 - first)
         part = (slice(None), *box)
@@ -176,12 +179,12 @@ def _judge_window(
     peak = _clearest_peak(curve, area)
     if peak is None:
         return curve, False
-    # What the peak itself lacks must come from dark spots.
+    # Dark spots must supply the evidence that the peak's prominence falls short by.
     needed = max(MOTTLE_EVIDENCE + errors * peak.error, LEAST_EVIDENCE) - peak.prominence
     if needed > MOST_FROM_SKEWNESS:
         return curve, False
     if _lies_one_way(curve, cosine + 1j * sine, peak):
-        # Fibres are bright, so only clearly dark spots can be cells that lie in rows.
+        # It is taken for collagen, which is bright, unless it is made of clearly dark spots.
         needed = MOST_FROM_SKEWNESS
     gain, strength = _band(log_wavelength, peak.wavelength, SKEW_BAND_SD), weights * taper
 
@@ -202,7 +205,7 @@ def _lies_one_way(curve: np.ndarray, vector: np.ndarray, peak: _Peak) -> bool:
     """Tell whether a peak has one direction. `vector` has the curve's cosine and sine parts."""
     near = slice(peak.place - NEAR, peak.place + NEAR + 1)
     one_way = vector[near].sum() / curve[near].sum()
-    # The curve of the half of all directions that has the least power.
+    # A honeycomb's peak remains in the half of all directions that has the least power.
     across = curve - 4 / np.pi * (vector * np.exp(-1j * np.angle(one_way))).real
     level = np.log(np.maximum(across, curve / 100))
     return bool(abs(one_way) > MOST_ONE_WAY or _prominence(level, peak.place) < peak.prominence / 2)

@@ -30,7 +30,7 @@ LAYER_MEASURES = ("basal_contrast", *CELL_MEASURES, *COLLAGEN_MEASURES)
 LEAST_AREA_UM2 = 80.0**2
 # Coarser pixels resolve neither spinous cells nor fibres.
 COARSEST_PIXEL_UM = 3.0
-# An upper layer that is seen over this share of the measured area is continued over the rest.
+# A boundary that is seen over this share of the measured area is extrapolated over the rest.
 CONTINUED_SHARE = 0.25
 # A narrower frame holds too few cells for a spectrum.
 NARROWEST_FRAME_UM, WIDEST_FRAME_UM = 120.0, 2000.0
@@ -178,7 +178,7 @@ def _measure(
 def _corneum(volume: Volume, result: DEJResult, measured: np.ndarray) -> np.ndarray:
     """Return the depth of the stratum corneum's lower edge: everywhere, or NaN everywhere.
 
-    A dome's summit often lies above the stack, so an edge that is seen in part is continued.
+    A dome's summit often lies above the stack, so an edge that is seen in part is extrapolated.
     """
     for depth, below in ((result.corneum, 0), (result.surface, USUAL_CORNEUM_UM)):
         edge = volume.reduced(depth) + below

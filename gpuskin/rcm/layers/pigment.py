@@ -24,24 +24,27 @@ BASAL_UM, SPINOUS_UM = (-7.5, -4.5), (-34.5, -18.0)
 # The profile is linear between these distances.
 KNOT_STEP_UM = 1.5
 KNOTS_UM = np.arange(SPINOUS_UM[0], 67, KNOT_STEP_UM)
-# Columns whose junctions lie within this depth of each other are summed before the fit.
+# A column is one pixel through all slices. Columns are binned by their junction's depth, in bins
+# of this height, and each bin is summed before the fit.
 DEPTH_BIN_UM = 0.5
 # Neighbouring columns show the same cells, so a large field needs only about this many.
 SAMPLED_COLUMNS = 8000
-# The SD of a change in log brightness, in 100 µm² over 2 µm of depth.
+# The fit's noise: the SD of a change in log brightness, over this area and this depth.
 CHANGE_SD, CHANGE_AREA_UM2, CHANGE_DEPTH_UM = 0.1, 100.0, 2.0
-# The prior SDs of the profile's second differences, and of its slope a µm in the spinous layer.
+# Prior SDs of the log profile: of its second differences, and of its spinous slope per µm.
 BEND_SD, SPINOUS_SLOPE_SD = 0.08, 0.002
-# The prior SD of a slice's own term is wide, so it matters only where the slice has no data.
+# The prior SD of a change in log power. It is wide, so it matters only for a slice with no data.
 POWER_SD = 1.0
 # The junction's depth must have this SD over the field, after smoothing over this distance.
 # With less, the fit follows the errors in that depth.
 LEAST_SPREAD_UM, SPREAD_SMOOTHING_UM = 1.2, 16.0
 # The basal layer, and this depth of the spinous layer, must be seen over this area.
 LEAST_SPINOUS_UM, LEAST_AREA_UM2 = 6.0, 70.0**2
-# The granular layer has a brightness of its own, and is left out. A thin epidermis keeps this
-# height above the junction all the same, but nothing this near to the stratum corneum.
-KEPT_HEIGHT_UM, CORNEUM_MARGIN_UM = 27.0, 4.0
+# The granular layer has a brightness of its own, and is left out. In a thin epidermis that would
+# leave too little, so the fit always reaches this height above the junction.
+KEPT_HEIGHT_UM = 27.0
+# Even then it stays this far below the stratum corneum.
+CORNEUM_MARGIN_UM = 4.0
 # On a steeper slope, a vertical distance from the junction does not tell the layer.
 STEEPEST_SLOPE = 0.5
 
@@ -104,7 +107,8 @@ def fit_brightness(
     weights = areas / CHANGE_AREA_UM2 * CHANGE_DEPTH_UM / volume.z_step / CHANGE_SD**2
     mean_changes = np.diff(np.log(volume.levels))
     changes = changes - mean_changes[slices]
-    # Each slice's term is a weighted mean of what the profile leaves, so it can be eliminated.
+    # Least squares for the profile alone: each slice's power is the weighted mean of that slice's
+    # residuals, and is eliminated from the normal equations.
     totals = np.bincount(slices, weights, pairs) + 1 / POWER_SD**2
     weighted, by_slice = layers * weights[:, None], np.zeros((pairs, knots))
     np.add.at(by_slice, slices, weighted)
@@ -136,16 +140,16 @@ def _prior() -> np.ndarray:
 def _changes(
     volume: Volume, junction: np.ndarray, top: np.ndarray, measured: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Return the change in log brightness to the next slice, for each slice and depth of junction.
+    """Return the fit's data: four arrays, with an entry for each slice and each bin of columns.
 
-    With it come the slice's index, its distance below that junction in µm, and the area in µm².
-    What lies above `top` is left out.
+    They hold the slice's index, its distance below the bin's junction in µm, the change in log
+    brightness to the next slice, and the area in µm². What lies above `top` is left out.
     """
     backend = backend_of(volume.grey)
     stride = max(np.count_nonzero(measured) // SAMPLED_COLUMNS, 1)
     xp, columns = backend.xp, np.flatnonzero(measured)[::stride]
     bins = np.rint(junction.flat[columns] / DEPTH_BIN_UM).astype(np.int32)
-    # In the order of their bins, the columns can be summed in runs.
+    # Once the columns are sorted by bin, each bin's sum is a difference of two running sums.
     order = np.argsort(bins, kind="stable")
     depths, counts = np.unique(bins, return_counts=True)
     top = np.nan_to_num(top.flat[columns], nan=-math.inf)[order]
