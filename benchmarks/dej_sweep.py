@@ -6,8 +6,8 @@ import numpy as np
 
 from gpuskin.simulate import REALISTIC_MICROSCOPE, REALISTIC_SKIN, Microscope, Skin, simulate_stack
 
-# The method was developed on seeds below 1000, and these played no part in that.
-SCORED_SEEDS = range(1000, 1036)
+# The method was developed on seeds below 5000, and these played no part in that.
+SCORED_SEEDS = range(5002, 5038)
 PIGMENTS = {"fair": (0, 0.1), "tanned": (0.1, 0.6), "dark": (0.6, 1)}
 RANGES = """melanin 0 to 1; epidermis 50 to 100 µm; papillae 8 to 38 µm; cells 11 to 18 µm; haze 0.5
 to 1.6 and collagen 0.6 to 1.6 times the usual; dermal ground 0.55 to 0.95 of the epidermis; laser

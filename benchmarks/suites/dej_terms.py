@@ -20,6 +20,8 @@ UNANSWERED_UM = 6.0
 TERMS = {
     "nothing": {},
     "the fall in the cells' texture": {"evidence.FALL_WEIGHT": 0},
+    "the long window": {"evidence.LONG_SHARE": 0},
+    "discounting the stack's top": {"evidence.TOP_TRUST": 1},
     "discounting a slow fade": {"evidence.FADING_FALL": np.inf},
     "no fine fibres above": {"evidence.FINE_ABOVE_WEIGHT": 0},
     "no coarse fibres above": {"evidence.COARSE_ABOVE_WEIGHT": 0},
@@ -59,7 +61,7 @@ def run():
     flat = [hard("flat", seed) for seed in SEEDS[:3]]
     kinds = {
         "clean": (dej_sweep.draw(seed) for seed in SEEDS[:6]),
-        "varied": (dej_sweep.draw(seed, dej_sweep.varied_settings) for seed in SEEDS[:6]),
+        "varied": (dej_sweep.draw(seed, dej_sweep.varied_settings) for seed in SEEDS[:12]),
         "patchy": (hard("flat, patchy", seed) for seed in SEEDS[:3]),
         "papillae": (
             hard(kind, seed) for kind in ("papillae", "deep ridges") for seed in SEEDS[:2]

@@ -10,8 +10,8 @@ from gpuskin import rcm
 from gpuskin.simulate import simulate_stack
 
 ORDER = 22
-# No seed from 1000 up played a part in developing the measures.
-CLEAN_SEEDS, SPECKLED_SEEDS = range(2000, 2018), range(2100, 2112)
+# No seed from 5000 up played a part in developing the measures.
+CLEAN_SEEDS, SPECKLED_SEEDS = range(6000, 6018), range(6100, 6112)
 START_UM, TILT_DEG = -10.0, 7.0
 # The bound that each measure should keep on clean stacks, and whether that is in % of the truth.
 BOUNDS = {

@@ -18,10 +18,14 @@ from gpuskin.rcm.settings import DEJSettings
 from gpuskin.rcm.tissue.cues import Cues
 from gpuskin.rcm.tissue.masks import Masks
 
-# Where a window this long adds more than this to the fall, the image is fading, which is no edge.
-LONG_WINDOW_UM, FADING_FALL = 30.0, 0.2
+# A second, longer window counts for this share. Under heavy haze the fall is too broad without it.
+LONG_WINDOW_UM, LONG_SHARE = 30.0, 0.3
+# Where that window adds more than this to the fall, the image is fading, which is no edge.
+FADING_FALL = 0.2
 # In log energy: a fall that is as likely noise as the cells' end, and the cap on a tile's fall.
-NEUTRAL_FALL, GREATEST_FALL = 0.2, 0.9
+NEUTRAL_FALL, GREATEST_FALL = 0.16, 0.9
+# A stack may start in the stratum corneum, so a fall at its very top counts for only this much.
+TOP_TRUST = 0.3
 # Log-odds for a unit of fall in energy.
 FALL_WEIGHT = 6.0
 # Log-odds for a unit, over 1 µm, of what lies above or below a depth.
@@ -90,8 +94,9 @@ def texture_evidence(
     xp = grid.backend.xp
     fall, seen = grid.fall_in(energy, usable, settings.step_window_um)
     further = grid.fall_in(energy, usable, LONG_WINDOW_UM)[0] - fall
-    fall -= xp.maximum(further - FADING_FALL, 0)
-    fall = xp.clip(fall, -GREATEST_FALL, GREATEST_FALL) - NEUTRAL_FALL
+    fall += LONG_SHARE * further - xp.maximum(further - FADING_FALL, 0)
+    trust = np.clip(grid.candidates / settings.thinnest_epidermis_um, TOP_TRUST, 1)
+    fall = xp.clip(fall, -GREATEST_FALL, GREATEST_FALL) * grid.put(trust[:, None]) - NEUTRAL_FALL
     # Under a clear honeycomb, energy falls where the nuclei end, a layer of cells too high.
     return FALL_WEIGHT * (1 - clarity.honeycomb) * seen * fall
 

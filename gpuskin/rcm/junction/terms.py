@@ -30,7 +30,7 @@ class Terms(NamedTuple):
     blur_um : float
         The SD of the evidence's lateral blur.
     cut : array, (z, tiles), or None
-        The cells' log energy that lay above the `Ceiling`.
+        The cells' log energy that lay above the `Ceiling`, by which jumps are found.
     """
 
     evidence: Array
@@ -80,7 +80,9 @@ class TermMaker:
             return self.layers_alone()._replace(evidence=evidence, blur_um=blur_um)
         excess = ceiling.excess
         layers = LayerModel(cues.without_energy(excess), cues.usable, grid)
-        return Terms(self._with_texture(cues.cell_energy - excess), layers, blur_um, ceiling.cut)
+        # Where pigment is heavy the basal layer itself lies above the ceiling, and is no jump.
+        cut = None if pigmented else ceiling.cut
+        return Terms(self._with_texture(cues.cell_energy - excess), layers, blur_um, cut)
 
     def layers_alone(self) -> Terms:
         """Return the layer model with no other evidence, for marks to teach."""

@@ -167,22 +167,27 @@ def judge_surface(signs: tuple[Sign, ...], missing: Missing) -> Verdict:
     if not holds["nuclei_below"]:
         return Verdict(NO_DERMIS, signs=signs) if missing == "epidermis" else refused
     # Haze can hide the fibres, but nothing except dermis lies under a pigmented basal layer.
-    if holds["nuclei_above"] + holds["basal_pigment"] + fibrous >= 2:
+    seen_below = any(sign.value is not None for sign in signs if sign.name == "nuclei_below")
+    if seen_below and holds["nuclei_above"] + holds["basal_pigment"] + fibrous >= 2:
         return confirmed
 
     # In speckle only the step in texture is left, and the stratum corneum ends in one too.
     # Upside down, a basal layer also ends in a step, but has more texture under it than over it.
-    if holds["nuclei_above"] or not holds["texture_above"]:
+    upright = holds["texture_above"] or values["fibres_below"] > 4 * LEAST_FIBRES
+    if holds["nuclei_above"] or not upright:
         return refused
     if not (holds["corneum_distance_um"] or values["fibres_below"] > 2 * LEAST_FIBRES):
         return Verdict(ONLY_CORNEUM, signs=signs) if clear else refused
-    if fibrous and clear:
+    if fibrous and clear and (deep or holds["depth_sd_um"]):
         return confirmed if deep else doubted(SHALLOW)
-    if fibrous and deep and values["texture_step"] > FAINT_STEP:
+    # A fainter step needs clearer fibres.
+    step, fibres = values["texture_step"], values["fibres_below"]
+    broad = holds["share_in_stack"] and holds["cells_below"]
+    both_faint = broad and step > (FAINT_STEP + CLEAR_STEP) / 2 and fibres > LEAST_FIBRES / 2
+    if deep and ((fibrous and step > FAINT_STEP) or both_faint):
         return doubted(FAINT)
-    # The edge of a patchy upper layer has neither a definite depth nor any fibres under it.
-    definite = holds["depth_sd_um"] or values["fibres_below"] > LEAST_FIBRES / 2
-    if clear and deep and definite and holds["share_in_stack"] and holds["cells_below"]:
+    # The edge of a patchy upper layer has no definite depth.
+    if clear and deep and broad and holds["depth_sd_um"]:
         return doubted(NO_FIBRES)
     return refused
 
