@@ -168,7 +168,8 @@ def judge_surface(signs: tuple[Sign, ...], missing: Missing) -> Verdict:
         return Verdict(NO_DERMIS, signs=signs) if missing == "epidermis" else refused
     # Haze can hide the fibres, but nothing except dermis lies under a pigmented basal layer.
     seen_below = any(sign.value is not None for sign in signs if sign.name == "nuclei_below")
-    if seen_below and holds["nuclei_above"] + holds["basal_pigment"] + fibrous >= 2:
+    placed = seen_below and values["depth_sd_um"] < VAGUEST_SD_UM
+    if placed and holds["nuclei_above"] + holds["basal_pigment"] + fibrous >= 2:
         return confirmed
 
     # In speckle only the step in texture is left, and the stratum corneum ends in one too.

@@ -9,7 +9,7 @@ from gpuskin.rcm.settings import DEJSettings
 
 # A difference counts when it is this many standard errors above zero.
 SIGNIFICANT = 4.0
-# Fibres need fewer under clear nuclei, since they are then the second sign of the same edge.
+# Fibres need fewer under a broad layer of nuclei, as they are then the second sign of the same edge.
 SECOND_SIGN = 3.0
 # Windows, in µm below the junction.
 CELLS: Window = (-14, -2)
@@ -137,7 +137,8 @@ def junction_signs(
     # `max` keeps its first argument if the second is NaN.
     spots = section.mean("spots", UPPER_CELLS)
     nuclei = over("nuclei_above", -spots.mean, max(-NUCLEI_SPOTS, SIGNIFICANT * spots.error))
-    fibres = _fibres_under(section, SECOND_SIGN if nuclei.holds else SIGNIFICANT)
+    second = nuclei.holds and placement.share > BROAD_SHARE
+    fibres = _fibres_under(section, SECOND_SIGN if second else SIGNIFICANT)
     step = _step_beyond_haze(section)
     returns = [section.mean("cell_energy", one, PAPILLARY_DERMIS).mean for one in FIBRE_WINDOWS]
     from_corneum = abs(placement.thickness - placement.corneum)
