@@ -199,11 +199,15 @@ def test_the_gpu_finds_the_cpus_junction(cupy, skin):
 def test_stacks_from_an_independent_simulator(data, name, skin, quality, error, share):
     folder = data / "rcm" / name
     truth = tifffile.imread(folder / "true-dej.tif")
-    result = rcm.locate_dej(read_stack(folder / "stack.tif"))
+    stack = read_stack(folder / "stack.tif")
+    result = rcm.locate_dej(stack)
     assert (result.skin, result.quality) == (skin, quality)
     assert mean_error(result, truth) < error
     assert answered(result, truth) > share
     assert far_off(result, truth) < 0.06
+    above, below = (int(end(truth) / stack.z_step) for end in (np.nanmin, np.nanmax))
+    for part in (slice(above - 1), slice(below + 3, None), slice(None, None, -1)):
+        assert rcm.locate_dej(stack.pixels[part], stack.pixel_size, stack.z_step).coverage == 0
     if name.startswith("speckled"):
         measures = result.measures
         for measure, top in (

@@ -18,6 +18,8 @@ Quality = Literal["good", "check", "none"]
 MIN_SLICES = 4
 # Above fibres, this fall in the cells' log energy gives a junction, though a doubtful one.
 FAINT_STEP = 0.16
+# A surface with a greater SD than this follows no edge, whatever lies above and below it.
+VAGUEST_SD_UM = 10.0
 # Live mode counts a junction that it has only just reached if that shows this step in texture, in
 # this share of the field, with an SD under this.
 EMERGING_STEP, EMERGING_SHARE, EMERGING_SD_UM = 0.2, 0.15, 8.0

@@ -9,7 +9,7 @@ from gpuskin.rcm.settings import DEJSettings
 
 # A difference counts when it is this many standard errors above zero.
 SIGNIFICANT = 4.0
-# Fibres need fewer under a broad layer of nuclei, as they are then the second sign of the same edge.
+# Fibres need fewer under a broad layer of nuclei, as they are then the edge's second sign.
 SECOND_SIGN = 3.0
 # Windows, in µm below the junction.
 CELLS: Window = (-14, -2)
