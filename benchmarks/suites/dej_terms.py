@@ -33,6 +33,7 @@ TERMS = {
     "the floor": {"ceiling.FLOOR_SHARE": np.inf},
     "haze": {"ceiling.HAZE_SHARE": 0},
     "the layer model": {"layer_model.INDEPENDENT_SHARE": 0},
+    "the limit on a ridge's depth": {"fit.TOO_DEEP_ODDS": 0},
     "the search above fading fibres": {"fitter.OTHER_EDGE_UM": 1e3},
     "the level at half contrast": {"level.LEAST_FALL": np.inf},
     "dropping jumps": {"uncertainty.JUMP_UM": np.inf},

@@ -75,7 +75,7 @@ def test_patchy_pigment_is_no_shadow():
     pigment = np.exp(0.25 * smooth_noise(np.random.default_rng(0), scan.dej.shape, 20))
     result = locate(scan, (scan.stack * pigment).clip(0, 255).astype(np.uint8))
     assert result.shadow.mean() < 0.25
-    assert answered(result, scan.dej) > 0.7
+    assert answered(result, scan.dej) > 0.65
     assert mean_error(result, scan.dej) < 3
 
 

@@ -215,6 +215,7 @@ class JunctionFitter:
             terms, rounds = self._maker.under(prior), self._rounds
         else:
             terms, rounds = self._maker.layers_alone(), TAUGHT_ROUNDS
+        shape = terms.shape if shape is None else shape
         fit = fit_surface(
             terms.evidence, prior, self._field, terms.layers, terms.blur_um, rounds, shape, teachers
         )

@@ -8,7 +8,7 @@ from gpuskin.backend import Array
 from gpuskin.choices import Skin
 from gpuskin.rcm.junction.ceiling import find_ceiling
 from gpuskin.rcm.junction.evidence import clarity_of, structure_evidence, texture_evidence
-from gpuskin.rcm.junction.fit import Field, rough_surface
+from gpuskin.rcm.junction.fit import Field, mean_depth, overall_shape, rough_belief
 from gpuskin.rcm.junction.layer_model import LayerModel
 from gpuskin.rcm.junction.level import is_pigmented
 from gpuskin.rcm.junction.model import DEJModel
@@ -31,12 +31,15 @@ class Terms(NamedTuple):
         The SD of the evidence's lateral blur.
     cut : array, (z, tiles), or None
         The cells' log energy that lay above the `Ceiling`, by which jumps are found.
+    shape : ndarray, (rows, cols), or None
+        The overall shape by `evidence`, if it is known already.
     """
 
     evidence: Array
     layers: LayerModel
     blur_um: float
     cut: Array | None = None
+    shape: np.ndarray | None = None
 
 
 class TermMaker:
@@ -71,13 +74,15 @@ class TermMaker:
         if not self.by_cues:
             return self.layers_alone()._replace(evidence=self._fixed)
         evidence = self._with_texture(cues.cell_energy)
-        rough = Section.along(rough_surface(evidence + prior, self._field), cues, grid)
+        shape = overall_shape(evidence + prior, self._field)
+        belief = rough_belief(evidence + prior, shape, self._field)
+        rough = Section.along(mean_depth(belief, self._field), cues, grid)
         pigmented = is_pigmented(rough) if self._skin == "auto" else self._skin == "dark"
         blur_um = PIGMENTED_BLUR_UM if pigmented else self._blur_um
         # Under a clear honeycomb the cells' energy does not mark the junction.
         ceiling = find_ceiling(cues, rough, grid, weight=1 - self.clarity.honeycomb)
         if ceiling is None:
-            return self.layers_alone()._replace(evidence=evidence, blur_um=blur_um)
+            return self.layers_alone()._replace(evidence=evidence, blur_um=blur_um, shape=shape)
         excess = ceiling.excess
         layers = LayerModel(cues.without_energy(excess), cues.usable, grid)
         # Where pigment is heavy the basal layer itself lies above the ceiling, and is no jump.
@@ -90,6 +95,8 @@ class TermMaker:
         return Terms(0, LayerModel(cues.sequences, cues.usable, self._field.grid), self._blur_um)
 
     def _with_texture(self, energy: Array) -> Array:
+        if self.clarity.honeycomb == 1:  # Its weight is 0 there.
+            return self._fixed
         grid, _, settings = self._field
         return self._fixed + texture_evidence(
             energy, self._cues.usable, self.clarity, grid, settings
