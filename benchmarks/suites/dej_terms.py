@@ -33,7 +33,7 @@ TERMS = {
     "the floor": {"ceiling.FLOOR_SHARE": np.inf},
     "haze": {"ceiling.HAZE_SHARE": 0},
     "the layer model": {"layer_model.INDEPENDENT_SHARE": 0},
-    "the limit on a ridge's depth": {"fit.TOO_DEEP_ODDS": 0},
+    "the limit on a ridge's depth": {"fitter.TOO_DEEP_ODDS": 0},
     "the search above fading fibres": {"fitter.OTHER_EDGE_UM": 1e3},
     "the level at half contrast": {"level.LEAST_FALL": np.inf},
     "dropping jumps": {"uncertainty.JUMP_UM": np.inf},
@@ -67,7 +67,7 @@ def run():
         "papillae": (
             hard(kind, seed) for kind in ("papillae", "deep ridges") for seed in SEEDS[:2]
         ),
-        "fading": (dej_sweep.faded(scan, 35, 25) for scan in flat),
+        "fading": (dej_sweep.faded(scan, start, 25) for scan in flat for start in (25, 40)),
     }
     stacks = {kind: [measured(scan) for scan in scans] for kind, scans in kinds.items()}
     rows = []
@@ -82,6 +82,6 @@ def run():
         "What each term earns",
         f"""Mean error in µm on simulated stacks ({counts}), with each term of the fit removed in
         turn. A tile with no depth counts as {UNANSWERED_UM:g} µm off. The fading stacks turn into
-        noise from 35 µm under the junction.""",
+        noise from 25 or 40 µm under the junction.""",
         rows,
     )

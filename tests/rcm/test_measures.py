@@ -112,6 +112,13 @@ def test_peaks_are_those_of_morphological_reconstruction(seed):
     assert papillae[["y", "x"]].tolist() == list(map(tuple, np.argwhere(peaks)))
 
 
+def test_an_uncertain_surface_is_not_said_to_lack_papillae():
+    flat = np.full((200, 200), 50.0)
+    sure, vague = (measure_skin(flat, 1, support=Support(errors=sd)) for sd in (3.0, 5.0))
+    assert (sure.values["papillae_per_mm2"], vague.values["papillae_per_mm2"]) == (0, None)
+    assert "missed" in vague.gaps[-1]
+
+
 def test_a_flat_junction_has_no_papillae_and_says_so():
     flat = measure_skin(np.full((90, 90), 50.0), 1, 0)
     assert (flat.values["papillae_per_mm2"], flat.values["papilla_height_um"]) == (0, None)

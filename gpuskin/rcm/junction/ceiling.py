@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuskin.backend import Array
+from gpuskin.backend import Array, to_host
 from gpuskin.rcm.junction.depths import DepthGrid
 from gpuskin.rcm.junction.fit import pooled
 from gpuskin.rcm.junction.section import OFFSETS, Section, Window
@@ -31,6 +31,8 @@ CEILING_SHARE = 0.85
 # Where the image fades into noise, texture falls again, to far less than the dermis's. That is no
 # edge either, so energy is held above a floor. It lies this share of the step under the dermis.
 FLOOR_SHARE = 0.5
+# A slice has faded if its mean lies this far under the floor, in log energy.
+FADED = 0.25
 # A smaller step in log energy gives no levels to go by.
 LEAST_STEP = 0.1
 # Only this share of what lies above the ceiling is cut, so that an edge there is weakened but kept.
@@ -50,10 +52,13 @@ class Ceiling(NamedTuple):
         What lay above the ceiling.
     excess : array, (z, tiles)
         All that is taken: `cut`, the haze, and what is lacking under the floor.
+    fades : bool
+        Whether the image fades into noise.
     """
 
     cut: Array
     excess: Array
+    fades: bool
 
 
 def find_ceiling(cues: Cues, rough: Section, grid: DepthGrid, weight: float) -> Ceiling | None:
@@ -75,7 +80,8 @@ def find_ceiling(cues: Cues, rough: Section, grid: DepthGrid, weight: float) -> 
     cut = xp.maximum(energy - grid.put(ceiling), 0) * usable
     lacking = xp.minimum(energy - (dermis - FLOOR_SHARE * (cells - dermis)), 0) * usable
     cut *= CUT_SHARE * weight
-    return Ceiling(cut, cut + lacking * weight + haze)
+    lacking_by_slice = -to_host(lacking.sum(axis=1)) / usable.shape[1]
+    return Ceiling(cut, cut + lacking * weight + haze, bool(lacking_by_slice.max() > FADED))
 
 
 def _cast(energy: Array, usable: Array, grid: DepthGrid) -> np.ndarray:

@@ -28,9 +28,6 @@ SHAPE_SD_UM = 40.0
 STRAY_UM = 10.0
 # The prior about the overall shape is Student's, with this exponent, so that evidence can beat it.
 SHAPE_EXPONENT = 6.0
-# The layer model would follow any strong change, such as the image fading into noise. So depths
-# further than this under the overall shape lose these log-odds for each µm.
-DEEPEST_RIDGE_UM, TOO_DEEP_ODDS = 22.0, 2.0
 # A column with less usable tissue than this starts from its neighbours' depth.
 LEAST_SEEN = 0.1
 # The cues keep this much weight beside the learned layers, which could otherwise drift to whatever
@@ -116,8 +113,7 @@ def fit_surface(
     belief = rough_belief(evidence + prior, shape, field)
     if teachers is not None:
         belief = belief * grid.put(teachers.ravel())
-    too_deep = grid.distance_from(grid.put(shape + DEEPEST_RIDGE_UM))
-    kept = prior + CUE_SHARE * evidence - TOO_DEEP_ODDS * grid.backend.xp.maximum(too_deep, 0)
+    kept = prior + CUE_SHARE * evidence
     total = layers.evidence(belief) + kept
     depth, amplitude = mean_depth(rough_belief(total, shape, field), field), USUAL_AMPLITUDE_UM
     depth = np.where(field.seen > LEAST_SEEN, depth, shape + _carried(depth - shape, field))

@@ -15,7 +15,15 @@ from gpuskin.choices import Skin
 from gpuskin.errors import UsageError
 from gpuskin.rcm.junction.depths import DepthGrid
 from gpuskin.rcm.junction.evidence import shallowness
-from gpuskin.rcm.junction.fit import MAX_LOG_ODDS, Field, Fit, fit_surface, prior_about, refine
+from gpuskin.rcm.junction.fit import (
+    MAX_LOG_ODDS,
+    Field,
+    Fit,
+    fit_surface,
+    overall_shape,
+    prior_about,
+    refine,
+)
 from gpuskin.rcm.junction.level import LEAST_DOUBT_UM, SEARCH, Level, find_level
 from gpuskin.rcm.junction.marks import (
     LAB_LEVEL_UM,
@@ -48,6 +56,9 @@ from gpuskin.rcm.verdict.rules import Verdict
 # More rounds let the layers drift to whatever they explain best, which need not be the junction.
 # Layers that only a few marks have taught take longer to settle.
 ROUNDS, TAUGHT_ROUNDS = 2, 3
+# The layer model would follow the edge at which an image fades into noise. In such a stack, depths
+# further than this under the overall shape lose these log-odds for each µm.
+DEEPEST_RIDGE_UM, TOO_DEEP_ODDS = 22.0, 2.0
 # A surface is judged after smoothing over this distance, so that it cannot have followed the noise.
 SMOOTH_UM = 10.0
 # A depth is given at most this far from tissue that was seen about the junction.
@@ -216,6 +227,11 @@ class JunctionFitter:
         else:
             terms, rounds = self._maker.layers_alone(), TAUGHT_ROUNDS
         shape = terms.shape if shape is None else shape
+        if terms.fades:
+            if shape is None:
+                shape = overall_shape(terms.evidence + prior, self._field)
+            too_deep = self.grid.distance_from(self.grid.put(shape + DEEPEST_RIDGE_UM))
+            prior = prior - TOO_DEEP_ODDS * self.grid.backend.xp.maximum(too_deep, 0)
         fit = fit_surface(
             terms.evidence, prior, self._field, terms.layers, terms.blur_um, rounds, shape, teachers
         )

@@ -33,6 +33,8 @@ class Terms(NamedTuple):
         The cells' log energy that lay above the `Ceiling`, by which jumps are found.
     shape : ndarray, (rows, cols), or None
         The overall shape by `evidence`, if it is known already.
+    fades : bool
+        Whether the image fades into noise.
     """
 
     evidence: Array
@@ -40,6 +42,7 @@ class Terms(NamedTuple):
     blur_um: float
     cut: Array | None = None
     shape: np.ndarray | None = None
+    fades: bool = False
 
 
 class TermMaker:
@@ -87,7 +90,8 @@ class TermMaker:
         layers = LayerModel(cues.without_energy(excess), cues.usable, grid)
         # Where pigment is heavy the basal layer itself lies above the ceiling, and is no jump.
         cut = None if pigmented else ceiling.cut
-        return Terms(self._with_texture(cues.cell_energy - excess), layers, blur_um, cut)
+        evidence = self._with_texture(cues.cell_energy - excess)
+        return Terms(evidence, layers, blur_um, cut, fades=ceiling.fades)
 
     def layers_alone(self) -> Terms:
         """Return the layer model with no other evidence, for marks to teach."""

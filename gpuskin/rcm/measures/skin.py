@@ -43,6 +43,9 @@ LEAST_SURFACE = 0.5
 LEAST_COVERAGE = 0.3
 # Under this share of the answered area, the trusted part is no fair sample of the shape.
 LEAST_TRUSTED = 0.4
+# Simulated surfaces with a greater median SD than this lost up to all of their papillae. So fewer
+# than this many a mm² are no evidence of a flat junction there.
+VAGUE_SD_UM, FEW_PAPILLAE = 4.1, 40.0
 # At a coarser z step, a simulated stack lost up to all of its papillae and a third of its relief.
 COARSEST_STEP_UM = 10.0
 # A map that keeps less of the junction's gradient than this cannot be scaled back to it.
@@ -179,6 +182,8 @@ def measure_skin(
         papillae, least = shape.papillae, f"{shape.least_prominence:.0f} µm"
         if shape.least_prominence > GREATEST_PROMINENCE_UM:
             drop({*SHAPES, *PAPILLAE}, f"the surface's noise would hide papillae under {least}")
+        elif _may_be_missed(values["papillae_per_mm2"], sampled(support.errors)[trusted]):
+            drop({*PAPILLAE}, "the surface is too uncertain to tell few papillae from missed ones")
         elif "papillae_per_mm2" not in shape.values:
             gaps.append("papillae are not counted, as the measured area is too narrow")
     biased, cause = _biased(known.sum() / region.sum(), support.outside)
@@ -196,6 +201,10 @@ def measure_skin(
         papillae[axis] = first + stride * papillae[axis]
     counted = values["papillae_per_mm2"] is not None
     return Measurement(values, papillae if counted else papillae[:0], tuple(gaps))
+
+
+def _may_be_missed(density: float | None, errors: np.ndarray) -> bool:
+    return density is not None and density < FEW_PAPILLAE and np.median(errors) > VAGUE_SD_UM
 
 
 def _unresolved(
