@@ -25,6 +25,9 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOKS, *OTHER_WORKBOOKS)
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 SEPARATORS = "\t;,|"
 SAMPLE_BYTES, SAMPLE_ROWS = 8 << 20, 30
+# Spreadsheets save their truth values in the user's language.
+YES = ("yes", "y", "x", "1", "true", "exclude", "excluded", "ja", "oui", "wahr", "vrai")
+NO = ("no", "n", "0", "false", "include", "nein", "non", "falsch", "faux")
 _NO_VALUE = re.compile(r"|n/?a|n\.a\.|<na>|nan|null|[-–—]")
 # Errors such as #REF! and #N/A in any of Excel's languages, and a question mark.
 _ERROR = re.compile(r"\?|#[^\d\s][\w/¡¿]*[!?]|#n[/.]?[avdb]|#+|err:\d+")

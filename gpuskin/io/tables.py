@@ -31,7 +31,7 @@ ID_HEADERS = ("id", "name")
 _FOLDER_HEADER = re.compile(r"(patient|subject|folder)[ _.-]?(id|name)?")
 _SLASH = re.compile(r"[/\\]")
 # What pandas, R and people call a column of row numbers.
-_ROW_HEADER = re.compile(r"unnamed: [\d.]+|level_0|\.\.\.\d+|index|idx|row|no\.?|nr\.?|#")
+ROW_HEADER = re.compile(r"unnamed: [\d.]+|level_0|\.\.\.\d+|index|idx|row|no\.?|nr\.?|#")
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def _identifiers(table: Table, column: int) -> list[int]:
 
 def _counts_rows(table: Table, column: int) -> bool:
     """Tell whether a column numbers the rows, which may since have been sorted or filtered."""
-    if _ROW_HEADER.fullmatch(key(table.header[column])):
+    if ROW_HEADER.fullmatch(key(table.header[column])):
         return True
     numbers = _identifiers(table, column)
     return len(numbers) >= MIN_COUNTED_ROWS and len(numbers) > MIN_COUNTED_SHARE * np.ptp(numbers)
@@ -177,7 +177,7 @@ def _image_candidates(table: Table, skipped: Sequence[int]) -> list[list[int]]:
     others = [i for i in headers if i not in named and cells[i]]
     numeric = [i for i in others if 2 * sum(map(str.isdecimal, cells[i])) > len(cells[i])]
     # Ages and row numbers fit numbered images by chance, so numbers count only as a last resort.
-    unnumbered = [i for i in others if not _ROW_HEADER.fullmatch(headers[i])]
+    unnumbered = [i for i in others if not ROW_HEADER.fullmatch(headers[i])]
     only = [i for i in unnumbered if headers[i]] or unnumbered
     identifiers = [i for i in numeric if headers[i] in ID_HEADERS or [i] == only]
     return [

@@ -9,16 +9,13 @@ from pathlib import Path, PurePosixPath
 from gpuskin.errors import InputError, UsageError, listed
 from gpuskin.io.naming import foreign_folders, key, loose_key, match, outer_folders
 from gpuskin.io.notes import warn
-from gpuskin.io.sheets import Row, is_blank, is_error, number, read_table
+from gpuskin.io.sheets import NO, YES, Row, is_blank, is_error, number, read_table
 from gpuskin.report.study import UserSheet
 from gpuskin.study.items import Item
 
 SPACINGS = ("pixel_size", "z_step")
 # In --levels, this stands for a level that gets no column.
 SKIPPED = "-"
-# Spreadsheets save their truth values in the user's language.
-YES = ("yes", "y", "x", "1", "true", "exclude", "excluded", "ja", "oui", "wahr", "vrai")
-NO = ("no", "n", "0", "false", "include", "nein", "non", "falsch", "faux")
 _ROLE = re.compile(r"(pixel|z)[ _-]?(size|step)[ _]*(?:[(\[]?[uμ]m[)\]]?)?|excluded?")
 _DECIMAL_COMMA = re.compile(r"-?\d+,(\d\d?|\d{4,})|-?0,\d+")
 # How specific a row is: the indices of the levels of an input's path that it names, with ITSELF if
