@@ -13,7 +13,7 @@ from typing import Literal
 import numpy as np
 from scipy import stats
 
-from gpuskin.errors import DesignError
+from gpuskin.errors import DesignError, listed
 
 Test = Literal["paired", "Welch"]
 CONFIDENCE = 0.95
@@ -99,9 +99,10 @@ def choose_tests(scans: Scans) -> dict[str, Test]:
     for name, members in zip(scans.groups[1:], others, strict=True):
         both, either = (members & reference).sum(), (members | reference).sum()
         if 0 < 2 * both < either:
+            shared = [scans.subjects[index] for index in np.flatnonzero(members & reference)]
             raise DesignError(
-                f"{both} of {either} subjects are in both {name} and {scans.groups[0]}, which is "
-                "too few for a paired test and too many for an unpaired one"
+                f"{both} of {either} subjects ({listed(shared)}) are in both {name} and "
+                f"{scans.groups[0]}: too few for a paired test, and too many for an unpaired one"
             )
         tests[name] = "paired" if both else "Welch"
     return tests

@@ -100,7 +100,6 @@ class Compare(Command):
 
         from gpuskin.comparison import Scans
         from gpuskin.io import measures
-        from gpuskin.io.naming import key
         from gpuskin.io.sheets import read_table
 
         table = read_table(self.inputs[0])
@@ -111,8 +110,8 @@ class Compare(Command):
         if len(set(columns)) < len(columns):
             raise UsageError("--subject, --by and --baseline must name different columns")
         where = [measures.column_and_level(table, "--where", text) for text in self.where or ()]
-        for column, level in where:
-            table = measures.rows_with(table, column, level)
+        for column in dict(where):
+            table = measures.rows_with(table, column, *(one for at, one in where if at == column))
         table, left_out = measures.usable_rows(table, design)
 
         levels = [measures.levels_of(table, column, first) for column, first in design]
@@ -124,13 +123,10 @@ class Compare(Command):
         measures.warn_of_mixed_repeats(table, places, measured)
         names = [table.header[column] for column in measured]
         scans = Scans(places, table.numbers(measured), names, *(own for own, _ in levels))
-        quality = table.find("quality")
         figures = {
             "subjects": len(scans.subjects),
             "rows_used": len(table.rows),
-            "check_rows_used": sum(
-                quality is not None and key(row[quality]) == "check" for row in table.rows
-            ),
+            "check_rows_used": measures.count_to_check(table),
             "left_out": dict(left_out),
             "other_columns": [
                 name

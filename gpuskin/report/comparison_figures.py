@@ -12,6 +12,8 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import text_to_path
 
 from gpuskin.comparison import Effect, Scans
 from gpuskin.errors import printable
@@ -24,15 +26,15 @@ STYLE = {
     "text.parse_math": False,
     "font.size": 10,
     "axes.spines.top": False,
-    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "axes.formatter.limits": (-9, 9),
 }
 # The reference is grey. The rest can be told apart by the colour-blind.
 REFERENCE_COLOUR, GROUP_COLOURS = "#6b7484", (BLUE, ORANGE, "#009e73", "#cc79a7", "#e69f00")
 UNITS = {"_um": "µm", "_deg": "°", "_px": "px", "_per_mm2": "/mm²", "_mm2": "mm²", "_mm": "mm"}
-# In inches: the widths of a column of points and of an effect, the plots' height, and the margins.
-COLUMN, EFFECT, HEIGHT = 0.9, 0.95, 2.3
-LEFT, BETWEEN, RIGHT, TOP, BOTTOM = 0.85, 0.9, 0.1, 0.55, 0.75
-LABEL_CHARACTERS = 11
+# In inches. Labels lie outside this area, and the saved figure grows to hold them.
+LEAST_COLUMN, BETWEEN, HEIGHT = 0.9, 0.3, 2.3
+LABEL_CHARACTERS = 14
 
 
 def effect_figures(scans: Scans, effects: Sequence[Effect], most: int) -> list[str]:
@@ -55,20 +57,26 @@ def _figure(
     scans: Scans, visits: Sequence[str], values: np.ndarray, effects: Sequence[Effect]
 ) -> Figure:
     """Draw one measure, whose `values` are ``(subjects, groups, visits)``."""
-    widths = COLUMN * len(scans.groups) * len(visits), EFFECT * len(effects)
-    width, height = LEFT + sum(widths) + BETWEEN + RIGHT, BOTTOM + HEIGHT + TOP
-    figure = Figure((width, height))
-    subjects, differences = (
-        figure.add_axes((left / width, BOTTOM / height, across / width, HEIGHT / height))
-        for left, across in zip((LEFT, LEFT + widths[0] + BETWEEN), widths, strict=True)
-    )
+    lines = _label(LABEL_CHARACTERS, *scans.groups, *visits).splitlines()
+    sizes = [
+        text_to_path.get_text_width_height_descent(one, FontProperties(), False) for one in lines
+    ]
+    column = max(LEAST_COLUMN, max(sizes)[0] / 72 + 0.15)
+    left, right = column * len(scans.groups) * len(visits), column * len(effects)
+    width = left + BETWEEN + right
+    figure = Figure((width, HEIGHT))
+    subjects = figure.add_axes((0, 0, left / width, 1))
+    differences = figure.add_axes((1 - right / width, 0, right / width, 1))
+    subjects.spines.right.set_visible(False)
+    differences.spines.left.set_visible(False)
+    differences.yaxis.set(ticks_position="right", label_position="right")
     name, unit = _name_and_unit(effects[0].measure)
-    figure.text(0.08 / width, 1 - 0.2 / height, _label(name, 60), weight="bold")
+    figure.text(0, 1.13, _label(int(10 * width), name), weight="bold", va="bottom")
     _draw_subjects(subjects, scans.groups, visits, values, effects)
     quantity = f"Change from {scans.visits[0]}" if len(scans.visits) > 1 else name
-    subjects.set_ylabel(_label(quantity + unit, 32))
+    subjects.set_ylabel(_label(30, quantity + unit))
     _draw_effects(differences, scans.groups, effects)
-    differences.set_ylabel(_label(f"Difference from {scans.groups[0]}{unit}", 32))
+    differences.set_ylabel(_label(30, f"Difference from {scans.groups[0]}{unit}"))
     return figure
 
 
@@ -97,7 +105,7 @@ def _draw_subjects(
             axes.plot(x[known, g], values[known, g, v], "o", color=_colour(g), ms=4.5, mew=0)
             if known.any():
                 axes.hlines(values[known, g, v].mean(), middle - 0.3, middle + 0.3, INK, lw=2)
-            labels.append(_label(group, LABEL_CHARACTERS, visit, f"n = {known.sum()}"))
+            labels.append(_label(LABEL_CHARACTERS, group, visit, f"n = {known.sum()}"))
     axes.set_xticks(range(len(labels)), labels)
     axes.set_xlim(-0.5, len(labels) - 0.5)
 
@@ -111,7 +119,7 @@ def _draw_effects(axes: Axes, groups: Sequence[str], effects: Sequence[Effect]) 
         if not math.isnan(effect.p):
             text = "p < 0.001" if effect.p < 0.001 else f"p = {effect.p:.3f}"
             axes.text(x, 1.03, text, transform=axes.get_xaxis_transform(), ha="center")
-    labels = [_label(effect.group, LABEL_CHARACTERS, effect.visit) for effect in effects]
+    labels = [_label(LABEL_CHARACTERS, effect.group, effect.visit) for effect in effects]
     axes.set_xticks(range(len(effects)), labels)
     axes.set_xlim(-0.5, len(effects) - 0.5)
     axes.margins(y=0.1)
@@ -121,10 +129,9 @@ def _colour(group: int) -> str:
     return GROUP_COLOURS[(group - 1) % len(GROUP_COLOURS)] if group else REFERENCE_COLOUR
 
 
-def _label(text: str, width: int, *below: str) -> str:
-    """Return a user's `text` on at most two lines of `width` characters, and more lines `below`."""
-    lines = textwrap.wrap(printable(text), width, max_lines=2, placeholder="…")
-    return "\n".join([*lines, *(printable(line)[: width + 2] for line in below if line)])
+def _label(width: int, *texts: str) -> str:
+    """Return `texts` in full, one below the other, in lines of `width` characters."""
+    return "\n".join(line for text in texts for line in textwrap.wrap(printable(text), width))
 
 
 def _name_and_unit(measure: str) -> tuple[str, str]:
@@ -137,8 +144,7 @@ def _name_and_unit(measure: str) -> tuple[str, str]:
 
 def _svg(figure: Figure, name: str) -> str:
     content = io.StringIO()
-    figure.savefig(
-        content, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
-    )
+    metadata = dict.fromkeys(("Date", "Creator", "Format", "Type"))
+    figure.savefig(content, format="svg", metadata=metadata, bbox_inches="tight")
     body = content.getvalue().partition("<svg")[2]
     return f'<svg role="img" aria-label="{html.escape(name)}"{body}'

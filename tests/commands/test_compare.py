@@ -1,3 +1,5 @@
+from itertools import combinations
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -114,7 +116,7 @@ def test_rows_without_figures_are_left_out_and_counted(compare, tmp_path):
     table.loc[5, "quality"], table.loc[6, "arm"], table.loc[7:9, "quality"] = "none", "", "check"
     run = compare(table, "--baseline", "visit=D0")
     assert (tmp_path / "out/comparison.csv").read_text() == expected
-    assert "2 failed, 1 stale, 2 excluded, 1 no junction, 1 not assigned" in run.out
+    assert "2 failed, 1 stale, 2 excluded, 1 no junction, 1 with no arm" in run.out
     assert summary_of(tmp_path / "out")["check_rows_used"] == 3
 
 
@@ -133,6 +135,26 @@ def test_a_table_that_was_made_by_hand_has_its_measures_found(compare, tmp_path)
     assert "differ in day (0, 28, 112)" in run.err
     assert list(pd.read_csv(tmp_path / "out/comparison.csv").measure.unique()) == MEASURES
     assert "tewl" in summary_of(tmp_path / "out")["other_columns"]
+
+
+def test_a_spreadsheets_numbering_exclusions_and_signs_are_understood(compare, tmp_path):
+    table = study()[["subject", "arm", "visit", *MEASURES]].query("visit == 'D0'")
+    compare(table[3:].query("arm != 'cream'"), "--measure", MEASURES[0])
+    expected = pd.read_csv(tmp_path / "out/comparison.csv").p.tolist()
+    table = table.replace({"vehicle": "-", "serum": "+"}).reset_index(names="Unnamed: 0")
+    table = table.assign(Exclude=["x", "1", "motion", *["no"] * (len(table) - 3)], **{"Lab ID": 7})
+    options = "--reference", "-", "--where", "arm=-", "--where", "arm=+"
+    run = compare(table, *options, "--measure", MEASURES[0])
+    assert pd.read_csv(tmp_path / "out/comparison.csv").p.tolist() == expected
+    assert "differ" not in run.err and compare(table, *options).status == 0
+    assert pd.read_csv(tmp_path / "out/comparison.csv").measure.tolist() == MEASURES
+
+
+def test_doubtful_masks_are_counted_and_their_quality_is_no_measure(compare, tmp_path):
+    table = study().iloc[:, :7].assign(mask_quality=lambda rows: rows.index / 500)
+    table = table.assign(irregularity=np.sin(table.index), to_check=(table.index < 5).astype(int))
+    assert "check_rows_used: 5" in compare(table).out
+    assert set(pd.read_csv(tmp_path / "out/comparison.csv").measure) == {"irregularity"}
 
 
 def test_a_french_spreadsheet_gives_the_same(compare, tmp_path):
@@ -183,6 +205,8 @@ def test_a_measure_that_cannot_be_tested_has_no_p(compare, tmp_path):
         ({}, ("--where", "arm=vehicle"), "nothing to compare"),
         ({}, ("--where", "subject=01"), "two subjects"),
         ({"arm": "Vehicle"}, (), "'Vehicle' on line 2"),
+        ({"subject": "1"}, (), "'1' on line 2 but '01'"),
+        ({"subject": "Mean"}, (), "rows that summarise"),
         ({"basal_contrast": "1.2x"}, (), "line 2 has '1.2x'"),
     ],
 )
@@ -208,3 +232,19 @@ def test_the_figure_has_each_subject_and_keeps_names_as_text(compare, tmp_path, 
     svg = downloaded(page, "#save >> text=SVG").read_text(encoding="utf-8")
     assert svg.count(f">n = {pairs}<") == 2 and "&lt;/svg&gt;セ" in svg
     assert svg.count("stroke: #a8b0bd; stroke-width: 0.7") == pairs
+
+
+def test_a_figure_has_long_names_in_full(compare, tmp_path, open_page):
+    names = {"serum": "treatment with serum 1%", "cream": "W" * 30, "D28": "the first follow-up"}
+    compare(study().replace(names), "--baseline", "visit=D0", "--measure", MEASURES[0], report=True)
+    page = open_page(tmp_path / "out/report.html")
+    texts = page.locator("svg text").all_text_contents()
+    assert all(name.replace(" ", "") in "".join(texts).replace(" ", "") for name in names.values())
+    frame, *boxes = page.eval_on_selector_all(
+        "svg, svg text",
+        """all => all.map(one => one.getBoundingClientRect())
+                     .map(box => [box.x, box.y + 1, box.right, box.bottom - 1])""",
+    )
+    assert (np.min(boxes, 0)[:2] >= frame[:2]).all() and (np.max(boxes, 0)[2:] <= frame[2:]).all()
+    for one, other in combinations(boxes, 2):
+        assert (np.maximum(one, other)[:2] >= np.minimum(one, other)[2:]).any()
