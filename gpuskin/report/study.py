@@ -75,12 +75,15 @@ class Entry:
 
     @property
     def shown_figures(self) -> dict[str, Any]:
-        """The figures that have a value, without those that `state` and `notes` already give."""
+        """The figures that have a value, without those that `state` and `notes` already give.
+
+        ``skin`` is left out too, as readers take it for a phototype.
+        """
         return {
             name: value
             for name, value in self.figures.items()
             if value is not None
-            and name not in ("reason", "to_check")
+            and name not in ("reason", "to_check", "skin")
             and not (name == "quality" and value in STATES)
         }
 

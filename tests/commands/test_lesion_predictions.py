@@ -229,6 +229,7 @@ def test_the_operating_point_and_the_worst_errors(study, tmp_path, open_page):
     worst = held_out.image[held_out[held_out.label == 0].p_0.idxmin()]
     picture = page.locator("#errors img").first
     assert picture.get_attribute("alt") == worst and outlined(picture)
+    assert picture.get_attribute("data-input") == worst  # It is saved under this name.
     quality = pd.read_csv(training(study)[0], index_col="image").check_mask_quality[worst]
     caption = page.locator("#errors figcaption").first.inner_text()
     assert "is not old (" in caption and f"called old; mask quality {quality:.2f}" in caption

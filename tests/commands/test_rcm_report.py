@@ -201,6 +201,7 @@ def test_a_stack_with_no_junction_shows_the_reason(open_page, tmp_path):
     noise = np.random.default_rng(0).integers(0, 256, (8, 100, 100), np.uint8)
     page = open_page(report_of(noise, tmp_path))
     assert summary_of(tmp_path)["reason"] in page.inner_text(".verdict")
+    assert page.inner_text("body").count(summary_of(tmp_path)["reason"]) == 1
     page.get_by_text("the junction is unknown").wait_for()
     assert page.locator("#surface").count() == 0
 

@@ -76,6 +76,7 @@ def test_stacks_show_their_junction_and_one_without_is_counted_apart(dark, tmp_p
     assert page.locator(".card").all_inner_texts()[0] == "1\nsucceeded"
     assert [name[-5:] for name in names(page)] == ["b.tif", "a.tif"]
     assert summary_of(out / "b")["reason"] in page.inner_text("#results .input")
+    assert "skin" not in page.inner_text("#results thead")
     cut = saved_figure(page, "[aria-label='a.tif cut']").astype(int)
     cut, caption = np.split(
         cut, [page.eval_on_selector("[aria-label='a.tif cut']", "c => c.height")]
@@ -170,6 +171,8 @@ def test_the_review_outlasts_back_a_reload_and_a_later_run(tmp_path, open_page):
     other.click("#undo")
     page.get_by_text("0 ticked").wait_for()
     other.check("[aria-label='Exclude new']")
+    page.check("[aria-label='Exclude stack a']")  # This tab still shows the earlier run.
+    other.get_by_text("2 ticked").wait_for(timeout=5000)
     assert ticked(open_page(review(tmp_path / "another study", [entry("new")]))) == []
 
 
@@ -213,6 +216,8 @@ def test_a_point_finds_only_its_own_row_and_thickness_comes_first(tmp_path, open
     click_on_point(page, plot, lowest)
     assert names(page) == ["VivaStack #1"]
     assert places(page, f"{plot} .found").tolist() == [lowest.tolist()]
+    page.fill("#find", r"D:\export\VivaStack #10")
+    assert names(page) == ["VivaStack #10"]
 
 
 def test_subjects_are_counted_once_and_stale_rows_not_at_all(tmp_path, open_page):

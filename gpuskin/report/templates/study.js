@@ -18,13 +18,9 @@ const columns = [...study.described, ...study.figures].map((name, index) => {
   const values = rows.map(of).filter(value => !isBlank(value));
   // In the sheet, 007 is a name and not a number.
   const isNumber = value => described ? /^-?(0|[1-9]\d*)(\.\d+)?$/.test(value) : typeof value === "number";
-  // Readers would take "skin: fair" for a phototype, but it only says whether the basal layer is bright.
-  const isSkin = !described && name === "skin";
   return {
-    name, described, numeric: values.every(isNumber), levels: new Set(values).size,
-    title: described ? name : isSkin ? "basal layer" : titleOf(name),
-    of: isSkin ? row => ({dark: "bright", fair: "faint"})[of(row)] ?? null : of,
-    measure: !described && !SETTINGS.includes(name),
+    name, described, of, numeric: values.every(isNumber), levels: new Set(values).size,
+    title: described ? name : titleOf(name), measure: !described && !SETTINGS.includes(name),
   };
 });
 const subjectColumn = columns.find(column => column.described && column.name === study.subjectColumn);
@@ -45,29 +41,35 @@ const keptTicks = kept("localStorage"), keptView = kept("sessionStorage");
 // `by` and `sort` are titles, since a later run may add columns.
 const view = {by: null, find: "", sort: "state", sign: 1, first: 0, ...keptView.get()};
 
-// The ticks. Only those that differ from results.csv are kept, so each lapses once a run has applied it.
+// The ticks. Another tab may show an earlier run, so a page leaves alone those that it did not change.
 
 const isExcluded = row => row.state === "excluded";
 const changedRows = () => rows.filter(row => row.ticked !== isExcluded(row));
 
-function saveTicks() {
+function loadTicks() {
+  const ticks = keptTicks.get();
+  rows.forEach(row => row.ticked = ticks[row.id] ?? isExcluded(row));
   const changed = changedRows(), count = rows.filter(row => row.ticked).length;
-  keptTicks.set(Object.fromEntries(changed.map(row => [row.id, row.ticked])));
   const pending = changed.length === 1 ? "1 change is" : `${changed.length} changes are`;
   byId("ticked").textContent = `${count} ticked${changed.length ? `; ${pending} not in results.csv yet.` : ""}`;
   byId("undo").hidden = !changed.length;
 }
 
-function loadTicks() {
+/** Drop the ticks that a run has applied, so that they cannot contradict a later sheet. */
+function dropAppliedTicks() {
   const ticks = keptTicks.get();
-  rows.forEach(row => row.ticked = ticks[row.id] ?? isExcluded(row));
+  for (const row of rows) if (ticks[row.id] === isExcluded(row)) delete ticks[row.id];
+  keptTicks.set(ticks);
 }
 
 /** Return the rows that Find matches. An input's whole name matches it alone: #1 is not #10. */
 function foundRows() {
   const named = rows.filter(row => [row.name, row.path].includes(view.find)), wanted = view.find.toLowerCase();
   const mentions = row => [row.path, ...row.notes].some(text => text.toLowerCase().includes(wanted));
-  return named.length ? named : rows.filter(mentions);
+  // A path from results.csv may be absolute, and the page has only its end. The longest end wins.
+  const ends = rows.filter(row => view.find.replaceAll("\\", "/").endsWith(`/${row.name}`))
+    .sort((a, b) => b.name.length - a.name.length);
+  return [named, rows.filter(mentions)].find(some => some.length) ?? ends.slice(0, 1);
 }
 
 // The plots.
@@ -101,7 +103,7 @@ function drawPlots() {
   const groups = continuous ? null : [...new Set(measured.map(placeOf))].sort(by.numeric ? (a, b) => a - b : inOrder);
   byId("plots").replaceChildren(...measures.flatMap(measure => {
     const points = measured.filter(row => !isBlank(measure.of(row))).map(row => ({
-      x: placeOf(row), y: measure.of(row), name: row.name, subject: subjectColumn?.of(row),
+      x: placeOf(row), y: measure.of(row), name: row.path, subject: subjectColumn?.of(row),
       doubtful: row.state === "check", found: found.has(row),
     }));
     const bars = !measure.name.endsWith("direction_deg");  // 179° is next to 1°, so a median means nothing.
@@ -137,10 +139,10 @@ function nameOf({name, path, link}) {
 }
 
 function tableRow(row) {
-  const tick = make("input", {type: "checkbox", checked: row.ticked, ariaLabel: `Exclude ${row.name}`, autocomplete: "off"});
-  tick.onchange = () => { row.ticked = tick.checked; saveTicks(); drawPlots(); };
-  const pictures = row.thumbnails.map(one => thumbnail(one, `${row.name} ${one.label}`));
-  pictures.forEach(picture => picture.dataset.input = row.name);
+  const tick = make("input", {type: "checkbox", checked: row.ticked, ariaLabel: `Exclude ${row.path}`, autocomplete: "off"});
+  tick.onchange = () => { keptTicks.set({...keptTicks.get(), [row.id]: tick.checked}); loadTicks(); drawPlots(); };
+  const pictures = row.thumbnails.map(one => thumbnail(one, `${row.path} ${one.label}`));
+  pictures.forEach(picture => picture.dataset.input = row.path);
   return make("tr", {},
     make("td", {}, tick),
     make("td", {}, make("span", {className: `state ${row.state}`}, row.state)),
@@ -191,9 +193,9 @@ byId("download").onclick = () =>
 
 function refresh() {
   loadTicks();
-  saveTicks();
   change({});
 }
+dropAppliedTicks();
 refresh();
 // The ticks may have changed in another tab, or while this page waited in the browser's history.
 addEventListener("storage", refresh);
