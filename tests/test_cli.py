@@ -56,3 +56,9 @@ def test_load_model_reads_either_kind_and_nothing_else():
     assert package.load_model(str(STORED / "bayes-model.json")).method == "bayes"
     with pytest.raises(InputError, match="is not a gpuskin model"):
         package.load_model(STORED / "result/summary.json")
+
+
+@pytest.mark.parametrize("levels", ["subject\\visit", "subject,visit", "subject/Subject"])
+def test_levels_need_different_names_with_slashes_between(tmp_path, levels):
+    run = gpuskin("rcm", "dej", tmp_path, "--levels", levels, "-o", tmp_path / "out")
+    assert run.status == 2 and "with / between" in run.err

@@ -30,7 +30,8 @@ def _positive(value: float | None) -> float | None:
 
 def _levels(text: str | None) -> str | None:
     names = [name.strip().casefold() for name in (text or "").split("/") if name.strip() != "-"]
-    if text is not None and not (names and all(names) and len(set(names)) == len(names)):
+    distinct = names and all(names) and len(set(names)) == len(names)
+    if text is not None and (not distinct or any(mark in text for mark in "\\,;")):
         raise typer.BadParameter("must be different names with / between, such as subject/visit")
     return text
 
