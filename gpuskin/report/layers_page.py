@@ -11,8 +11,8 @@ from gpuskin.rcm.layers.pigment import BASAL_UM, SPINOUS_UM
 from gpuskin.report.page import image_uri, script_array
 from gpuskin.report.stack_figures import Preview
 
-# The page steps through planes this far apart, to this distance on each side of the junction.
-PLANE_STEP_UM, REACH_UM = 2.9, 60.0
+# The page steps through planes this far apart, from the granular layer of a thick epidermis down.
+PLANE_STEP_UM, ABOVE_UM, BELOW_UM = 2.9, 120.0, 60.0
 PLANE_VOXELS, PLANE_BYTES, PATCH_PIXELS = 4_000_000, 800_000, 512
 WHITE_PERCENTILE = 99.7
 
@@ -23,8 +23,8 @@ def layers_drawing(layers: Layers | None) -> dict[str, Any] | None:
         return None
     every, junction = math.ceil(PLANE_STEP_UM / layers.z_step), layers.junction_plane
     step = every * layers.z_step
-    above = min(junction // every, int(REACH_UM / step))
-    planes = layers.flattened[junction - above * every :: every][: above + int(REACH_UM / step) + 1]
+    above = min(junction // every, int(ABOVE_UM / step))
+    planes = layers.flattened[junction - above * every :: every][: above + int(BELOW_UM / step) + 1]
     still = np.zeros((len(planes), 2))
     preview = Preview.of(planes, still, layers.pixel_size, step, PLANE_VOXELS)
     profiles = layers.profiles

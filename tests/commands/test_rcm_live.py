@@ -322,8 +322,9 @@ def test_a_stack_that_is_corrected_offline_brings_its_visits_table_up_to_date(tm
     assert [(row["status"], row["marks"]) for row in rows_of(out)] == [("ok", "1")]
 
 
-def test_the_page_of_a_shallow_stack_warns_and_follows_a_restart(open_page, tmp_path, small):
-    once(save_slices(tmp_path / "ID_4815/stack", small[0]), out := tmp_path / "out")
+def test_the_page_of_a_shallow_stack_warns_and_follows_a_restart(open_page, tmp_path, dark):
+    once(save_slices(tmp_path / "ID_4815/stack", dark.stack[:28]), out := tmp_path / "out")
+    assert summary_of(out)["mosaic_depth_um"]  # So there is a depth that the page could show.
     page = open_page(path := out / "live.html")
     # One call, since the page may reload between two.
     text, report, bar = page.evaluate(
@@ -331,9 +332,9 @@ def test_the_page_of_a_shallow_stack_warns_and_follows_a_restart(open_page, tmp_
                   document.querySelector(".bar").offsetWidth / document.images[0].width]"""
     )
     assert "Not deep enough" in text and "scan deeper" in text
-    assert "Finished" not in text and "depth for a mosaic\n" not in text and "ID_4815" not in text
+    assert "Finished" not in text and "µm\ndepth for a mosaic" not in text and "ID_4815" not in text
     assert report == (out / "report.html").as_uri()
-    assert "20 µm" in text and bar == pytest.approx(0.2, abs=0.01)
+    assert "\n50 µm" in text and bar == pytest.approx(50 / dark.stack.shape[2], abs=0.01)
     path.write_text(live_page("stack"), encoding="utf-8")
     page.get_by_text("Waiting for the first slice").wait_for()
 
@@ -346,6 +347,16 @@ def test_the_page_of_a_killed_command_says_that_it_is_old(open_page, tmp_path, s
             (tmp_path / f"{age}.html").write_text(live_page("stack", latest), encoding="utf-8")
         text = open_page(tmp_path / f"{age}.html").inner_text("body")
         assert said in text and unsaid not in text and "Updated at" in text
+
+
+def test_a_restart_replaces_the_page_at_once_and_keeps_it_fresh(tmp_path, small, monkeypatch):
+    visit, out = save_slices(tmp_path / "visit/VivaStack #1", small[0]).parent, tmp_path / "out"
+    once(visit, out, "--no-report")
+    pages = []
+    monkeypatch.setattr(live_watch, "HEARTBEAT_SECONDS", 0)
+    monkeypatch.setattr(live_watch, "page", lambda *_, **state: pages.append(state) or "")
+    gpuskin("rcm", "live", visit, *SPACING, "--idle", 0.5, "-o", out, "--no-report")
+    assert pages[0]["starting"] and len(pages) > 3 and pages[-1]["ended"]
 
 
 def test_a_visit_goes_on_after_archiving_and_saves_beside_an_edited_table(

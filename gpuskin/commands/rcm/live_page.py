@@ -11,7 +11,7 @@ from PIL import Image
 from gpuskin.ops import to_uint8
 from gpuskin.rcm import LiveEstimate
 from gpuskin.report.page import image_uri, render
-from gpuskin.report.stack_thumbnails import depth_colours
+from gpuskin.report.stack_thumbnails import DEPTH_COLOURS, depth_colours
 from gpuskin.report.study import link_to
 
 LIVE_PAGE = "live.html"
@@ -88,7 +88,8 @@ def _pictures(frame: np.ndarray, estimate: LiveEstimate, pixel_size: float) -> d
     pictures = {"latest": image_uri(np.asarray(latest)), "bar_um": bar_um, "width_um": width_um}
     if (known := np.isfinite(estimate.preview)).any():
         top, bottom = estimate.preview[known].min(), estimate.preview[known].max()
-        tiles = depth_colours(estimate.preview, top, max(bottom, top + 1))
+        bottom = max(bottom, top + 1)
+        tiles = depth_colours(estimate.preview, top, bottom)
         surface = Image.fromarray(tiles).resize(latest.size, Image.Resampling.BILINEAR)
         ramp = image_uri(depth_colours(np.linspace(0, 1, 64)[None], 0, 1))
         pictures |= {
@@ -96,5 +97,6 @@ def _pictures(frame: np.ndarray, estimate: LiveEstimate, pixel_size: float) -> d
             "ramp": ramp,
             "top": top,
             "bottom": bottom,
+            "key": {f"{top:.0f} µm": DEPTH_COLOURS[0], f"{bottom:.0f} µm": DEPTH_COLOURS[-1]},
         }
     return pictures

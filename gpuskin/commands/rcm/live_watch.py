@@ -270,6 +270,7 @@ class Watch:
     def show(self, starting: bool = False, ended: bool = False, error: str | None = None) -> None:
         """Write ``live.html``. Once the command has `ended`, the page says so, with any `error`."""
         stack, shown = self._current, partial(for_page, self._task.request)
+        has_table = self._is_visit and self._options.report and (self._out / REPORT).exists()
         with self._page_folder() as folder:
             text = page(
                 (stack.item if stack else self._item(self._folder)).label,
@@ -282,7 +283,7 @@ class Watch:
                 current=stack.saved_as if stack and not stack.unsaved else None,
                 starting=starting,
                 ended=ended,
-                table=REPORT if self._is_visit and self._summary and self._options.report else None,
+                table=REPORT if has_table else None,
             )
             with suppress(OutputError):  # A locked page must not end the acquisition.
                 write_text(folder.stage(LIVE_PAGE), text)
