@@ -8,6 +8,7 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Literal
 
 import numpy as np
@@ -99,7 +100,7 @@ def choose_tests(scans: Scans) -> dict[str, Test]:
     for name, members in zip(scans.groups[1:], others, strict=True):
         both, either = (members & reference).sum(), (members | reference).sum()
         if 0 < 2 * both < either:
-            shared = [scans.subjects[index] for index in np.flatnonzero(members & reference)]
+            shared = list(compress(scans.subjects, members & reference))
             raise DesignError(
                 f"{both} of {either} subjects ({listed(shared)}) are in both {name} and "
                 f"{scans.groups[0]}: too few for a paired test, and too many for an unpaired one"
