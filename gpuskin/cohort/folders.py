@@ -5,7 +5,14 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from statistics import median
 
-from gpuskin.cohort.identifiers import PATIENTS_IMAGES, identity, kind_of_name, names_no_patient
+from gpuskin.cohort.identifiers import (
+    PATIENTS_IMAGES,
+    identity,
+    is_date,
+    is_only_a_class_or_source,
+    kind_of_name,
+    names_no_patient,
+)
 from gpuskin.errors import InputError, listed
 
 # If the folders' names do not tell, their sizes may: patients are many and have few images each.
@@ -13,19 +20,55 @@ from gpuskin.errors import InputError, listed
 MANY_FOLDERS, MANY_PURE_FOLDERS = 12, 6
 # Clinics are few, and each has several classes and many images.
 FEW_FOLDERS, CLINICS_IMAGES = 5, 15
+# Among folders that hold their images directly, one with so many subfolders holds patients.
+MANY_SUBFOLDERS = 4
+# A name of so few letters, such as AK, may be initials.
+INITIALS = 3
 
 
-def _folders(image: str) -> list[str]:
+def folders_of(image: str) -> list[str]:
+    """Return the folders of an image's path, the outermost first."""
     return re.split(r"[/\\]", image)[:-1]
+
+
+def _at(paths: Sequence[list[str]], level: int) -> list[str | None]:
+    return [path[level - 1] if len(path) >= level else None for path in paths]
 
 
 def folders_at(images: Sequence[str], level: int) -> list[str | None]:
     """Return each image's folder at `level`, where 1 is the outermost; None if it has none."""
-    return [path[level - 1] if len(path) >= level else None for path in map(_folders, images)]
+    return _at(list(map(folders_of, images)), level)
 
 
 def _most(names: Collection[str], test: Callable[[str], object]) -> bool:
     return sum(bool(test(name)) for name in names) > len(names) / 2
+
+
+def _below_clinics(paths: list[list[str]], level: int) -> list[list[str]]:
+    """Drop the folders at `level` that hold several patients, where most folders are one."""
+    inside: dict[str, set[str]] = defaultdict(set)
+    for path in paths:
+        if len(path) >= level:
+            inside[path[level - 1]] |= {"/".join(path[level:])} - {""}
+
+    def of_a_patient(name: str) -> bool:
+        lesion = kind_of_name(name) == "lesion" or len(name) <= 2
+        return lesion or names_no_patient(name) or is_date(name)
+
+    clinics = {
+        name
+        for name, own in inside.items()
+        if len(own) >= MANY_SUBFOLDERS and not kind_of_name(name) and not _most(own, of_a_patient)
+    }
+    if not clinics or _most(inside, inside.get):
+        return paths
+    return _below_clinics([[name for name in path if name not in clinics] for path in paths], level)
+
+
+def _is_class_or_clinic(name: str, others: Collection[str | None]) -> bool:
+    """Tell it by a folder's name alone. A number or a few letters may as well be a patient's."""
+    in_table = identity(name) in others and not re.search(r"\d", name)
+    return in_table or (len(name) > INITIALS and is_only_a_class_or_source(name))
 
 
 def _are_patients(contents: dict[str, list[str]], others: Collection[str | None]) -> bool | None:
@@ -71,29 +114,35 @@ def patient_folders(
     InputError
         If a level's folders could be patients as well as classes or clinics.
     """
+    whole = list(map(folders_of, images))
+    # Without classes and clinics, patients that lie at different depths come to lie at one.
+    names = {name for path in whole for name in path}
+    skipped = {name for name in names if _is_class_or_clinic(name, others)}
+    paths = [[name for name in path if name not in skipped] for path in whole]
     levels: list[dict[str, list[str]]] = []
-    while any(folders := folders_at(images, len(levels) + 1)):
+    while any(folders := _at(paths := _below_clinics(paths, len(levels) + 1), len(levels) + 1)):
         levels.append(defaultdict(list))
         for folder, label in zip(folders, classes, strict=True):
             if folder:
                 levels[-1][folder].append(label)
-    # A name such as P017 counts at any depth, since one clinic may have more levels than another.
+    # A name such as P017 counts at any depth.
     named = [
-        next((name for name in _folders(image) if kind_of_name(name) == "patient"), None)
-        for image in images
+        next((name for name in path if kind_of_name(name) == "patient"), None) for path in whole
     ]
 
     def or_at(level: int) -> list[str | None]:
-        return [own or other for own, other in zip(named, folders_at(images, level), strict=True)]
+        return [own or other for own, other in zip(named, _at(paths, level), strict=True)]
 
     for level, contents in enumerate(levels, 1):
         if _most(contents, lambda name: kind_of_name(name) == "patient"):
             return or_at(level)
     for level, contents in enumerate(levels, 1):
         if (verdict := _are_patients(contents, others)) is None:
+            first = next(iter(contents))
+            depth = next(path.index(first) + 1 for path in whole if first in path)
             raise InputError(
                 f"the folders {listed(list(contents), 3)} could be patients, or classes or clinics;"
-                f" give --group folder{level if level > 1 else ''} if each is one patient, or else"
+                f" give --group folder{depth if depth > 1 else ''} if each is one patient, or else"
                 " --group COLUMN, or --group image if no patient has several images"
             )
         if verdict:

@@ -4,29 +4,27 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from dataclasses import dataclass, field
+from itertools import accumulate, chain, islice, pairwise, zip_longest
 from pathlib import Path
 
 import numpy as np
 
 from gpuskin.cohort import identifiers
-from gpuskin.cohort.folders import folders_at, patient_folders
-from gpuskin.cohort.identifiers import Cells, Kind, identity
+from gpuskin.cohort.folders import folders_at, folders_of, patient_folders
+from gpuskin.cohort.identifiers import Cells, Kind, identities, identity
 from gpuskin.cohort.labels import Labels
 from gpuskin.cohort.likeness import likeliest_identifier
 from gpuskin.errors import InputError
 from gpuskin.io.naming import key
 from gpuskin.io.notes import warn
-from gpuskin.io.sheets import Row, Table, rows_by_sheet, split_header
+from gpuskin.io.sheets import SAMPLE_ROWS, Row, Table, number, rows_by_sheet, split_header
 from gpuskin.io.tables import IMAGE_HEADER, FeatureTable, image_rows
 from gpuskin.learn.groups import first_with_same, joined
-from gpuskin.lesion.columns import copies
+from gpuskin.lesion.columns import CHECKS, copies, family_of
 
 NONE, IMAGE, FOLDER = "none", "image", re.compile(r"folders? ?([1-9]?)")
 COPIES = "copies of one photograph"
-# A patient's code is looked for in up to this many words or numbers at the start of a file's name.
-NAME_WORDS = 3
 # In a column of merged cells, at least this share of the names have a blank below them, and at
 # least this share of them differ.
 MERGED_SHARE, DISTINCT_SHARE = 1 / 3, 2 / 3
@@ -34,15 +32,24 @@ MERGED_SHARE, DISTINCT_SHARE = 1 / 3, 2 / 3
 
 @dataclass(frozen=True)
 class Grouping:
-    """Each image's group, as ``int (n,)`` from 0, and what the groups were made `by`."""
+    """Each image's group, as ``int (n,)`` from 0, and what the groups were made `by`.
+
+    `codes` has each image's patient or lesion, by the column or folder that names it.
+    """
 
     groups: np.ndarray
     by: tuple[str, ...]
+    codes: Mapping[str, Cells] = field(default_factory=dict)
 
     @property
     def figures(self) -> dict[str, object]:
         """What a summary says of it."""
         return {"groups": len(set(self.groups)), "grouped_by": " and ".join(self.by) or NONE}
+
+    def identifiers(self) -> list[str | None]:
+        """Return the first of each image's `codes`, or None if it has none."""
+        own = zip([None] * len(self.groups), *self.codes.values(), strict=True)
+        return [next(filter(None, codes), None) for codes in own]
 
     def subject(self, table: Path) -> str:
         """Return ``labels.csv, grouped by ...``, to begin an error that the groups may cause."""
@@ -54,16 +61,28 @@ def _first_cells(table: Table, found: Sequence[list[Row]], name: str) -> list[st
     return [next(filter(None, (row[column] for row in rows)), None) for rows in found]
 
 
-def identifying_columns(path: Path, images: Sequence[str], asked: str | None) -> dict[str, Cells]:
-    """Return the cells of `images` in those columns of another table that may identify someone."""
+def other_columns(path: Path, images: Sequence[str], asked: str | None) -> dict[str, Cells]:
+    """Return the cells of `images` in a table of measures, in its columns that are no measures."""
     header, rows = split_header(rows_by_sheet(path)[0])
-    wanted = key(asked) if asked else None
-    names = [one for one in header.texts if identifiers.kind_of_header(one) or key(one) == wanted]
-    if not names:
+    head = list(islice(rows, SAMPLE_ROWS))
+
+    def is_measure(column: int, name: str) -> bool:
+        fractions = ((number(row[column]) or 0) % 1 > 0 for row in head)
+        return bool(family_of(name) or name in CHECKS or any(fractions))
+
+    kept = [
+        column
+        for column, name in enumerate(header.texts)
+        if identifiers.kind_of_header(name)
+        or key(name) == key(asked or "")
+        or not is_measure(column, name)
+    ]
+    if len(kept) < 2:  # It has only the images' names.
         return {}
-    table = Table(path, header.texts, list(rows))
+    narrow = [Row(row.line, [row[column] for column in kept]) for row in chain(head, rows)]
+    table = Table(path, [header[column] for column in kept], narrow)
     found = image_rows(table, images)
-    return {name: _first_cells(table, found, name) for name in names}
+    return {name: _first_cells(table, found, name) for name in table.header if name}
 
 
 def _unmerged(labels: Labels, name: str) -> Cells | None:
@@ -102,7 +121,7 @@ def _restarts(codes: Cells, patients: Cells) -> bool:
 
 def _by_folder(folders: Cells) -> dict[str, Cells]:
     example = next(filter(None, folders), None)
-    return {f"folders such as {example}": list(map(identity, folders))} if example else {}
+    return {f"folders such as {example}": identities(folders)} if example else {}
 
 
 class _Sources:
@@ -122,7 +141,7 @@ class _Sources:
         may_be_merged = name in self.own and identifiers.kind_of_header(name) != "lesion"
         if merged := may_be_merged and _unmerged(self.labels, name):
             warn(f"{name} seems to have merged cells, so each blank is grouped with the row above")
-        return list(map(identity, merged or self.columns[name]))
+        return identities(merged or self.columns[name])
 
     def of_kind(self, kind: Kind) -> Iterator[str]:
         """Yield the columns that identify a `kind`."""
@@ -179,18 +198,33 @@ class _Sources:
                     found[f"the column {name}"] = codes
         return found
 
-    def unexplained(self) -> dict[str, Cells]:
-        """Return the columns and the parts of file names that could be identifiers."""
-        found: dict[str, Cells] = {}
+    def _candidates(self) -> Iterator[tuple[str, Cells]]:
+        names: list[tuple[str, Cells]] = [("file's name", self.stems)]
         for name, cells in self.columns.items():
-            if not (identifiers.names_no_patient(name) or identifiers.names_a_trait(name)):
-                merged = _unmerged(self.labels, name) if name in self.own else None
-                found[f"the column {name}"] = list(map(identity, merged or cells))
-        words = [(identity(stem) or "").split() for stem in self.stems]
-        for count in range(1, NAME_WORDS + 1):
-            starts = [" ".join(own[:count]) for own in words]
-            found[f"the start of the file's name, such as {starts[0]}"] = starts
-        return found
+            # A day of birth or of a visit is nearly a patient's own.
+            dated = identifiers.is_date(next(filter(None, cells), ""))
+            if identifiers.kind_of_header(name):
+                names.append((name, cells))
+            elif identifiers.names_no_patient(name) or (
+                identifiers.names_a_trait(name) and not dated
+            ):
+                continue
+            merged = _unmerged(self.labels, name) if name in self.own else None
+            yield f"the column {name}", merged or cells
+        for folders in zip_longest(*(folders_of(image)[::-1] for image in self.labels.images)):
+            yield f"folders such as {next(filter(None, folders), '')}", folders
+            names.append(("folder's name", folders))
+        for name, cells in names:
+            for pieces in dict.fromkeys(zip(*map(identifiers.pieces, cells), strict=True)):
+                yield f"a part of the {name}, such as {next(filter(None, pieces), '')}", pieces
+
+    def unexplained(self) -> list[tuple[str, Cells]]:
+        """Return the columns, the folders and the parts of names that could be identifiers."""
+        return [
+            (name, identities(cells))
+            for name, cells in self._candidates()
+            if not identifiers.are_classes_or_sources(cells)
+        ]
 
 
 def find_groups(
@@ -220,26 +254,32 @@ def find_groups(
     sources, count = _Sources(labels, more or {}), len(labels.images)
     if group is not None and key(group) == NONE:
         return Grouping(np.arange(count), ())
-    identities = sources.found() if group is None else sources.asked(group)
-    links = {name: first_with_same(codes) for name, codes in identities.items()}
+    codes = sources.found() if group is None else sources.asked(group)
+    links = {name: first_with_same(cells) for name, cells in codes.items()}
     if features is not None:
         links[COPIES] = copies(features.values, features.names)
-        if group is None:
-            known, columns = joined(count, list(links.values())), sources.unexplained()
-            if name := likeliest_identifier(columns, features.values, labels.classes, known):
-                warn(f"images that share {name} look alike, so they are taken for one patient's")
-                identities[name], links[name] = columns[name], first_with_same(columns[name])
+        others, classes = [] if group else sources.unexplained(), labels.classes
+        while found := likeliest_identifier(
+            others, features.values, classes, joined(count, [*links.values()])
+        ):
+            name, codes[name] = found
+            others = [other for other in others if other[0] != name]
+            links[name] = first_with_same(codes[name])
+            warn(
+                f"images that share {name} look alike, so they are taken for one patient's; if"
+                " they are not, give --group"
+            )
     groups, by = np.arange(count), []
     for name, pairs in links.items():
         # A source that only repeats an earlier one is not worth naming.
-        if (groups[pairs[0]] != groups[pairs[1]]).any() or (group and name in identities):
+        if (groups[pairs[0]] != groups[pairs[1]]).any() or (group and name in codes):
             by.append(name)
             groups = joined(count, [first_with_same(groups.tolist()), pairs])
-    unnamed = sum(not any(codes) for codes in zip(*identities.values(), strict=True))
-    if unnamed and not set(by).isdisjoint(identities):
+    unnamed = sum(not any(own) for own in zip(*codes.values(), strict=True))
+    if unnamed and not set(by).isdisjoint(codes):
         warn(f"{unnamed:,} of {count:,} images have no patient or lesion, so each counts as one")
     for name in sources.of_kind("patient") if group else ():
-        first, second = first_with_same(list(map(identity, sources.columns[name])))
+        first, second = first_with_same(identities(sources.columns[name]))
         if (groups[first] != groups[second]).any():
             warn(f"--group {group} divides the images of one {name}, which can flatter the scores")
-    return Grouping(groups, tuple(by))
+    return Grouping(groups, tuple(by), codes)

@@ -45,12 +45,17 @@ _FILLERS = re.compile(
 _DIAGNOSES = (
     "benign|malignant|mel(?:anom[a-z]*)?|na?ev(?:us|i)|nv|bcc|scc|akiec|ak|bkl|df|vasc|sk"
     "|kerato[a-z]*|carcinoma|normal|healthy|controls?|positive|negative|class|dx|diagnos[a-z]*"
+    "|histo(?:log|path)[a-z]*|patholog[a-z]*|befund|icd|subtype"
 )
 _SOURCES = (
     "[a-z]*[ck]lini[ckq][a-z]*|h(?:os|o)pital|cent(?:er|re|ro)|zentrum|site|uni(?:versit[a-z]*)?"
     "|institut[a-z]*|practice|praxis|source|city|country|dataset|cohort|batch|camera|device"
     "|train(?:ing)?|test(?:ing)?|val(?:id(?:ation)?)?|split|fold|visit|baseline|follow ?up|week"
-    "|month|year|isic|ham|ph 2|dermoscop[a-z]*"
+    "|month|year|part|phase|archive|isic|ham|ph 2|dermoscop[a-z]*"
+)
+_BODY = (
+    "head|face|scalp|neck|trunk|torso|back|chest|abdomen|arms?|hands?|legs?|foot|feet|acral"
+    "|extremit[a-z]*"
 )
 # What columns measure or describe, other than the diagnosis and the clinic.
 _TRAITS = (
@@ -59,7 +64,12 @@ _TRAITS = (
 )
 _GENERIC = "images?|img|photos?|pictures?|data|originals?|(?:mirror|flipp|rotat|resiz|augment)ed"
 _CODE = re.compile(r"[^\W\d]\D*\d|\d{4,}$")
-_UNKNOWN = re.compile(r"unknown|unk|none|missing|not \w+|no id|anonym[a-z]*|tbd|-1|\?+|\.")
+_UNKNOWN = re.compile(
+    r"unknown|unk|unbekannt|inconnue?|desconocid[oa]|k\. ?a\.?|none|missing|not \w+|no id"
+    r"|anonym[a-z]*|tbd|-1|\?+|\."
+)
+# What stands before a patient's number, as in P017 or `Case No 4`.
+_PREFIX = f"(?:{_PATIENT}|p|case|mrn|pid|id)(?: id| no| nr)? "
 # Under an unclear header, fewer different codes than this are categories, such as stages.
 MIN_CODES = 6
 # So are fewer than twice as many, if one of them has more than this share of the images.
@@ -67,6 +77,8 @@ CATEGORY_SHARE = 1 / 4
 # The median patient has at most this many images.
 PATIENTS_IMAGES = 20
 SAMPLED_CODES = 200
+# A code is looked for in this many pieces at each end of a name.
+MAX_PIECES = 4
 
 
 def _words(text: str) -> str:
@@ -84,14 +96,36 @@ def identity(cell: str | None) -> str | None:
     """Return what all spellings of one identifier share, or None if the cell names no one."""
     if cell is None or is_blank(cell) or _UNKNOWN.fullmatch(text := loose_key(cell)):
         return None
-    # P-01 and p1 are one patient. The separator in 1-12 and 11-2 has to stay.
-    return " ".join(word.lstrip("0") or "0" for word in _words(text).split()) or text
+    # Patient 1, P-01 and 1 are one, and so are 943 476 and 943476. But 1-12 is not 11-2.
+    words = re.sub(rf"^{_PREFIX}(?=\d)|(?<=\d{{3}}) (?=\d{{3}})|(?<=\D) (?=\D)", "", _words(text))
+    return " ".join(word.lstrip("0") or "0" for word in words.split()) or text
+
+
+def identities(cells: Cells) -> list[str | None]:
+    """Return the `identity` of each cell."""
+    known = {cell: identity(cell) for cell in set(cells)}
+    return [known[cell] for cell in cells]
+
+
+def pieces(text: str | None) -> list[str]:
+    """Return the pieces of a name that could be a patient's code: as many for any name."""
+    words, fields = _words(text or "").split(), re.findall(r"[^\W_]+", text or "")
+    found = [" ".join(words[:-1])]
+    for n in range(1, MAX_PIECES + 1):
+        found.append(" ".join(words[:n]))
+        found += [fields[n - 1], fields[-n]] if n <= len(fields) else ["", ""]
+    return found
+
+
+def is_date(name: str) -> bool:
+    """Tell whether a name holds a date, as ``2024-01-31`` or ``31.1.2024`` does."""
+    return _has(r"(?:19|20)\d\d(?: \d\d? \d\d?|\d{4})|\d\d? \d\d? (?:19|20)\d\d", _words(name))
 
 
 def kind_of_header(header: str) -> Kind | None:
     """Return what a column identifies, as for ``Patient No.`` but not for ``patient_age``."""
     words = " ".join(_FILLERS.sub("", _words(re.sub("[°º]", "o ", header))).split())
-    if re.match("(number|no|nr) of ", _words(header)):  # That is a count.
+    if re.match("(number|no|nr) of |(lesions|moles)$", _words(header)):  # That is a count.
         return None
     nouns: dict[Kind, str] = {"patient": _PATIENT, "lesion": _LESION, "uncertain": _UNCERTAIN}
     for kind, noun in nouns.items():
@@ -106,9 +140,7 @@ def kind_of_header(header: str) -> Kind | None:
 def kind_of_name(name: str) -> Kind | None:
     """Return what a folder's name or a cell identifies, as for ``P017`` or ``lesion_3``."""
     words = _words(name)
-    if _has(
-        rf"(?:{_PATIENT}|p|case|mrn|pid|id)(?: id| no| nr)? \d+|(?:patient|subject) \w+", words
-    ):
+    if _has(rf"{_PREFIX}\d+|(?:patient|subject) \w+", words):
         return "patient"
     return "lesion" if _has(r"(?:lesion|mole|les|l)(?: id)? \d+", words) else None
 
@@ -140,9 +172,9 @@ def is_patient_sized(codes: Cells) -> bool:
 
 
 def patient_in_file_name(stem: str) -> str | None:
-    """Return ``p 17`` for ``P017``, ``P017_back`` or ``2024-p17-2``."""
-    found = re.search(rf"(?<!\S)(?:{_PATIENT}|p) \d+", _words(stem))
-    return identity(found[0]) if found else None
+    """Return ``17`` for ``P017``, ``case17_back`` or ``2024-p17-2``."""
+    found = re.search(rf"(?<!\S){_PREFIX}(\d+)", _words(stem))
+    return identity(found[1]) if found else None
 
 
 def names_a_trait(header: str) -> bool:
@@ -150,7 +182,22 @@ def names_a_trait(header: str) -> bool:
     return _has(_TRAITS, _words(header))
 
 
+def is_only_a_class_or_source(name: str) -> bool:
+    """Tell whether a name is such as ``melanoma`` or ``train images``, and has no other word."""
+    return (
+        re.fullmatch(f"(?:(?:{_DIAGNOSES}|{_SOURCES}|{_GENERIC})(?: |$))+", _words(name))
+        is not None
+    )
+
+
+def are_classes_or_sources(cells: Cells) -> bool:
+    """Tell whether most values are such as ``blue nevus`` or ``Clinic A``, without a number."""
+    names = list(islice(dict.fromkeys(filter(None, cells)), SAMPLED_CODES))
+    plain = [name for name in names if names_no_patient(name) and not re.search(r"\d", name)]
+    return len(plain) > len(names) / 2
+
+
 def names_no_patient(name: str) -> bool:
-    """Tell whether a folder's name or a header is that of a class, a clinic, a split or a visit."""
+    """Tell whether a folder's name or a header is that of a class, clinic, split, visit or limb."""
     words = _words(name)
-    return _has(f"{_DIAGNOSES}|{_SOURCES}", words) or re.fullmatch(_GENERIC, words) is not None
+    return _has(f"{_DIAGNOSES}|{_SOURCES}|{_BODY}", words) or bool(re.fullmatch(_GENERIC, words))

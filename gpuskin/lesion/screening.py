@@ -164,13 +164,16 @@ def answers(
     ]
 
 
-def trained_on(model: Model, values: np.ndarray, names: Sequence[str]) -> np.ndarray:
-    """Tell which rows of ``(n, len(names))`` are training images or their copies, as ``(n,)``."""
+def trained_on(model: Model, values: np.ndarray, names: Sequence[str]) -> np.ndarray | None:
+    """Tell which rows of ``(n, len(names))`` are training images or their copies, as ``(n,)``.
+
+    Return None if the model keeps too little of its training images to tell.
+    """
     from sklearn.metrics import pairwise_distances_argmin_min
 
     member = model.members[0]
     if member.rows is None or len(member.features) < MIN_FEATURES:
-        return np.zeros(len(values), bool)
+        return None
     compared, limit = list(range(len(member.features))), SAME_ROW
     if stable := columns.stable_columns(member.features):
         compared, limit = stable, TRAINED_ON_SHARE * copy_distance(len(member.rows.labels))

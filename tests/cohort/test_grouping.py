@@ -65,11 +65,40 @@ def test_cells_that_name_patients_under_any_header(grouped):
         {"columns": {"lesion_id": LESION, "Akte": PATIENT}},
         {"path": "{p:03}_{row}"},
         {"path": "{name}-{row}", "name": SURNAMES[PATIENT]},
+        {"path": "derm_2024_01_05_{row}_{name}", "name": SURNAMES[PATIENT]},
+        {"path": "{name} {dx}/{row}", "name": SURNAMES[PATIENT]},
+        {"columns": {"patient": [f"{row // 4}-{row % 4}" for row in ROWS]}},
+        {"columns": {"date": [f"2024-01-{p + 1:02}" for p in PATIENT]}},
     ],
 )
 def test_look_alike_images_reveal_an_identifier_of_any_name(grouped, layout):
     groups, _, (warning,) = grouped(values=ALIKE, **layout)
     assert groups == PATIENT.tolist() and "look alike" in warning
+
+
+def test_a_slight_likeness_is_enough_where_each_value_has_one_diagnosis(grouped, monkeypatch):
+    slight = ALIKE + 1.8 * UNRELATED
+    assert grouped({"Akte": PATIENT}, values=slight, dx=DX[4 * ROWS % 8])[1] == "none"
+    monkeypatch.setattr("gpuskin.cohort.identifiers.PATIENTS_IMAGES", 3)
+    assert grouped({"Akte": PATIENT}, values=slight)[0] == PATIENT.tolist()
+    for finer in (
+        [f"{name} {dx}" for name, dx in zip(SURNAMES[PATIENT], DX, strict=True)],
+        np.where(DX == "nevus", 0, LESION),
+    ):
+        assert grouped({"Akte": finer}, values=slight)[1] == "none"
+
+
+@pytest.mark.parametrize(
+    "spellings",
+    [
+        ("P{}", "{:03}", "Patient {}", " p-{} "),
+        ("McAb {}", "MCAB{}", "mc ab{}", "M C-AB {}"),
+        ("943 476 {:03}", "943476{:03}", "943-476-{:03}", "943476 {:03}"),
+    ],
+)
+def test_one_identifier_in_several_spellings(grouped, spellings):
+    cells = [spellings[row % 4].format(row // 4) for row in ROWS]
+    assert grouped({"patient": cells})[0] == PATIENT.tolist()
 
 
 def test_likeness_is_not_mistaken_for_an_identifier(grouped):
@@ -106,6 +135,7 @@ def test_columns_that_only_describe_patients_group_nothing(grouped):
         "lesion size": [f"{p}mm" for p in PATIENT],
         "lesion_type_code": PATIENT,
         "number of lesions": PATIENT,
+        "moles": PATIENT,
         "case": PATIENT % 2,
         "PT": [f"T{p % 3}" for p in PATIENT],
         "clinic_id": PATIENT % 6,
@@ -150,6 +180,11 @@ PARTS = {
     "half": ROWS % 2 + 1,
     "depth": np.where(PATIENT < 8, "", "2024/old/"),
     "letter": np.array(list("abcd"))[PATIENT % 4],
+    "some_in_class": np.where(PATIENT % 3, np.char.add(DX, "/"), ""),
+    "some_in_town": np.where(PATIENT < 8, "", "graz/2023/"),
+    "site": np.array(["head", "back", "left arm", "foot"])[ROWS % 4],
+    "one_by_site": np.where(PATIENT, "", np.array(["head/", "back/", "2/", "3/"])[ROWS % 4]),
+    "initials": np.array(["AK", *SURNAMES[1:]])[PATIENT],
 }
 
 
@@ -168,6 +203,11 @@ PARTS = {
         "{dx}_{p}/{row}",
         "HAM_{p:07}/{row}",
         "{depth}p{p}/{row}",
+        "{some_in_class}{name}/{row}",
+        "{some_in_town}{name}/{row}",
+        "{initials}/{row}",
+        "{name}/{one_by_site}{row}",
+        "case{p}_{row}",
     ],
 )
 def test_folders_that_are_patients(grouped, path):
@@ -175,7 +215,15 @@ def test_folders_that_are_patients(grouped, path):
 
 
 @pytest.mark.parametrize(
-    "path", ["{dx}/{row}", "{town}/{row}", "clinic_{letter}/{row}", "{town}/{dx}/{row}", "{row}/a"]
+    "path",
+    [
+        "{dx}/{row}",
+        "{town}/{row}",
+        "clinic_{letter}/{row}",
+        "{town}/{dx}/{row}",
+        "{site}/{row}",
+        "{row}/a",
+    ],
 )
 def test_folders_that_are_no_patients(grouped, path):
     assert grouped(path=path, **PARTS)[:2] == (ROWS.tolist(), "none")
@@ -208,8 +256,10 @@ def test_identical_rows_are_copies_unless_they_are_coarse():
     assert identical_rows(values).T.tolist() == [[0, 0], [1, 0]]
 
 
-@pytest.mark.parametrize("named_in", ["labels", "features"])
-def test_random_labels_give_chance_without_the_flag(tmp_path, named_in):
+@pytest.mark.parametrize(
+    ("named_in", "header"), [("labels", "Patient No"), ("features", "MRN"), ("features", "Akte")]
+)
+def test_random_labels_give_chance_without_the_flag(tmp_path, named_in, header):
     random, patient = np.random.default_rng(0), np.arange(120) // 4
     values = random.normal(size=(30, 30))[patient] + 0.5 * random.normal(size=(120, 30))
     tables = {
@@ -218,7 +268,9 @@ def test_random_labels_give_chance_without_the_flag(tmp_path, named_in):
             {"mel": np.where(patient < 15, "X", ""), "nv": 1.0 * (patient >= 15)}
         ),
     }
-    tables[named_in]["Patient No"] = patient
+    tables[named_in][header] = (
+        patient if header != "Akte" else np.char.add("k", patient.astype(str))
+    )
     for name, table in tables.items():
         table.rename(index="x{}".format).to_csv(tmp_path / f"{name}.csv", index_label="image")
     options = (
@@ -234,9 +286,27 @@ def test_random_labels_give_chance_without_the_flag(tmp_path, named_in):
         "lesion", "train", tmp_path / "features.csv", *options, "-o", tmp_path / "out"
     )
     summary = summary_of(tmp_path / "out")
-    assert "grouped_by: the column Patient No" in outcome.out
+    assert f"grouped_by: the column {header}" in outcome.out
     assert (summary["groups"], summary["classes"]) == (30, {"mel": 60, "nv": 60})
     assert summary["auc"] < 0.75 and summary["features_used"] == 30
+
+
+def test_scoring_warns_of_the_training_sets_patients_and_images(tmp_path):
+    table = pd.DataFrame(ALIKE[:, :4]).add_prefix("f").assign(dx=DX, patient=PATIENT)
+    table = table.rename(index="x{}".format).rename_axis("image")
+    trained = (PATIENT < 8) & (ROWS % 4 > 0)
+
+    def warnings(command, rows, *options):
+        rows.to_csv(path := tmp_path / f"{command}.csv")
+        labels = "--labels", path, "--target", "dx", "--no-report", "--overwrite"
+        gpuskin("lesion", command, path, *labels, *options, "-o", tmp_path / command)
+        return " ".join(summary_of(tmp_path / command)["warnings"])
+
+    warnings("train", table[trained])
+    model = "--model", tmp_path / "train/model.json"
+    assert "patients of x0, x4, x8" in warnings("classify", table[~trained], *model)
+    assert "flatter" not in warnings("classify", table[PATIENT >= 8], *model)
+    assert "patients of x1, x2, x3, x5" in warnings("classify", table, *model, "--group", "image")
 
 
 @pytest.mark.parametrize(

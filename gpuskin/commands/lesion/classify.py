@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -223,8 +222,7 @@ class Classify(Measuring):
     ) -> tuple[Summary, Page]:
         """Return the summary's figures, and what makes the page."""
         from gpuskin.cohort.scoring import validate
-        from gpuskin.commands.lesion.labelled import grouped
-        from gpuskin.lesion.screening import trained_on
+        from gpuskin.commands.lesion.labelled import grouped, training_overlap
 
         model, positive = predictor.model, predictor.positive
         figures, found = predictor.figures(), None
@@ -233,14 +231,11 @@ class Classify(Measuring):
             table = predictor.features(labels.rows)
             grouping = grouped(run, labels, self.group, more, table)
             with run.stage("validate", LIBRARIES):
-                seen = trained_on(model, table.values, table.names)
                 probabilities, by = predictor.probabilities, self.by or ()
                 scores, found = validate(
                     labels, grouping.groups, by, probabilities, model, positive
                 )
-            if seen.any():
-                images = listed(list(compress(table.images, seen)))
-                run.warn(f"the model was trained on {images} or copies, so the scores flatter it")
+            run.warn(*training_overlap(self.model, model, table, grouping))
             figures |= scores | grouping.figures
         return figures, partial(page, predictor, labels, found, pictures, errors)
 

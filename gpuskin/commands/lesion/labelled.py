@@ -1,17 +1,24 @@
 """What the commands that take ``--labels`` share: grouping the images, and their covariates."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import compress
 from pathlib import Path
 
-from gpuskin.cohort.grouping import Grouping, find_groups, identifying_columns
+import numpy as np
+
+from gpuskin.cohort.grouping import Grouping, find_groups, other_columns
 from gpuskin.cohort.identifiers import Cells
 from gpuskin.cohort.labels import Labels
 from gpuskin.cohort.model import LesionModel
+from gpuskin.commands.lesion.options import GROUPS
 from gpuskin.errors import InputError, blaming, listed
 from gpuskin.io.naming import key
+from gpuskin.io.output import write_csv
+from gpuskin.io.sheets import read_table
 from gpuskin.io.tables import FeatureTable
+from gpuskin.lesion.screening import trained_on
 from gpuskin.study import Item, Run, Summary
 from gpuskin.study.items import RESULTS, SUMMARY
 
@@ -26,12 +33,40 @@ def summary_beside(features: Path) -> Summary:
 
 
 def columns_with_table(features: Path, labels: Labels, group: str | None) -> dict[str, Cells]:
-    """Return the patients' columns of a table of features, and of the ``results.csv`` beside it."""
+    """Return the `other_columns` of a table of features, and of the ``results.csv`` beside it."""
     tables, results = [features], features.with_name(RESULTS)
     if summary_beside(features) and results.is_file():
         tables.insert(0, results)
-    found = (identifying_columns(table, labels.images, group) for table in tables)
+    found = (other_columns(table, labels.images, group) for table in tables)
     return {name: cells for columns in found for name, cells in columns.items()}
+
+
+def write_groups(path: Path, images: Sequence[str], grouping: Grouping) -> None:
+    """Write each training image's group, and the patient or lesion that made it."""
+    rows = zip(images, grouping.groups + 1, grouping.identifiers(), strict=True)
+    write_csv(path, ["image", "group", "identifier"], rows)
+
+
+def training_overlap(
+    path: Path, model: LesionModel, table: FeatureTable, grouping: Grouping
+) -> Iterator[str]:
+    """Warn of scored images that the model at `path` was trained on, or whose patients it was."""
+    names: dict[str, Cells] = {"identifier": grouping.identifiers()}
+    if (seen := trained_on(model, table.values, table.names)) is None:
+        names["image"] = table.images
+    elif copied := list(compress(table.images, seen)):
+        yield f"the model was trained on {listed(copied)} or copies, so the scores flatter it"
+    if not path.with_name(GROUPS).is_file():
+        return
+    groups, named = read_table(path.with_name(GROUPS)), np.zeros(len(table.images), bool)
+    for column, cells in names.items():
+        known = {row[groups.column(column)] for row in groups.rows}
+        named |= np.array([cell in known for cell in cells])
+    if images := list(compress(table.images, named if seen is None else named & ~seen)):
+        yield (
+            f"the names or patients of {listed(images)} occur in the training set; if they are the"
+            " same, the scores flatter the model, so clear their labels"
+        )
 
 
 def sheet_columns(items: Sequence[Item], labels: Labels) -> dict[str, Cells]:

@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+# Beside a model, the table of its training images' patients.
+GROUPS = "groups.csv"
 LIBRARIES = "numpy, scipy, scikit-learn"
 LABELS = typer.Option(metavar="CSV", help="A CSV or xlsx table with a column that names the image.")
 TARGET = typer.Option(

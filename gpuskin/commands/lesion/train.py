@@ -15,7 +15,7 @@ import typer
 
 from gpuskin.choices import ClassifierMethod, Criterion
 from gpuskin.commands.base import Command
-from gpuskin.commands.lesion.options import LABELS, LIBRARIES, TARGET, Group, Positive
+from gpuskin.commands.lesion.options import GROUPS, LABELS, LIBRARIES, TARGET, Group, Positive
 from gpuskin.errors import InputError, UsageError, blaming, listed
 from gpuskin.io.output import write_csv
 from gpuskin.report.page import render
@@ -104,13 +104,14 @@ class Train(Command):
         return super().printed(summary) | ({"cost": summary["cost"]} if self.loss else {})
 
     def run(self) -> Summary:
-        with self.result(MODEL, PREDICTIONS) as run:
+        with self.result(MODEL, PREDICTIONS, GROUPS) as run:
             summary = self._train(run)
         log.info("%s %s", self.out / MODEL, HOLDS_DATA)
         return summary
 
     def _read(self, run: Run) -> tuple[FeatureTable, Labels, Grouping]:
         """Return the labelled rows of the features, their labels and their groups."""
+        from gpuskin.cohort.identifiers import kind_of_header
         from gpuskin.cohort.labels import read_labels
         from gpuskin.commands.lesion.labelled import columns_with_table, grouped
         from gpuskin.io.naming import key
@@ -126,9 +127,9 @@ class Train(Command):
             table = read_features(self.features, without=without)
             labels = read_labels(self.labels, table.images, self.target)
             more = columns_with_table(self.features, labels, self.group)
-        if identifiers := [name for name in table.names if name in more]:
+        if identifiers := list(filter(kind_of_header, table.names)):
             run.warn(f"{self.features}: left out {listed(identifiers)}, as an identifier")
-        kept = [column for column, name in enumerate(table.names) if name not in more]
+        kept = [column for column, name in enumerate(table.names) if name not in identifiers]
         names = [table.names[column] for column in kept]
         table = FeatureTable(table.images, names, table.values[:, kept])[labels.rows]
         return table, labels, grouped(run, labels, self.group, more, table)
@@ -217,6 +218,7 @@ class Train(Command):
 
     def _train(self, run: Run) -> Summary:
         from gpuskin.cohort.model import LesionModel
+        from gpuskin.commands.lesion.labelled import write_groups
         from gpuskin.commands.lesion.mistakes import worst_errors
         from gpuskin.io.models import write_model
         from gpuskin.io.tables import read_loss
@@ -271,6 +273,7 @@ class Train(Command):
                 "unlabelled": labels.unlabelled,
             }
         _write_predictions(run.path(PREDICTIONS), table.images, found, model)
+        write_groups(run.path(GROUPS), table.images, grouping)
         whole = LesionModel(
             **vars(model),
             validation={name: figures[name] for name in VALIDATION_KEPT},
