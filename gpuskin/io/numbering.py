@@ -23,7 +23,7 @@ LARGEST_COUNT = 1e9
 MAX_NUMBERED_STRAYS = 2
 # A number is a counter if at least this share of its steps are equal, to this tolerance.
 COUNTER_SHARE, COUNTER_TOLERANCE = 0.7, 0.15
-# In whole numbers, fewer steps over 1 than this are missing slices, and not rounding.
+# In whole numbers, fewer steps other than 1 than this are lost or repeated slices, not rounding.
 MIN_ROUNDED_STEPS = 3
 HALF_A_DAY = 12 * 3600
 # Depth zero is set near the skin's surface, so at most this share of a stack lies above it.
@@ -163,7 +163,7 @@ def _ranks(values: Sequence[float]) -> list[int]:
 def _is_rounded_line(indices: Sequence[int] | np.ndarray, values: np.ndarray) -> bool:
     """Tell whether `values` are an even rise that was rounded to whole numbers, as 0, 2, 3, 5."""
     steps = np.diff(values) / np.diff(indices)
-    if (values % 1).any() or np.ptp(steps) > 1 or 0 < np.sum(steps > 1) < MIN_ROUNDED_STEPS:
+    if (values % 1).any() or np.ptp(steps) > 1 or 0 < np.sum(steps != 1) < MIN_ROUNDED_STEPS:
         return False
     # Rounding moves each end by up to a half, so the true slope is among these.
     slopes = (np.ptp(values) + np.linspace(-1, 1, 41)) / np.ptp(indices)
@@ -185,11 +185,13 @@ def _timed(folder: Path, times: Sequence[float]) -> list[int]:
     )
 
 
-def _is_counter(values: Sequence[float]) -> bool:
+def _is_counter(values: np.ndarray) -> bool:
     """Tell a running number from a laser's power or a random identifier, by its even steps."""
-    steps = np.diff(np.sort(values))
-    usual = np.median(steps)
-    return bool(np.mean(np.abs(steps - usual) < COUNTER_TOLERANCE * usual) >= COUNTER_SHARE)
+    # A counter that starts again has even steps only in the slices' order.
+    steps = np.diff([np.sort(values), values])
+    usual = np.median(steps, axis=1, keepdims=True)
+    even = np.abs(steps - usual) < COUNTER_TOLERANCE * usual
+    return bool(even.mean(axis=1).max() >= COUNTER_SHARE)
 
 
 def _check_agreement(files: Sequence[Path], indices: list[int], other: Field) -> None:
@@ -199,7 +201,7 @@ def _check_agreement(files: Sequence[Path], indices: list[int], other: Field) ->
     steps = np.diff(values)
     if other.is_time:  # A scan may pause, but not go back.
         wrong = steps < 0
-    elif other.is_depth or (_is_counter(other.values) and not other.is_setting):
+    elif other.is_depth or (_is_counter(values) and not other.is_setting):
         steps = steps / np.diff(places)
         usual = np.quantile(steps, 0.5, method="lower")
         if usual > 0 and _is_rounded_line(places, values):

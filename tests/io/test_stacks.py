@@ -222,6 +222,8 @@ SKIPS_ONE = [0, 1, 2, 3, *range(5, 13)]
         [f"img{i:03}_frame{at + 50}" for i, at in enumerate(SKIPS_ONE)],
         [f"img{i:03}_z{3 * (i - (i > 4))}" for i in range(12)],
         [f"img{i:03}_z{3 * i + 3 * max(i - 6, 0)}" for i in range(12)],
+        [f"img{i:03}_frame{i - (i > 4)}" for i in range(12)],
+        [f"img{i:03}_slice{i % 6}" for i in range(12)],
         [f"img{i:03}_ch{i % 2}" for i in range(12)],
         [f"stack{i // 6 + 1}_{i:03}" for i in range(12)],
         [f"img{i:03}_10-14-{(i + 3) % 12:02}" for i in range(12)],
