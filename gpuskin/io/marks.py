@@ -23,8 +23,8 @@ FIJI_ROUNDING = 0.002
 FINEST_CLICK = 1 / 48
 # A stray click may lie this share of the field outside it, so that does not rule a unit out.
 FIELD_MARGIN = 0.1
-# Points are spread over the field if they reach this share of its height and of its width.
-SPREAD_SHARE = 0.8
+# Two readings that differ by no more pixels or slices than this are as good as each other.
+SAME_PLACE = 0.5
 # Points that all lie within this share of the field from its corner may be in mm or inches.
 CORNER_SHARE = 0.02
 
@@ -59,7 +59,7 @@ def read_marks(table: Table, layout: Layout, unit: MarksUnit | None = None) -> n
             program = "Fiji's, with slices from 1" if fiji else "napari's"
             in_pixels = scale == (1, 1, 1) and unit != "um"
             warn(f"{table.path}: read as {program}, in {'pixels' if in_pixels else 'µm'}")
-    points[:, 0] = (points[:, 0] - layout.used[0]) * layout.used.step
+    points = layout.from_saved(points)
     for row, index in zip(table.rows, points[:, 0], strict=True):
         if not -0.5 <= index <= len(layout.used) - 0.5:
             raise InputError(
@@ -71,8 +71,7 @@ def read_marks(table: Table, layout: Layout, unit: MarksUnit | None = None) -> n
 
 def write_marks(path: Path, marks: np.ndarray, layout: Layout) -> None:
     """Write ``(n, 3)`` marks on the slices that `layout` uses, as `read_marks` reads them."""
-    saved = layout.used[0] + marks[:, 0] * layout.used.step
-    write_csv(path, MARK_COLUMNS, np.column_stack([saved, marks[:, 1:]]) + 0.0)
+    write_csv(path, MARK_COLUMNS, layout.to_saved(marks) + 0.0)
 
 
 def _is_fijis(table: Table, columns: list[int]) -> bool:
@@ -98,15 +97,6 @@ def _are_multiples(values: np.ndarray, step: float) -> bool:
     return bool((np.abs(values - np.rint(values / step) * step) < FIJI_ROUNDING).all())
 
 
-def _fill_as_pixels(shares: np.ndarray, pixel_size: float) -> bool:
-    """Tell whether points, as ``(n, 2)`` shares of the field, span it more evenly than as µm."""
-    if abs(pixel_size - 1) <= FIELD_MARGIN:  # The two readings are too alike to be told apart.
-        return True
-    middle = np.mean(shares.min(axis=0) + shares.max(axis=0)) / 2
-    better_centred = abs(middle - 0.5) < abs(middle / pixel_size - 0.5)
-    return bool(better_centred and (shares.max(axis=0) > SPREAD_SHARE).all())
-
-
 def _scale_of(
     path: Path, points: np.ndarray, layout: Layout, unit: MarksUnit | None, napari: bool
 ) -> tuple[float, ...]:
@@ -115,21 +105,23 @@ def _scale_of(
     The scales that the points rule out are dropped. If several remain and no `unit` is given, the
     table is refused.
     """
-    size, places = layout.pixel_size, points[:, 1:]
+    places, stated = points[:, 1:], layout.stated
+    # The program shows the file's own spacing, unless its user has corrected that there too.
+    sizes, steps = (layout.pixel_size, stated.x), (layout.z_step, stated.z) * napari
     # A napari layer may have a scale along all axes, or only within a slice.
-    in_um = [(layout.z_step, size, size)] * napari + [(1, size, size)]
+    in_um = [(step, size, size) for step in (*steps, 1) for size in sizes if step and size]
     scales = list(dict.fromkeys([(1.0, 1.0, 1.0)] * (unit != "um") + in_um * (unit != "px")))
     extent = np.array([layout.saved_slices, *layout.shape[1:]])
 
-    def in_field(scale: tuple[float, ...]) -> bool:
-        return bool((points / scale <= extent * (1 + FIELD_MARGIN)).all())
+    def in_field(scale: tuple[float, ...], margin: float = FIELD_MARGIN) -> bool:
+        return bool((points / scale <= extent * (1 + margin)).all())
 
     def on_slices(scale: tuple[float, ...]) -> bool:
         return _are_multiples(points[:, 0], scale[0])
 
     def could_be_clicks(scale: tuple[float, ...]) -> bool:
         """Tell whether clicks in this unit could give the points. Clicks fall on a fine grid."""
-        if _are_multiples(places, 1) and not _fill_as_pixels(places / extent[1:], size):
+        if _are_multiples(places, 1) and in_field(scale, margin=0):
             return True  # Whole numbers may as well be rounded µm.
         # Being off that grid counts only if the points lie on half pixels in some other unit.
         on_a_grid = any(_are_multiples(places, other[1] / 2) for other in scales)
@@ -137,13 +129,19 @@ def _scale_of(
 
     for is_possible in (in_field, on_slices, could_be_clicks):
         scales = list(filter(is_possible, scales)) or scales
+    left = {scale[1] for scale in scales}
+    if unit == "um" and max(left) > min(left) + SAME_PLACE / extent[1:].max():
+        raise InputError(
+            f"{path}: its µm may be those of the file's {stated.x:g} µm pixels, or of the"
+            f" {layout.pixel_size:g} µm that are given; save the points in pixels"
+        )
     if unit is None and in_field(scales[0]):
         if (places / scales[0][1] < CORNER_SHARE * extent[1:]).all():
             raise InputError(
                 f"{path}: its points all lie in the top left corner, as if they were in mm or"
                 " inches; save them in pixels or µm, and give --marks-unit px or um"
             )
-        if len(scales) > 1:
+        if any((np.abs(points / one - points / scales[0]) > SAME_PLACE).any() for one in scales):
             raise InputError(
                 f"{path}: its points may be in pixels or in µm, as they fit the stack either way;"
                 " give --marks-unit px, or um if the image had a scale"

@@ -139,14 +139,19 @@ class StoredDEJ:
 
     @property
     def layout(self) -> Layout:
-        """How the slices lie among those that were saved. Release 0.1.0 always used all."""
-        from gpuskin.io.stacks import Layout
+        """How the slices lie among those that were saved."""
+        return layout_of(self.summary)
 
-        count, summary = self.shape[0], self.summary
-        top, bottom = summary.get("top_slice", 0), summary.get("bottom_slice", count - 1)
-        step = -1 if bottom < top else 1
-        used, saved = range(top, bottom + step, step), summary.get("saved_slices", count)
-        return Layout(self.shape, used, saved, self.pixel_size, self.z_step)
+
+def layout_of(summary: Mapping[str, Any]) -> Layout:
+    """Return the layout of a junction's stack. Release 0.1.0 always used all slices."""
+    from gpuskin.io.stacks import Layout
+
+    shape = tuple(summary["shape"])
+    top, bottom = summary.get("top_slice", 0), summary.get("bottom_slice", shape[0] - 1)
+    step = -1 if bottom < top else 1
+    used, saved = range(top, bottom + step, step), summary.get("saved_slices", shape[0])
+    return Layout(shape, used, saved, summary["pixel_size_um"], summary["z_step_um"])
 
 
 def is_dej_result(folder: Path) -> bool:

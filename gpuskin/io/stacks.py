@@ -36,6 +36,15 @@ class Layout(NamedTuple):
     saved_slices: int
     pixel_size: float
     z_step: float
+    stated: Spacing = Spacing()
+
+    def to_saved(self, points: np.ndarray) -> np.ndarray:
+        """Count the slices of ``(n, 3)`` points as they were saved, and not as they are used."""
+        return points * (self.used.step, 1, 1) + (self.used[0], 0, 0)
+
+    def from_saved(self, points: np.ndarray) -> np.ndarray:
+        """Undo `to_saved`."""
+        return (points - (self.used[0], 0, 0)) * (self.used.step, 1, 1)
 
 
 @dataclass(frozen=True)
@@ -55,6 +64,8 @@ class Stack:
         The first slice's depth below the skin's surface, µm, if the file says.
     used : range
         Which of the `saved_slices` these are. `select` chooses them.
+    stated : Spacing
+        What the file states, even if another spacing was given.
     """
 
     path: Path
@@ -64,6 +75,7 @@ class Stack:
     start: float | None
     used: range
     saved_slices: int
+    stated: Spacing = Spacing()  # noqa: RUF009
 
     def __repr__(self) -> str:
         size, x, z = "×".join(map(str, self.pixels.shape)), self.spacing.x, self.spacing.z
@@ -93,7 +105,8 @@ class Stack:
     @property
     def layout(self) -> Layout:
         """How these slices lie among those that were saved."""
-        return Layout(self.pixels.shape, self.used, self.saved_slices, self.pixel_size, self.z_step)
+        spacing = self.pixel_size, self.z_step
+        return Layout(self.pixels.shape, self.used, self.saved_slices, *spacing, self.stated)
 
     def select(self, part: slice = slice(None), bottom_up: bool = False) -> "Stack":
         """Return a `part` of the slices as they were saved, turned over if they are `bottom_up`."""
@@ -154,7 +167,8 @@ def read_stack(
     check_size(path, rasters[0].size, MAX_SLICE_PIXELS, "pixels a slice")
     check_size(path, (count,), MAX_SLICES, "slices")
     check_size(path, (count, *rasters[0].size), MAX_VOXELS, "voxels")
-    spacing = stack_spacing(rasters[0], order).given(pixel_size, z_step)
+    stated = stack_spacing(rasters[0], order)
+    spacing = stated.given(pixel_size, z_step)
     if needs_spacing:
         spacing_of(path, spacing)
     owners = [raster for raster in rasters for _ in range(raster.frames)]
@@ -166,7 +180,7 @@ def read_stack(
     pixels = _read_slices(rasters, order.indices, owner_of[0])
     told_range(path, pixels)
     start = owner_of[0].surface_depth if order.start is None else order.start
-    return Stack(path, pixels, spacing, missing, start, range(count), count)
+    return Stack(path, pixels, spacing, missing, start, range(count), count, stated)
 
 
 def slice_files(folder: Path) -> list[Path]:

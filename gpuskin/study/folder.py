@@ -7,6 +7,7 @@ Commands, live mode, the notebook API and the viewer all write through `ResultFo
   nobody has changed it since; or if the user gave ``--overwrite``.
 - The hand work in a folder belongs to the input of the result beside it, and is never deleted.
   Replaced hand work is moved into ``earlier/``, as is a result when another scan takes its path.
+  A result is also kept there when its scan has lost slices, as it does while it is archived.
 """
 
 import shutil
@@ -22,15 +23,16 @@ from typing import Any
 import gpuskin
 from gpuskin.errors import InputError, InTheWayError, OutputError, UsageError
 from gpuskin.io.output import aside, writing
-from gpuskin.io.results import MARKS, REGION
+from gpuskin.io.results import MARKS, REGION, RESULT_FORMAT
 from gpuskin.study.content import Content, content_of, path_from, places_of
-from gpuskin.study.items import REPORT, SUMMARY, Item, Request
+from gpuskin.study.items import REPORT, SUMMARY, Item, Request, Summary
 from gpuskin.study.records import (
     RECORDS,
     STUDY,
     Record,
     Written,
     load_record,
+    read_stored,
     record_path,
     save_record,
 )
@@ -184,20 +186,27 @@ class ResultFolder:
         """Tell whether a result lies here with no record of its input."""
         return not self.latest.inputs and (self.path / SUMMARY).exists()
 
-    def made_with(self, file: Path) -> Record | None:
-        """Return the record of the result here, if that was made with `file` as it is now."""
+    def made_with(self, file: Path) -> bool:
+        """Tell whether the result here was made with `file` as it is now."""
         used = (content.digest for content in self.latest.companions.values())
-        return self.latest if content_of(file, self._item.known).digest in used else None
+        return content_of(file, self._item.known).digest in used
+
+    def summary(self) -> Summary:
+        """Return the summary of `latest`, or nothing if that has gone or was edited."""
+        written, file = self.latest.outputs.get(SUMMARY), self.path / SUMMARY
+        return read_stored(file, RESULT_FORMAT) if written and written.describes(file) else {}
 
     def earlier_folder(self) -> Path | None:
-        """Return where `commit` will keep the result that lies here, if it is another scan's."""
+        """Return where `commit` will keep the result here: another scan's, or a longer one's."""
         kept = self.hand_files() or (self._keeps_earlier and not self._request.overwrite)
-        if not (kept and self.holds_another_input()):
+        pairs = zip(self.contents, self.latest.inputs, strict=False)
+        shortened = any(len(now.parts) < len(before.parts) for now, before in pairs)
+        if not (kept and (shortened or self.holds_another_input())):
             return None
         return self.path / EARLIER / self.latest.inputs[0].digest[:8]
 
     def _keep_earlier(self, target: Path) -> None:
-        """Copy the result here to `target`, with its record, and move its hand work there."""
+        """Copy the result here to `target`, with its record. Another scan's hand work moves."""
         path, record = self._maker
         hand_files = list(self.hand_files().values())
         with writing(target):
@@ -210,7 +219,7 @@ class ResultFolder:
                     copy = target / file.relative_to(self.path)
                     copy.parent.mkdir(parents=True, exist_ok=True)
                     shutil.copy2(file, copy)
-            for file in hand_files:
+            for file in hand_files if self.holds_another_input() else ():
                 if file.resolve() not in map(Path.resolve, self._item.companions.values()):
                     file.unlink()
 
@@ -262,8 +271,8 @@ class ResultFolder:
             return f"its {role} file has changed"
         if settings is None:
             return next((f"{file.name} has changed" for file in self._changed_sources()), None)
-        if item.marks_unit != record.marks_unit:
-            return "the unit of its marks has changed"
+        if item.marks_unit:
+            return "a unit is given for its marks"
         for name, value in settings.items():
             if record.settings.get(name) != value:
                 return f"the setting {name} has changed"

@@ -97,8 +97,11 @@ class Item:
         so a job must not use them.
     excluded : bool
         Whether the sheet leaves it out.
+    marks : ndarray, (n, 3), or None
+        The points that its table of marks gave before, with the slices counted as they were saved.
+        The table is then not read again, so a corrected spacing does not move marks in µm.
     marks_unit : str or None
-        The unit that was chosen for its marks.
+        The unit that is given for a table that has to be read.
     scan : Content or None
         The slices as live mode has read them. The files may since have gone.
     known : dict of str to Content
@@ -115,6 +118,7 @@ class Item:
     spacing: Mapping[str, float] = field(default_factory=dict)
     subject: Mapping[str, str] = field(default_factory=dict)
     excluded: bool = False
+    marks: Any = field(default=None, compare=False)
     marks_unit: MarksUnit | None = None
     scan: Content | None = None
     known: dict[str, Content] = field(default_factory=dict, compare=False, repr=False)

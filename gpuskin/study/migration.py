@@ -8,17 +8,14 @@ Release 0.2.0's records are converted as they are loaded. It kept no copy of a s
 
 import csv
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePath
 
 import numpy as np
 
-from gpuskin.errors import InputError, UsageError
-from gpuskin.io.marks import read_marks, write_marks
-from gpuskin.io.notes import noting
-from gpuskin.io.results import MARKS, is_dej_result, read_dej
-from gpuskin.io.sheets import read_table
+from gpuskin.errors import UsageError
+from gpuskin.io.marks import write_marks
+from gpuskin.io.results import MARKS, is_dej_result, layout_of
 from gpuskin.study.content import places_of
 from gpuskin.study.finding import common_folder, meanings_of
 from gpuskin.study.folder import ResultFolder, set_aside
@@ -151,23 +148,16 @@ def migrate_marks(request: Request, path: Path) -> None:
     if folder.is_disowned(file):
         set_aside(file)
     summary = read_stored(path / SUMMARY, 1)
-    if points := summary.get("mark_points"):
-        marks, layout = np.array(points, float), read_dej(path).layout
-        # Marks from --marks are restored. But the viewer passed the folder's own marks.csv as
-        # --marks, and if that has gone, the user has deleted it.
-        flag = summary["settings"].get("marks")
-        restore = bool(flag) and PurePath(flag).parts[-2:] != (path.resolve().name, MARKS)
-        if file.is_file() and folder.made_with(file):
-            # That release guessed a table's unit, so keep the file only if it gives the same marks.
-            restore = True
-            with suppress(InputError), noting():
-                restore = not np.allclose(read_marks(read_table(file), layout), marks)
-        elif file.is_file():
-            restore &= file.stat().st_mtime < (path / SUMMARY).stat().st_mtime
-        if restore:
-            if file.is_file():
-                set_aside(file)
-            write_marks(file, marks, layout)
+    # Marks from --marks are restored. But the viewer passed the folder's own marks.csv as --marks,
+    # and if that has gone, the user has deleted it.
+    flag, points = summary["settings"].get("marks"), summary.get("mark_points")
+    restore = points and flag and PurePath(flag).parts[-2:] != (path.resolve().name, MARKS)
+    if restore and file.is_file():
+        is_older = file.stat().st_mtime < (path / SUMMARY).stat().st_mtime
+        if restore := is_older and not folder.made_with(file):
+            set_aside(file)
+    if restore:
+        write_marks(file, np.array(points, float), layout_of(summary))
     save_record(folder.record_path, folder.record)
 
 

@@ -201,7 +201,7 @@ class Task:
             run.add_stage("read", FILE_LIBRARIES, seconds)
             run.take(notes)
             if self.job.inputs.own_folder and (earlier := folder.earlier_folder()):
-                run.warn(f"another scan's result lay here; it is in {earlier}, with any hand work")
+                run.warn(f"the result of another or a longer scan is kept in {earlier}")
             found = self.job.compute(run, item, loaded)
             stack.pop_all()
 
@@ -223,7 +223,6 @@ class Task:
                     sources=folder.as_sources(self._sources(item)),
                     settings=self.settings(item),
                     spacing=item.spacing,
-                    marks_unit=item.marks_unit,
                     report=self.request.report,
                     outcome=outcome,
                 )

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any
 
-from gpuskin.choices import MarksUnit
 from gpuskin.io.output import plain, write_text
 from gpuskin.study.content import Content, digest, sha256_of
 from gpuskin.study.items import Outcome
@@ -91,8 +90,6 @@ class Record:
         The settings that affect the outcome, with a digest of any model.
     spacing : mapping of str to float
         The settings that the sheet gave.
-    marks_unit : str or None
-        The unit that was chosen for its marks.
     report : bool
         Whether a report was asked for.
     outputs : mapping of str to Written
@@ -115,7 +112,6 @@ class Record:
     sources: Mapping[str, Content] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict)
     spacing: Mapping[str, float] = field(default_factory=dict)
-    marks_unit: MarksUnit | None = None
     report: bool = False
     outputs: Mapping[str, Written] = field(default_factory=dict)
     replaced: Mapping[str, Written] = field(default_factory=dict)
@@ -150,7 +146,6 @@ def save_record(path: Path, record: Record) -> None:
         "sources": {path: content(one) for path, one in record.sources.items()},
         "settings": plain(record.settings),
         "spacing": record.spacing,
-        "marks_unit": record.marks_unit,
         "report": record.report,
         "outputs": files(record.outputs),
         "replaced": files(record.replaced),
@@ -202,7 +197,7 @@ def _from_format_2(stored: dict[str, Any]) -> dict[str, Any]:
     contents = [[one, (), ""] for one in stored["contents"]]
     count = 1 if "outcome" in stored else len(contents)
     companions = {str(index): one for index, one in enumerate(contents[count:])}
-    unknown = {"made": 0, "settings": {}, "spacing": {}, "marks_unit": None}
+    unknown = {"made": 0, "settings": {}, "spacing": {}}
     return (
         stored
         | unknown
@@ -237,7 +232,6 @@ def load_record(path: Path) -> Record:
             sources={path: content(one) for path, one in stored.get("sources", {}).items()},
             settings=stored["settings"],
             spacing=stored["spacing"],
-            marks_unit=stored["marks_unit"],
             report=stored["report"],
             outputs=files(stored["outputs"]),
             replaced=files(stored["replaced"]),

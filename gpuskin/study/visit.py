@@ -54,9 +54,7 @@ def _numbered(item: Item, out: Path) -> list[Item]:
 
 def is_current(task: Task, item: Item) -> bool:
     """Tell whether a `placed` item has a result that is whole and up to date."""
-    folder = task.folder(item)
-    item = replace(item, companions=folder.hand_files(), marks_unit=folder.record.marks_unit)
-    return task.recall(item) is not None
+    return task.recall(replace(item, companions=task.folder(item).hand_files())) is not None
 
 
 def _tables(task: Task, continues: bool | None = None) -> ResultFolder:

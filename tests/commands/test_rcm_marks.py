@@ -54,7 +54,8 @@ def test_marks_are_read_as_people_save_them(tmp_path, dark, marks, header, row):
         for n, (z, y, x) in enumerate(marks.astype(int))
     ]
     (tmp_path / "points.csv").write_text("\n".join([header, *rows]))
-    assert dej("b.ome.tif", "--marks", "points.csv").status == 0
+    unit = [] if "_um" in row else ["--marks-unit", "px"]
+    assert dej("b.ome.tif", "--marks", "points.csv", *unit).status == 0
     expected = locate(replace(dark, pixel_size=0.92), marks=marks).dej
     np.testing.assert_allclose(depths(), expected, atol=0.05)
     assert summary_of("out")["marks"] == 5
@@ -83,7 +84,7 @@ def test_marks_beside_a_result_serve_its_own_input_alone(tmp_path, dark, fair, m
     saved = (tmp_path / "out/marks.csv").read_bytes()
     assert dej("a.tif", *SPACING).status == 0
     np.testing.assert_allclose(depths(), locate(dark, marks=marks).dej)
-    assert "another scan's result" in dej("b.tif", *SPACING, "--overwrite").err
+    assert "is kept in" in dej("b.tif", *SPACING, "--overwrite").err
     np.testing.assert_allclose(depths(), locate(fair).dej)
     assert [file.read_bytes() for file in tmp_path.rglob("marks.csv")] == [saved]
     dej("a.tif", *SPACING, "--overwrite")

@@ -5,6 +5,7 @@ from gpuskin.errors import InputError
 from gpuskin.io.marks import read_marks
 from gpuskin.io.notes import noting
 from gpuskin.io.sheets import read_table
+from gpuskin.io.spacing import Spacing
 from gpuskin.io.stacks import Layout
 
 ACROSS = np.array([[14, 61, 57], [15, 200, 351], [17, 343, 205]])
@@ -18,11 +19,11 @@ FORMS = {
 
 @pytest.fixture
 def read(tmp_path):
-    def read(form, points, size, unit=None):
+    def read(form, points, size, unit=None, stated=None):
         header, arranged = FORMS[form]
         rows = (",".join(f"{value:.3f}" for value in arranged(*point)) for point in points)
         (tmp_path / "points.csv").write_text("\n".join([header, *rows]))
-        layout = Layout((60, 400, 400), range(60), 60, size, 3)
+        layout = Layout((60, 400, 400), range(60), 60, size, 3, Spacing(stated))
         with noting():
             return read_marks(read_table(tmp_path / "points.csv"), layout, unit)
 
@@ -41,8 +42,9 @@ def read(tmp_path):
         (ACROSS, 2, "px", False),
         (IN_A_CORNER, 0.731, "px", False),
         (np.add(IN_A_CORNER, (0, 0.5, 0.5)), 0.731, "px", True),
-        (IN_A_CORNER, 0.92, "px", True),
+        (IN_A_CORNER, 0.92, "px", False),
         (ACROSS, 0.87, "px", True),
+        (ACROSS, 1.001, "px", True),
         (IN_A_CORNER, 0.731, "um", True),
         (np.add(IN_A_CORNER, (0, 0.137, 0.4)), 0.731, "um", False),
         (np.add(ACROSS, (0, 0, 55)), 0.5, "um", False),
@@ -68,11 +70,18 @@ def test_napari_may_give_the_depth_in_um_too(read, size):
 
 
 @pytest.mark.parametrize("form", ["fiji", "napari"])
-@pytest.mark.parametrize("size", [0.35, 0.731, 0.87, 1.13])
+@pytest.mark.parametrize("size", [0.35, 0.731, 0.87, 0.95, 1.05, 1.13])
 @pytest.mark.parametrize("points", [ACROSS, IN_A_CORNER])
 def test_rounded_um_are_not_taken_for_pixels(read, form, size, points):
     with pytest.raises(InputError, match="--marks-unit"):
         read(form, np.rint(points * (1, size, size)), size)
+
+
+def test_um_may_be_those_of_the_file_when_another_pixel_size_is_given(read):
+    found = read("fiji", ACROSS * (1, 0.731, 0.731), 0.8, stated=0.731)
+    np.testing.assert_allclose(found, ACROSS, atol=0.01)
+    with pytest.raises(InputError, match="save the points in pixels"):
+        read("fiji", ACROSS * (1, 2, 2), 2.5, "um", stated=2)
 
 
 def test_points_in_inches_are_refused(read):

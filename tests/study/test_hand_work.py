@@ -188,13 +188,26 @@ def test_a_row_is_stale_once_a_notebook_has_replaced_its_result():
     assert column("status") == ["ok", "ok"]
 
 
-def test_marks_stay_with_a_scan_that_gets_deeper():
+def test_marks_stay_with_a_scan_that_gets_deeper_or_is_half_archived():
     slices, spacing = tifffile.imread(STACKS / "p1.tif"), "--pixel-size 2 --z-step 4"
     save_slices(Path("scan"), slices[:17])
     dej(f"scan {spacing} --marks points.csv")
     save_slices(Path("scan"), slices[17:], 17)
     dej(f"scan {spacing}")
     assert (summary_of(OUT)["marks"], summary_of(OUT)["shape"][0]) == (2, 20)
+    for file in sorted(Path("scan").iterdir())[15:]:
+        file.unlink()
+    dej(f"scan {spacing}")
+    (earlier,) = Path("out/earlier").iterdir()
+    found = [(one["marks"], one["shape"][0]) for one in map(summary_of, (OUT, earlier))]
+    assert (found, Path("out/marks.csv").exists()) == ([(2, 15), (2, 20)], True)
+
+
+def test_a_repeated_command_does_not_give_its_marks_to_the_next_scan():
+    dej(line := "export/arm/p1.tif --marks points.csv")
+    shutil.copy(STACKS / "p2.tif", "export/arm/p1.tif")
+    assert "--forget marks" in dej(line).err
+    assert (dej(f"{line} --forget marks").status, summary_of(OUT)["marks"]) == (0, 2)
 
 
 def test_marks_beside_a_result_of_an_unknown_stack_are_asked_about(marked):
@@ -213,9 +226,10 @@ def test_a_chosen_unit_stays_with_its_marks_alone():
     assert [point[1:] for point in in_um] == [[12, 12], [20, 30]]
     Path("out/p2/marks.csv").write_text(table)
     dej("export/arm --marks-unit px")
-    assert dej("export/arm --skin dark").status == 0
+    assert dej("export/arm --pixel-size 2.5 --slices 1:").status == 0
+    in_um = [[12, y, x] for _, y, x in in_um]
     assert summary_of("out/p1")["mark_points"] == in_um
-    assert summary_of("out/p2")["mark_points"] == [[13, 24, 24], [13, 40, 60]]
+    assert summary_of("out/p2")["mark_points"] == [[12, 24, 24], [12, 40, 60]]
 
 
 def test_a_region_may_be_a_frame_and_stays_until_its_file_is_deleted():

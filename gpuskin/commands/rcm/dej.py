@@ -219,8 +219,11 @@ def _take_hand_work(
     marks = region = None
     beside = {role: file.resolve() for role, file in run.folder.hand_files().items()}
     if path := item.companions.get("marks"):
-        with run.reading():
-            marks = read_marks(read_table(path), stack.layout, item.marks_unit)
+        if item.marks is not None:
+            marks = stack.layout.from_saved(item.marks)
+        else:
+            with run.reading():
+                marks = read_marks(read_table(path), stack.layout, item.marks_unit)
         with blaming(path):
             marks = as_marks(marks, stack.pixels.shape)
         if path.resolve() != beside.get("marks"):

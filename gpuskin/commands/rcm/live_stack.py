@@ -207,6 +207,7 @@ class LiveStack:
             start=self.watcher.start,
             used=range(count),
             saved_slices=count,
+            stated=self._stated,
         )
 
     def _compute(self, run: Run, item: Item, stack: Stack) -> Callable[[], Outcome]:

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
+from gpuskin.io.results import MARKS, layout_of
 from gpuskin.study.folder import EARLIER, HAND_FILES, ResultFolder
 from gpuskin.study.hand_work.store import Store
 from gpuskin.study.items import Item
@@ -43,16 +46,36 @@ def with_marks(
             role, file = own.popitem()
             remedy = f"give it with --{role} if it is this stack's, or else --forget {role}"
             item = replace(item, problem=f"{file}: no record says which stack it is of; {remedy}")
+        given = item.companions.get("marks")
+        if given and "marks" not in request.forget and _is_anothers(given, folder):
+            remedy = "mark this one, or, to use them anyway, add --forget marks"
+            item = replace(item, problem=f"{given}: marks the scan that lay here before; {remedy}")
         # Copies are used, as another stack may take over the former folder in this very run.
         copies = {role: store.copy_of(store.keep(file)) for role, file in inherited.items()}
-        marks, unit = {**own, **inherited, **item.companions}.get("marks"), request.marks_unit
-        source = former if former and "marks" in inherited else folder
-        # In a study --marks-unit is for new marks only, as older ones may have the other unit.
-        if marks and not (unit and len(items) == 1) and (made := source.made_with(marks)):
-            unit = made.marks_unit
-        companions = {**own, **copies, **item.companions}
-        found.append(replace(item, companions=companions, marks_unit=unit if marks else None))
+        item = replace(item, companions={**own, **copies, **item.companions})
+        if marks := given or (own | inherited).get("marks"):
+            # In a study --marks-unit is for new marks only, as older ones may have the other unit.
+            anew = request.marks_unit and len(items) == 1 and not item.scan
+            source = former if former and "marks" in inherited else folder
+            points = None if anew else _points_of(marks, source)
+            unit = request.marks_unit if points is None else None
+            item = replace(item, marks=points, marks_unit=unit)
+        found.append(item)
     return found, dropped
+
+
+def _is_anothers(marks: Path, folder: ResultFolder) -> bool:
+    """Tell whether ``--marks`` is left over from the command for the scan that was here before."""
+    if not marks.is_file() or marks.resolve() == (folder.path / MARKS).resolve():
+        return False
+    return folder.holds_another_input() and folder.made_with(marks)
+
+
+def _points_of(marks: Path, folder: ResultFolder) -> np.ndarray | None:
+    """Return the `Item.marks` that the table `marks` gave for the result in `folder`."""
+    summary = folder.summary() if marks.is_file() and folder.made_with(marks) else {}
+    points = summary.get("mark_points")
+    return layout_of(summary).to_saved(np.array(points, float)) if points else None
 
 
 def _former_place(folder: ResultFolder, vacated: Sequence[ResultFolder]) -> ResultFolder | None:
