@@ -69,7 +69,7 @@ class Content:
         return within or self.digest == other.digest
 
 
-def _files(path: Path) -> dict[str, Path]:
+def files_of(path: Path) -> dict[str, Path]:
     """Return an input's files by name. A single file gets no name, so that it can be renamed."""
     from gpuskin.io.files import series_files
     from gpuskin.io.search import cube_levels
@@ -84,7 +84,7 @@ def _files(path: Path) -> dict[str, Path]:
 
 def stamp_of(path: Path) -> str:
     """Return a digest of an input's path and its files' sizes and times, without reading them."""
-    return _stamp(path, _files(path))
+    return _stamp(path, files_of(path))
 
 
 def _stamp(path: Path, files: Mapping[str, Path]) -> str:
@@ -109,7 +109,7 @@ def content_of(
     read : mapping, optional
         The SHA-256 of files that a reader has just digested.
     """
-    known, read, files = {} if known is None else known, read or {}, _files(path)
+    known, read, files = {} if known is None else known, read or {}, files_of(path)
     if (stamp := _stamp(path, files)) not in known:
         sha256s = {name: read.get(file) or sha256_of(file) for name, file in files.items()}
         known[stamp] = Content.of_files(sha256s, stamp)

@@ -3,13 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from gpuskin.backend.timings import Trial
 from gpuskin.errors import GpuskinError
-from gpuskin.io.files import series_files
 from gpuskin.io.notes import noting
 from gpuskin.io.raster import open_raster
+from gpuskin.study.content import files_of
 from gpuskin.study.items import Item, Request
 from gpuskin.study.job import Job
 
@@ -141,29 +140,21 @@ def _cost_of(request: Request, job: Job) -> Cost:
     return COSTS.get(request.command) or COSTS.get(job.inputs.noun, PHOTOGRAPH)
 
 
-def _files(path: Path) -> list[Path]:
-    """List an input's images. Those of a cube lie in a folder for each level."""
-    if not path.is_dir():
-        return [path]
-    levels = (level for level in path.iterdir() if level.is_dir())
-    return series_files(path) or [file for level in levels for file in series_files(level)]
-
-
 def _size_on_disk(item: Item) -> int:
     try:
-        files = _files(item.path)
+        files = list(files_of(item.path).values())
         return len(files) * files[len(files) // 2].stat().st_size
-    except (GpuskinError, OSError, IndexError):  # Reading it will say what is wrong.
+    except (GpuskinError, OSError):  # Reading it will say what is wrong.
         return 0
 
 
 def _extent(item: Item, request: Request) -> tuple[int, float]:
     """Return an input's pixels, and the µm² that they cover. An unknown pixel is taken as 1 µm."""
     try:
-        files = _files(item.path)
+        files = list(files_of(item.path).values())
         with noting():
             raster = open_raster(files[len(files) // 2])
-    except (GpuskinError, OSError, IndexError):
+    except (GpuskinError, OSError):
         return 0, 0
     pixels = len(files) * raster.frames * math.prod(raster.size)
     side = item.spacing.get("pixel_size") or request.settings.get("pixel_size") or raster.spacing.x

@@ -19,7 +19,7 @@ from gpuskin.io.results import MARKS, is_dej_result, layout_of
 from gpuskin.study.content import places_of
 from gpuskin.study.finding import common_folder, meanings_of
 from gpuskin.study.folder import ResultFolder, set_aside
-from gpuskin.study.items import REPORT, RESULTS, SUMMARY, Item, Request
+from gpuskin.study.items import REPORT, RESULTS, SUMMARY, Item, Request, Summary
 from gpuskin.study.processing import Task
 from gpuskin.study.records import (
     LIVE,
@@ -116,13 +116,18 @@ def migrate_study(task: Task) -> None:
     save_record(path, Record(places=places, outputs=files, members=members, whole_folder=True))
 
 
+def earlier_settings(folder: Path, request: Request) -> Summary:
+    """Return the settings in the summary in `folder`, if the same command wrote it."""
+    summary = read_stored(folder / SUMMARY, 1)
+    return summary["settings"] if summary.get("command") == request.command else {}
+
+
 def earlier_hand_work(task: Task, same_study: bool) -> tuple[Path | None, Path | None]:
     """Return the sheet and the folder of corrections: those given now, or else the summary's.
 
     The summary's are taken only for the `same_study`. Otherwise the user must decide.
     """
-    request, summary = task.request, read_stored(task.request.out / SUMMARY, 1)
-    settings = summary["settings"] if summary.get("command") == request.command else {}
+    request, settings = task.request, earlier_settings(task.request.out, task.request)
 
     def found(option: str, given: Path | None) -> Path | None:
         if given or not settings.get(option) or option in request.forget:

@@ -4,7 +4,7 @@ Inputs that are run again by themselves keep their names and places, and the oth
 """
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,9 +13,12 @@ from gpuskin.errors import UsageError
 from gpuskin.io.naming import natural_order
 from gpuskin.study.content import places_of
 from gpuskin.study.finding import absolute, common_folder, name_below, places_for
-from gpuskin.study.items import RESULTS, SUMMARY, Item, Request
+from gpuskin.study.items import SUMMARY, Item, Request
 from gpuskin.study.processing import Task
-from gpuskin.study.records import RECORDS, STUDY, Record, load_record, read_stored, record_path
+from gpuskin.study.records import STUDY, Record, load_record, read_stored, record_path
+
+# No input lies below this path.
+NOWHERE = Path(os.devnull)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,8 +39,9 @@ class Roster:
         Whether `root` itself was given, now or before, so that any input in it belongs.
     continues : bool
         Whether this is the study on record, or includes all its inputs that have a result.
-    widened : bool
-        Whether the study on record had another common folder, and so other names for its inputs.
+    widened_from : str
+        Such as ``p1/``, if the study on record was of that folder below `root`. Its inputs' names
+        now begin with it.
     alone : bool
         Whether there is one result, and no table.
     member : bool
@@ -50,7 +54,7 @@ class Roster:
     prefix: str = ""
     whole_folder: bool = False
     continues: bool = True
-    widened: bool = False
+    widened_from: str = ""
     alone: bool = False
     member: bool = False
 
@@ -68,10 +72,10 @@ def prefix_of(folder: Path | None, typed: Path) -> str:
     return str(folder or "")
 
 
-def members_of(record: Record, root: Path, prefix: str) -> list[Item]:
-    """Return the inputs that a study's record lists."""
+def members_of(record: Record, root: Path | None, prefix: str) -> list[Item]:
+    """Return the inputs that a study's record lists. With no `root`, they count as archived."""
     return [
-        Item(root / name, name, member.place, prefix, problem=member.error)
+        Item((root or NOWHERE) / name, name, member.place, prefix, problem=member.error)
         for name, member in record.members.items()
     ]
 
@@ -95,36 +99,47 @@ def roster_of(task: Task, found: Mapping[Path, str | None]) -> Roster:
         if given.isdisjoint([absolute(item.path), *absolute(item.path).parents])
     ]
     items = _named(task.request, found, others, root, prefix)
-    renamed = bool(record.members) and record.members.keys().isdisjoint(one.name for one in items)
+    above = {folder for item in items for folder in absolute(item.path).parents}
+    before = remembered or _root_among(above, task.request.out, record)
+    widened = root and before and root in before.parents
     return Roster(
         items=items,
         others=others,
         root=root,
         prefix=prefix,
         whole_folder=root in given or (remembered is not None and record.whole_folder),
-        continues=remembered is not None or _includes(task, items, record),
-        widened=remembered is None and renamed,
+        continues=remembered is not None or _includes(task, items, record, before),
+        widened_from=f"{name_below(before, root)}/" if before and widened else "",
     )
 
 
-def study_above(folder: Path, command: str) -> tuple[Path, str] | None:
-    """Return the study of `command` that has a result in `folder`, and that input's name."""
+def study_above(folder: Path, command: str) -> tuple[Path, str | None] | None:
+    """Return the study of `command` that has results in or below `folder`.
+
+    With it comes the name of the input whose own folder that is, if there is one.
+    """
     for study in absolute(folder).parents:
-        if (study / RESULTS).is_file():
-            place = absolute(folder).relative_to(study).as_posix()
-            members = load_record(record_path(study, command, STUDY)).members
-            if name := next((name for name in members if members[name].place == place), None):
-                return study if folder.is_absolute() else Path(os.path.relpath(study)), name
+        record = load_record(record_path(study, command, STUDY))
+        names = {study / member.place: name for name, member in record.members.items()}
+        inside = any(place.is_relative_to(absolute(folder)) for place in names)
+        if inside and not _is_emptied(study, record):
+            typed = study if folder.is_absolute() else Path(os.path.relpath(study))
+            return typed, names.get(absolute(folder))
     return None
+
+
+def folders_within(out: Path, items: Sequence[Item]) -> list[Path]:
+    """Return the folders below `out` that hold the results of `items`, at any depth."""
+    places = (Path(item.place) for item in items if item.place)
+    return sorted({out / folder for place in places for folder in (place, *place.parents[:-1])})
 
 
 def member_roster(request: Request, path: Path, name: str) -> Roster:
     """Return the study in the output folder, to redo its member `name` from the input at `path`."""
     record, above = study_record(request), () if request.live else absolute(path).parents
-    root = next((one for one in above if _is_root(one, request.out, record)), None)
+    root = _root_among(above, request.out, record)
     prefix = read_stored(request.out / SUMMARY, 1).get("folder", "")
-    # Without a root, the other inputs get paths that do not exist, and so count as archived.
-    members = {one.name: one for one in members_of(record, root or request.out / RECORDS, prefix)}
+    members = {one.name: one for one in members_of(record, root, prefix)}
     return Roster(
         items=[replace(members.pop(name), path=path, problem=None)],
         others=list(members.values()),
@@ -153,21 +168,26 @@ def without_moved(task: Task, root: Path, items: list[Item], others: list[Item])
     return [item for item in others if not has_moved(item)]
 
 
-def _is_root(folder: Path, out: Path, record: Record) -> bool:
-    return not places_of([folder], out).isdisjoint(record.places)
+def _root_among(folders: Iterable[Path], out: Path, record: Record) -> Path | None:
+    """Return the one of `folders` that the study on `record` was made of."""
+    places = set(record.places)
+    return next((one for one in folders if places and places & places_of([one], out)), None)
+
+
+def _is_emptied(out: Path, record: Record) -> bool:
+    """Tell whether the user has deleted all of a study's own files, to begin another."""
+    return bool(record.outputs) and not any((out / name).exists() for name in record.outputs)
 
 
 def _remembered_root(request: Request, record: Record, found: Mapping[Path, object]) -> Path | None:
     """Return the folder of the study that the output holds, if the inputs belong to it."""
     common = common_folder(request.inputs)
-    emptied = record.outputs and not any((request.out / name).exists() for name in record.outputs)
-    if common is None or emptied:
+    if common is None or _is_emptied(request.out, record):
         return None
-    for root in (common, *common.parents):
-        if _is_root(root, request.out, record):
-            names = (name_below(absolute(path), root) for path in found)
-            return root if record.whole_folder or record.members.keys() & names else None
-    return None
+    if (root := _root_among((common, *common.parents), request.out, record)) is None:
+        return None
+    names = (name_below(absolute(path), root) for path in found)
+    return root if record.whole_folder or record.members.keys() & names else None
 
 
 def _is_one_result(task: Task, found: Mapping[Path, object]) -> bool:
@@ -200,20 +220,18 @@ def _named(
     ]
 
 
-def _includes(task: Task, items: Sequence[Item], record: Record) -> bool:
-    """Tell whether `items` include every input that has a result in the study on `record`."""
-    out, by_name = task.request.out, {item.name: item for item in items}
+def _includes(task: Task, items: Sequence[Item], record: Record, root: Path | None) -> bool:
+    """Tell whether `items` include every input that has a result in the study of `root`."""
+    by_name = {item.name: item for item in items}
     if not record.members and task.job.inputs.own_folder:  # OUT may hold a single result.
         singles = (task.folder(replace(item, place="")) for item in items)
         return any(not one.record.outputs or one.continues for one in singles)
     paths = {absolute(item.path) for item in items}
-    above = {folder for path in paths for folder in path.parents} if record.members else ()
-    root = next((one for one in above if _is_root(one, out, record)), None)
     for name, member in record.members.items():
         if root and (root / name in paths or not (root / name).exists()):
             continue
         # The study's folder has moved, so only the contents can tell.
-        item = by_name.get(name, Item(out / RECORDS / name, name, ""))
+        item = by_name.get(name, Item(NOWHERE / name, name, ""))
         old = task.folder(replace(item, place=member.place))
         if old.record.outcome and not old.continues:
             return False

@@ -33,9 +33,10 @@ from gpuskin.study.lock import check_held, holding, tidy
 from gpuskin.study.migration import migrate_item, migrate_study
 from gpuskin.study.processing import Task
 from gpuskin.study.progress import tracked
-from gpuskin.study.records import STUDY, Member, Record, read_stored
+from gpuskin.study.records import STUDY, Member, Record, read_stored, record_path
 from gpuskin.study.roster import (
     Roster,
+    folders_within,
     member_roster,
     roster_of,
     study_above,
@@ -53,7 +54,8 @@ def open_study(request: Request, job: Job) -> Iterator["Study"]:
     """Yield the study that `request` asks for, and hold its output folder meanwhile.
 
     One input whose output folder is its own within a study is run as a member of that study, so
-    that the study's sheet applies and its table stays current.
+    that the study's sheet applies and its table stays current. Any other output folder that holds
+    a study's results is refused.
     """
     with ExitStack() as held:
         held.enter_context(holding(request))
@@ -61,20 +63,26 @@ def open_study(request: Request, job: Job) -> Iterator["Study"]:
             found = finding.find_inputs(job.inputs, request.inputs, request.out)
         migrate_study(task := Task(request, job))
         roster = roster_of(task, found)
-        # A command with a table of its own needs all its inputs to rewrite it, so it stays alone.
-        joins = roster.alone and not job.tables
-        for folder in finding.absolute(request.out).parents if joins else ():
+        shares_folders = job.inputs.own_folder
+        for folder in finding.absolute(request.out).parents if shares_folders else ():
             migrate_study(Task(replace(request, out=folder), job))
-        if joins and (above := study_above(request.out, request.command)):
+        if shares_folders and (above := study_above(request.out, request.command)):
+            study_folder, name = above
+            # A command with a table of its own needs all its inputs to rewrite it.
+            if not (roster.alone and name) or job.tables:
+                raise OutputError(
+                    f"{request.out}: holds results that have rows in {study_folder / RESULTS}; give"
+                    f" -o {study_folder} to redo them there, or choose another -o"
+                )
             own = task.folder(roster.items[0])
             if own.holds_another_input() and not own.continues:
                 raise OutputError(
-                    f"{request.out}: is the result of another input, {above[1]}, and has a row in"
-                    f" {above[0] / RESULTS}; choose another -o"
+                    f"{request.out}: is the result of another input, {name}, and has a row in"
+                    f" {study_folder / RESULTS}; choose another -o"
                 )
-            request = replace(request, out=above[0])
+            request = replace(request, out=study_folder)
             held.enter_context(holding(request))
-            roster = member_roster(request, roster.items[0].path, above[1])
+            roster = member_roster(request, roster.items[0].path, name)
         study = held.enter_context(Study(Task(request, job), roster))
         study.run.take(notes)
         yield study
@@ -114,8 +122,11 @@ class Study:
             self.run.summary |= {
                 key: earlier[key] for key in ("inputs", "settings") if key in earlier
             }
+        # Earlier commands may have had these as their -o. This study takes their results over.
+        joined = roster.items if task.job.inputs.own_folder else ()
+        self._inner = folders_within(request.out, joined)
         with noting() as notes:
-            self._hand_work = HandWork(task, roster)
+            self._hand_work = HandWork(task, roster, self._inner)
             items = self._hand_work.describe([*roster.items, *roster.others])
         self.run.take(notes)
         self.sheet = self._hand_work.sheet
@@ -161,6 +172,8 @@ class Study:
         for item in pending:
             task.check(item)
         self._hand_work.save()
+        for folder in self._inner:
+            _retire_tables(replace(task.request, out=folder))
         if not self.alone:  # The study is remembered even if this run is killed.
             self._record({item.name: item.problem for item in self._others}, interim=True)
         folders = {out, *(out / item.place for item in self.items)}
@@ -343,6 +356,16 @@ class Study:
         entries = [entry_of(result, self.run.request) for result in self._rows()]
         sheet = self._hand_work.table.for_page() if self._hand_work.table else None
         return review_page(entries, summary, template, sheet=sheet, **content)
+
+
+def _retire_tables(request: Request) -> None:
+    """Set aside the tables of a study that has become part of a larger one, lest they go stale."""
+    if (record := study_record(request)).members:
+        with holding(request):
+            for file in filter(Path.is_file, (request.out / name for name in record.outputs)):
+                set_aside(file)
+            record_path(request.out, request.command, STUDY).unlink()
+        log.info("%s: is now part of this study, and its own tables are in earlier/", request.out)
 
 
 def _with_companions(item: Item, companions: CompanionFinder | None) -> Item:

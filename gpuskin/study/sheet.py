@@ -79,6 +79,7 @@ class Sheet:
         named = [row for row in table.rows if self._input is not None and row[self._input]]
         self._match_names(named, items, root)
         self._match_levels(items)
+        self.row_names = set(map(self._name, table.rows))
         used = {row.line for rows in self._rows.values() for _, row in rows}
         strays = [
             f"{self._name(row)!r} on line {row.line}" for row in table.rows if row.line not in used
@@ -181,9 +182,9 @@ class Sheet:
             )
         return next((row[column] for row in best.values()), "")
 
-    def lines_of(self, name: str) -> set[int]:
-        """Return the lines of the rows that apply to the input `name`."""
-        return {row.line for _, row in self._rows[name]}
+    def rows_of(self, name: str) -> set[str]:
+        """Return the names of the rows that apply to the input `name`."""
+        return {self._name(row) for _, row in self._rows[name]}
 
     def described(self, item: Item) -> Item:
         """Return `item` with what the sheet says of it."""

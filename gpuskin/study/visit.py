@@ -15,8 +15,8 @@ from gpuskin.study.content import Content
 from gpuskin.study.folder import EARLIER, ResultFolder
 from gpuskin.study.items import RESULTS, Item, Result, Summary
 from gpuskin.study.processing import Task
-from gpuskin.study.records import RECORDS, STUDY, record_path
-from gpuskin.study.roster import Roster, members_of, prefix_of, study_record
+from gpuskin.study.records import STUDY, record_path
+from gpuskin.study.roster import NOWHERE, Roster, members_of, prefix_of, study_record
 from gpuskin.study.run import closing_files, log
 from gpuskin.study.runner import Study
 
@@ -77,15 +77,15 @@ def check_tables(task: Task) -> None:
 def _saved_stacks(task: Task, prefix: str) -> list[Item]:
     """Return the stacks in the visit's table, and any that were saved while it was locked.
 
-    They get paths that do not exist, and so count as archived: by now another scan may lie at a
-    stack's real path, which must not make its row stale.
+    They count as archived, since by now another scan may lie at a stack's real path, which must not
+    make its row stale.
     """
-    out, nowhere = task.request.out, task.request.out / RECORDS
-    stacks = {one.name: one for one in members_of(study_record(task.request), nowhere, prefix)}
+    out = task.request.out
+    stacks = {one.name: one for one in members_of(study_record(task.request), None, prefix)}
     for record in out.glob(f"*/**/{record_path(out, task.request.command).name}"):
         name = record.parents[1].relative_to(out).as_posix()
         if name != "." and record.parents[2].name != EARLIER:
-            stacks.setdefault(name, Item(nowhere / name, name, name, prefix))
+            stacks.setdefault(name, Item(NOWHERE / name, name, name, prefix))
     return list(stacks.values())
 
 

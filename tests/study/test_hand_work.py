@@ -367,6 +367,48 @@ def test_a_sheet_stays_in_force_when_its_study_widens(photos):
     assert (column("status"), column("age")) == (["ok", "ok"], ["30", ""])
 
 
+@pytest.mark.parametrize(("swapped", "status"), [(False, "ok"), (True, "stale")])
+def test_a_sheet_is_checked_against_contents_when_its_study_widens(photos, swapped, status):
+    make_tree(Path("in"), {"p1/w.jpg": "three", "p2/x.jpg": "four"})
+    (sheet := Path("sheet.csv")).write_text("input,age\np1/x,30\np2/x,40\n")
+    photos("in/p1", sheet=sheet)
+    if swapped:
+        make_tree(Path("in"), {"p1/w.jpg": "one", "p1/x.jpg": "three"})
+    for _ in range(2):
+        photos()
+        assert column("status") == [status, status, "ok", "ok"]
+
+
+def test_a_sheet_for_some_inputs_does_not_replace_that_of_the_others(photos, sheet):
+    (second := Path("second.csv")).write_text("input,age\nx,31\n")
+    with pytest.raises(UsageError, match=r"no row for p2/y\.jpg"):
+        photos("in/p1", sheet=second)
+    photos("in/p1", sheet=second, forget=["sheet"])
+    assert column("age")[0] == "31"
+
+
+def test_a_single_stack_that_is_renamed_misses_its_row():
+    Path("sheet.csv").write_text("input,z_step\np1,2\n")
+    dej("export/arm/p1.tif --sheet sheet.csv")
+    Path("export/arm/p1.tif").rename("export/arm/q.tif")
+    assert "give --sheet again" in dej("export/arm/q.tif").err
+    assert summary_of(OUT)["z_step_um"] == 2
+
+
+def test_a_result_has_a_row_in_one_study_only_and_keeps_that_studys_sheet():
+    Path("sheet.csv").write_text("input,z_step,exclude\np1,2,\np2,,yes\n")
+    dej("export/arm --sheet sheet.csv", "out/arm")
+    assert "a sheet of its own" in dej("export").err
+    for options in ("--sheet sheet.csv", ""):
+        assert dej(f"export {options}").status == 0
+        assert (column("z_step_um"), summary_of(OUT)["skipped"]) == (["2", ""], 1)
+    assert [file.parent.name for file in OUT.glob("arm/**/results*.csv")] == ["earlier"]
+    assert "give -o out " in dej("export/arm", "out/arm").err
+    (OUT / "results.csv").unlink()
+    dej("export/arm/p1.tif --marks points.csv", "out/arm/p1")
+    assert (column("z_step_um"), column("marks")) == (["2", ""], ["2", ""])
+
+
 def test_overwrite_neither_drops_a_sheet_nor_applies_it_to_other_inputs(photos, sheet):
     make_tree(Path("other"), {"x.jpg": "another"})
     with pytest.raises(UsageError, match="--forget sheet"):

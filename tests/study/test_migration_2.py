@@ -63,6 +63,12 @@ def test_marks_follow_their_stacks_when_those_change_places():
     assert (marks_of("dej/p2"), marks_of("dej/p1")) == before
 
 
+def test_a_stack_that_was_renamed_before_the_upgrade_misses_its_row():
+    Path("stacks/p1.tif").rename("stacks/q.tif")
+    assert run("rcm dej stacks/q.tif -o dej").status == 0
+    assert "it was p1.tif" in cells("dej", "warnings")[-1][0]
+
+
 def test_a_sheet_that_cannot_be_found_is_asked_for():
     Path("sheet.csv").unlink()
     assert "--forget sheet" in run("rcm dej stacks -o dej").err

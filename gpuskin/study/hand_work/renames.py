@@ -5,82 +5,78 @@ under an old name would get another's. Either is made stale, until the user give
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from gpuskin.errors import InputError
 from gpuskin.io.notes import noting
-from gpuskin.study.finding import places_for
-from gpuskin.study.folder import ResultFolder
+from gpuskin.study.hand_work.store import Store
 from gpuskin.study.items import Item
 from gpuskin.study.processing import Task
-from gpuskin.study.roster import members_of, study_record
+from gpuskin.study.roster import NOWHERE, members_of, study_record
 from gpuskin.study.sheet import Sheet
 
 
-def excluded_names(task: Task, items: Sequence[Item]) -> dict[str, str]:
-    """Return the excluded items' names by their digests, which no result may have on record."""
-    excluded = (item for item in items if item.excluded)
-    return {one.digest: item.name for item in excluded for one in task.folder(item).contents}
+def _name(item: Item) -> str:
+    """Return an input's name in the `Store`. A single input needs none."""
+    return item.place and item.name
 
 
-def with_stale_names(
-    task: Task, sheet: Sheet, items: Sequence[Item], others: Sequence[Item], former: dict[str, str]
-) -> list[Item]:
-    """Return `items`, of which those are stale that the `sheet` may no longer describe.
-
-    `former` has the names that inputs had before, by their digests. It is brought up to date.
-    """
-    folders = {item.name: task.folder(item) for item in (*items, *others) if item.path.exists()}
-    changed = {name for name, one in folders.items() if one.holds_another_input() and one.contents}
-    known = set(former.values())
-    for digest, name in excluded_names(task, [*items, *others]).items():
-        if name not in known and name not in changed:
-            former[digest] = name
-        elif former.get(digest) != name:
-            changed.add(name)
-    unchanged = folders.keys() - changed
-    for member in members_of(study_record(task.request), task.request.out, ""):
-        if member.name not in unchanged:
-            former |= {one.digest: member.name for one in task.folder(member).record.inputs}
-    renamed = _that_lost_rows(sheet, folders, former, gone={*former.values()} - unchanged)
-    causes = {name: f"it was {old} when the sheet was given" for name, old in renamed.items()}
-    for name in filter(sheet.lines_of, changed):
-        causes[name] = "it has changed since the sheet was given"
-    return [
-        replace(item, excluded=False, stale=f"{why}; check its row, and give --sheet again")
-        if not item.problem and (why := causes.get(item.name))
-        else item
-        for item in items
-    ]
+def note_matches(task: Task, sheet: Sheet, items: Sequence[Item], store: Store) -> None:
+    """Add to `store` the rows that apply to `items`, and the contents of the excluded ones."""
+    known = set(store.former.values())
+    for item in items:
+        name = _name(item)
+        if rows := {*store.rows.get(name, ()), *sheet.rows_of(item.name)}:
+            store.rows[name] = sorted(rows)
+        if item.excluded and name not in known:  # No result may have its content on record.
+            store.former |= {one.digest: name for one in task.folder(item).contents}
 
 
-def _that_lost_rows(
-    sheet: Sheet, folders: Mapping[str, ResultFolder], former: Mapping[str, str], gone: set[str]
-) -> dict[str, str]:
-    """Return the old name of each input that lost a row of the sheet when it was renamed."""
-    lines_before = _lines_of(sheet, sorted(gone))
-    if not any(lines_before.values()):  # This spares reading the new inputs.
-        return {}
-    digests = {name: one.digest for name, folder in folders.items() for one in folder.contents}
-    # By digest, so that a mere copy of an input that has kept its rows has lost none.
-    lines_now: dict[str, set[int]] = defaultdict(set)
-    for name, digest in digests.items():
-        lines_now[digest] |= sheet.lines_of(name)
-    return {
-        name: former[digest]
-        for name, digest in digests.items()
-        if digest in former and lines_before.get(former[digest], set()) - lines_now[digest]
-    }
-
-
-def _lines_of(sheet: Sheet, names: Sequence[str]) -> dict[str, set[int]]:
-    """Return the lines of the rows that would apply to inputs with these `names`."""
-    places = zip(names, places_for(names, ()), strict=True)
-    if items := [Item(Path(name), name, place) for name, place in places]:
+def note_departures(
+    task: Task, sheet: Sheet, items: Sequence[Item], widened_from: str, store: Store
+) -> None:
+    """Add to `store` the inputs with a result that no longer lie under their names."""
+    members = members_of(study_record(task.request), None, "")
+    if members and not store.exists:  # Release 0.2.0 did not record what the rows matched.
         with noting(), suppress(InputError):
-            matched = Sheet(sheet.path, items, None, sheet.levels)
-            return {name: matched.lines_of(name) for name in names}
-    return {}
+            note_matches(task, Sheet(sheet.path, members), members, store)
+    store.former = {digest: widened_from + name for digest, name in store.former.items()}
+    store.rows = {widened_from + name: rows for name, rows in store.rows.items()}
+    by_name = {_name(item): item for item in items}
+    for member in members or [Item(NOWHERE, "", "")]:
+        name = widened_from + member.name
+        now = by_name.get(name, member)
+        folder = task.folder(replace(member, path=now.path, known=now.known))
+        if name in store.rows and folder.holds_another_input():
+            store.former |= {one.digest: name for one in folder.latest.inputs}
+
+
+def stale_names(task: Task, sheet: Sheet, items: Sequence[Item], store: Store) -> dict[str, str]:
+    """Return why the `sheet` may no longer describe some of `items`, by their names."""
+
+    def digests_of(some: Iterable[Item]) -> dict[str, str]:
+        return {item.name: one.digest for item in some for one in task.folder(item).contents}
+
+    former, taken = store.former, set(store.former.values())
+    digests = digests_of(item for item in items if _name(item) in taken)
+    if former.keys() - digests.values():  # Only then is it worth reading the new inputs.
+        digests = digests_of(items)
+    # By digest, so that a mere copy of an input that has kept its rows has lost none.
+    rows_now: dict[str, set[str]] = defaultdict(set)
+    for item in items:
+        rows_now[digests.get(item.name, item.name)] |= sheet.rows_of(item.name)
+    causes = {}
+    for item in items:
+        name, digest = _name(item), digests.get(item.name, item.name)
+        old = former.get(digest, name)
+        lost = sheet.row_names.intersection(store.rows.get(old, ())) - rows_now[digest]
+        is_another = name in taken and item.name in digests and former.get(digest) != name
+        if is_another and sheet.rows_of(item.name):
+            causes[item.name] = "it has changed since the sheet was given"
+        elif lost and old and old != name:
+            causes[item.name] = f"it was {old} when the sheet was given"
+        elif lost:
+            causes[item.name] = f"the sheet's row {min(lost)} no longer matches it"
+    return causes

@@ -56,6 +56,8 @@ class Store:
     exists : bool
         Whether there is a record. Release 0.2.0 wrote none, nor does a study without hand work.
     sheet : Kept or None
+    rows : dict of str to list of str
+        By the inputs' names, the rows that have applied to them since the sheet was given.
     former : dict of str to str
         By their digests, the names of the inputs that the sheet excludes, and of those that have
         gone or changed since it was given.
@@ -70,6 +72,7 @@ class Store:
         stored = read_stored(self._path, GIVEN_FORMAT)
         self.exists = bool(stored)
         self.sheet = _kept(stored["sheet"]) if stored.get("sheet") else None
+        self.rows: dict[str, list[str]] = stored.get("rows", {})
         self.former: dict[str, str] = stored.get("former", {})
         self.levels: Sequence[str] = stored.get("levels", ())
         self.corrections = [
@@ -109,6 +112,7 @@ class Store:
             stored = {
                 "format_version": GIVEN_FORMAT,
                 "sheet": self.sheet and _stored(self.sheet),
+                "rows": self.rows,
                 "former": self.former,
                 "levels": self.levels,
                 "corrections": [
