@@ -230,11 +230,6 @@ class ResultFolder:
         files = self.record.outputs.items()
         return all(written.describes(self.path / name, True) for name, written in files)
 
-    def is_cut_short(self) -> bool:
-        """Tell whether the summary, which is the last file to be put in place, never arrived."""
-        summary, replaced = self.path / SUMMARY, self.latest.replaced.get(SUMMARY)
-        return not summary.exists() or bool(replaced and replaced.describes(summary))
-
     def edited(self) -> list[str]:
         """Return the recorded files that somebody has changed."""
         there = (name for name in self.record.outputs if (self.path / name).exists())

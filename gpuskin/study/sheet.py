@@ -17,7 +17,7 @@ SPACINGS = ("pixel_size", "z_step")
 # In --levels, this stands for a level that gets no column.
 SKIPPED = "-"
 _ROLE = re.compile(r"(pixel|z)[ _-]?(size|step)[ _]*(?:[(\[]?[uμ]m[)\]]?)?|excluded?")
-_DECIMAL_COMMA = re.compile(r"-?\d+,(\d\d?|\d{4,})|-?0,\d+")
+_DECIMAL_COMMA = re.compile(r"[-+]?(\d+,(\d\d?|\d{4,})|0,\d+)")
 # How specific a row is: the indices of the levels of an input's path that it names, with ITSELF if
 # it names the input and not a folder above. A row overrides one whose reach is a subset of its own.
 Reach = frozenset[int]

@@ -82,8 +82,8 @@ def _former_place(folder: ResultFolder, vacated: Sequence[ResultFolder]) -> Resu
     """Return the folder that has a stack's newest result, unless that is its own `folder`."""
     former = next((one for one in vacated if one.is_of(folder.contents)), None)
     if former and folder.is_of(folder.contents) and folder.latest.made >= former.latest.made:
-        # A run may have been killed before it had copied the hand work.
-        return former if folder.is_cut_short() else None
+        # The summary comes last. Without it, a killed run may not have copied the hand work.
+        return None if folder.summary() else former
     return former
 
 
