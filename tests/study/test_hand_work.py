@@ -204,10 +204,11 @@ def test_marks_stay_with_a_scan_that_gets_deeper_or_is_half_archived():
 
 
 def test_a_repeated_command_does_not_give_its_marks_to_the_next_scan():
+    Path("points.csv").write_text(" ,X,Y,Slice\n1,100.5,110.333,14\n")
     dej(line := "export/arm/p1.tif --marks points.csv")
     shutil.copy(STACKS / "p2.tif", "export/arm/p1.tif")
     assert "--forget marks" in dej(line).err
-    assert (dej(f"{line} --forget marks").status, summary_of(OUT)["marks"]) == (0, 2)
+    assert (dej(f"{line} --forget marks").status, summary_of(OUT)["marks"]) == (0, 1)
 
 
 def test_marks_beside_a_result_of_an_unknown_stack_are_asked_about(marked):

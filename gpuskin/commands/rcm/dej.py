@@ -17,8 +17,9 @@ from gpuskin.commands.rcm.options import (
     SavedStackOptions,
     note_stack,
 )
-from gpuskin.errors import UsageError, blaming
+from gpuskin.errors import InputError, UsageError, blaming
 from gpuskin.io.layers import LAYER_FILES, write_layers
+from gpuskin.io.output import plain
 from gpuskin.io.results import DEJ_FILES, MARKS, REGION, write_dej
 from gpuskin.report.page import render
 from gpuskin.study import Item, Job, Outcome, Request, Result, Run, Summary
@@ -227,6 +228,7 @@ def _take_hand_work(
         with blaming(path):
             marks = as_marks(marks, stack.pixels.shape)
         if path.resolve() != beside.get("marks"):
+            _check_not_left_over(run, marks)
             write_marks(run.path(MARKS), marks, stack.layout)
         run.summary["settings"] |= {"marks": MARKS, "marks_unit": item.marks_unit}
     if path := item.companions.get("region"):
@@ -239,6 +241,17 @@ def _take_hand_work(
             write_mask(run.path(REGION), region)
         run.summary["settings"]["region"] = REGION
     return marks, region
+
+
+def _check_not_left_over(run: Run, marks: np.ndarray) -> None:
+    """Refuse a ``--marks`` that is left over from the command for the scan that was here before."""
+    given, folder = run.request.settings["marks"], run.folder
+    is_left_over = given and folder.holds_another_input() and "marks" not in run.request.forget
+    if is_left_over and folder.summary().get("mark_points") == plain(marks):
+        raise InputError(
+            f"{given}: marks the scan that lay here before; mark this one, or, to use them anyway,"
+            " add --forget marks"
+        )
 
 
 def junction_counts(results: Sequence[Result]) -> Summary:

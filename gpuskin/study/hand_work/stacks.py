@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gpuskin.io.results import MARKS, layout_of
+from gpuskin.io.results import layout_of
 from gpuskin.study.folder import EARLIER, HAND_FILES, ResultFolder
 from gpuskin.study.hand_work.store import Store
 from gpuskin.study.items import Item
@@ -46,14 +46,11 @@ def with_marks(
             role, file = own.popitem()
             remedy = f"give it with --{role} if it is this stack's, or else --forget {role}"
             item = replace(item, problem=f"{file}: no record says which stack it is of; {remedy}")
-        given = item.companions.get("marks")
-        if given and "marks" not in request.forget and _is_anothers(given, folder):
-            remedy = "mark this one, or, to use them anyway, add --forget marks"
-            item = replace(item, problem=f"{given}: marks the scan that lay here before; {remedy}")
         # Copies are used, as another stack may take over the former folder in this very run.
         copies = {role: store.copy_of(store.keep(file)) for role, file in inherited.items()}
+        marks = {**own, **inherited, **item.companions}.get("marks")
         item = replace(item, companions={**own, **copies, **item.companions})
-        if marks := given or (own | inherited).get("marks"):
+        if marks:
             # In a study --marks-unit is for new marks only, as older ones may have the other unit.
             anew = request.marks_unit and len(items) == 1 and not item.scan
             source = former if former and "marks" in inherited else folder
@@ -62,13 +59,6 @@ def with_marks(
             item = replace(item, marks=points, marks_unit=unit)
         found.append(item)
     return found, dropped
-
-
-def _is_anothers(marks: Path, folder: ResultFolder) -> bool:
-    """Tell whether ``--marks`` is left over from the command for the scan that was here before."""
-    if not marks.is_file() or marks.resolve() == (folder.path / MARKS).resolve():
-        return False
-    return folder.holds_another_input() and folder.made_with(marks)
 
 
 def _points_of(marks: Path, folder: ResultFolder) -> np.ndarray | None:
