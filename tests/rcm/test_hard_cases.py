@@ -53,6 +53,15 @@ def test_papillae_in_speckle_are_counted():
     assert found["relief_um"] == pytest.approx(true["relief_um"], abs=5)
 
 
+def test_the_tips_of_strongly_mottled_papillae_are_not_taken_for_jumps():
+    scan = hard_scan(
+        "papillae", 19, cell_mottle=1.15, basal_mottle=1.0, hairs=0, flakes=0, melanin=0.1
+    )
+    result = locate(scan)
+    tips = scan.dej < np.nanpercentile(scan.dej, 15)
+    assert np.isfinite(result.dej[tips]).mean() > 0.8
+
+
 def test_ridges_that_cannot_be_seen_are_doubted():
     result = locate(hard_scan("deep ridges", cell_mottle=0.75))
     assert result.quality == "check"

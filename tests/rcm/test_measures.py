@@ -94,7 +94,10 @@ def test_the_noises_share_is_taken_out_of_the_shape():
 
 @pytest.mark.parametrize(
     ("support", "cause"),
-    [(Support(fidelity=Fidelity(4.0)), "noise would hide"), (Support(trusted=X < 120), "only 30%")],
+    [
+        (Support(errors=5.0, fidelity=Fidelity(4.0)), "noise may hide"),
+        (Support(trusted=X < 120), "only 30%"),
+    ],
 )
 def test_a_shape_that_the_evidence_cannot_resolve_is_null(support, cause):
     measured = measure_skin(JUNCTION, 1, 0 * X, 0 * X + 14, support)
@@ -116,7 +119,12 @@ def test_an_uncertain_surface_is_not_said_to_lack_papillae():
     flat = np.full((200, 200), 50.0)
     sure, vague = (measure_skin(flat, 1, support=Support(errors=sd)) for sd in (3.0, 5.0))
     assert (sure.values["papillae_per_mm2"], vague.values["papillae_per_mm2"]) == (0, None)
-    assert "missed" in vague.gaps[-1]
+    assert "noise may hide" in vague.gaps[-1]
+
+
+def test_papillae_that_stand_well_above_an_uncertain_surface_are_counted():
+    support = Support(errors=5.0, fidelity=Fidelity(2.0))
+    assert len(measure_skin(JUNCTION, 1, support=support).papillae) == len(CENTRES)
 
 
 def test_a_flat_junction_has_no_papillae_and_says_so():

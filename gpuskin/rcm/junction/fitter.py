@@ -235,7 +235,8 @@ class JunctionFitter:
         fit = fit_surface(
             terms.evidence, prior, self._field, terms.layers, terms.blur_um, rounds, shape, teachers
         )
-        errors, jumps = depth_errors(fit, self.grid), find_jumps(fit, terms.cut, self._field)
+        errors = depth_errors(fit, self.grid)
+        jumps = find_jumps(fit, errors, terms.cut, self._field)
         return Judged(fit, errors, jumps, *self._judge(fit.blurred, errors))
 
     def _judge(self, depth: np.ndarray, errors: np.ndarray) -> tuple[Level, Verdict]:

@@ -26,8 +26,13 @@ WEAK_UM, WEAK_FACTOR = 4.0, 1.45
 MOST_WEAK_SHARE, MOST_WEAK_UNDER_HONEYCOMB = 0.17, 0.02
 # A depth that is less certain than this is given, but no shape is measured on it.
 TRUSTED_UM = 5.5
-# A layer is busy if this much log energy lies above the ceiling, at these heights over a surface.
-BUSY_CUT, BUSY_HEIGHTS_UM = 0.17, np.arange(3.0, 25.0, 3.0)
+# Heights over a surface: of the cells that lie on it, and of an upper layer whose edge it may be.
+BASAL_HEIGHTS_UM, UPPER_HEIGHTS_UM = (3.0, 6.0, 9.0, 12.0), (15.0, 18.0, 21.0, 24.0)
+# That layer is busy if this much log energy lies above the ceiling. Where the basal cells pass the
+# ceiling all over the field, true papillae look busy too, so their median adds so many times.
+BUSY_CUT, BASAL_FACTOR = 0.29, 4.0
+# From there a jump is followed as far as the layer is this share as busy.
+RIM_SHARE = 0.5
 # A surface has jumped to such a layer if it stands this far above the quiet skin around it, which
 # is pooled over the second distance. The flank of the jump reaches to the third.
 JUMP_UM, QUIET_POOL_UM, FLANK_UM = 6.0, 70.0, 10.0
@@ -48,23 +53,27 @@ def depth_errors(fit: Fit, grid: DepthGrid) -> np.ndarray:
     return pool(ERROR_FACTOR * scale * (move + 1), ERROR_POOL_UM / grid.tile)
 
 
-def find_jumps(fit: Fit, cut: Array | None, field: Field) -> np.ndarray:
+def find_jumps(fit: Fit, errors: np.ndarray, cut: Array | None, field: Field) -> np.ndarray:
     """Mark where the surface rises to a busy upper layer, ``(rows, cols)`` on the host.
 
     If the cells under such a layer are as quiet as dermis, its edge is the only one to be seen, and
-    the evidence for it looks sound. But a papilla has the usual cells on it. `cut` is the
-    `Ceiling`'s.
+    the evidence for it looks sound. But a papilla has the usual cells on it. A layer need be less
+    busy where the depth's SD, in `errors`, is wider than usual. `cut` is the `Ceiling`'s.
     """
     grid, depth = field.grid, fit.blurred
     if cut is None:
         return np.zeros(grid.tiles, bool)
-    position = (depth.ravel() - BUSY_HEIGHTS_UM[:, None]) / grid.z_step
-    above = to_host(sample_columns(cut[None], grid.put(position))[0]).mean(axis=0)
-    busy = pool(above.reshape(grid.tiles), ROUGH_POOL_UM / grid.tile)
-    quiet = (field.seen + 1e-3) / (1 + (2 * busy / BUSY_CUT) ** 4)
+    heights = np.concatenate([BASAL_HEIGHTS_UM, UPPER_HEIGHTS_UM])
+    position = (depth.ravel() - heights[:, None]) / grid.z_step
+    above = to_host(sample_columns(cut[None], grid.put(position))[0]).reshape(2, -1, *grid.tiles)
+    basal, upper = pool(above.mean(axis=1), ROUGH_POOL_UM / grid.tile)
+    busy = upper * errors / np.median(errors) / (BUSY_CUT + BASAL_FACTOR * np.median(basal))
+    quiet = (field.seen + 1e-3) / (1 + (2 * busy) ** 4)
     dome = quadratic_fit(depth, quiet)
     around = dome + pool_known(depth - dome, quiet, QUIET_POOL_UM / grid.tile)
-    return widen((busy > BUSY_CUT) & (around - depth > JUMP_UM), FLANK_UM / grid.tile)
+    raised = around - depth > JUMP_UM
+    jumps = ndimage.binary_propagation(raised & (busy > 1), mask=raised & (busy > RIM_SHARE))
+    return widen(jumps, FLANK_UM / grid.tile)
 
 
 def weak_limit(errors: np.ndarray, jumps: np.ndarray, honeycomb: float) -> float:

@@ -13,9 +13,7 @@ from gpuskin.rcm.measures.papillae import LEAST_PROMINENCE_UM, find_papillae
 # The junction's depths are alike over about a papilla's width (doi:10.1117/1.JBO.17.10.101511).
 PAPILLA_WIDTH_UM = 70.0
 # A papilla's prominence must be this many SDs of the map's noise.
-NOISE_SDS = 2.5
-# If noise raises the prominence that is needed above this, many papillae would be missed.
-GREATEST_PROMINENCE_UM = 8.0
+NOISE_SDS = 2.0
 # The highest peak is always prominent, and so is a patch that has followed another layer. So a
 # summit must also stand above its surroundings, of this SD, by so many SDs of its own depth.
 # It needs fewer where all the map's relief at that scale is well above its noise, by these ratios,
@@ -34,12 +32,14 @@ BRIDGE_UM, NARROW_GAP_UM = 10.0, 50.0
 class Shape(NamedTuple):
     """The shape measures by name, and a row for each papilla, whose ``y`` and ``x`` count samples.
 
-    `least_prominence` is what a papilla needed, µm.
+    `least_prominence` is what a papilla needed, µm. `relief_ratio` is the SD of the map at the
+    papillae's scale, over that of its noise.
     """
 
     values: dict[str, float]
     papillae: np.ndarray
     least_prominence: float
+    relief_ratio: float
 
 
 def measure_shape(
@@ -62,7 +62,8 @@ def measure_shape(
     papillae = find_papillae(bridged, known, spacing, least)
     summits = papillae["y"], papillae["x"]
     above = bridged - pool(bridged.astype(np.float32), SURROUNDINGS_UM / spacing)
-    sds = np.interp(above[trusted].std() / (fidelity.noise_um + 1e-9), RELIEF_RATIOS, SUMMIT_SDS)
+    ratio = float(above[trusted].std() / (fidelity.noise_um + 1e-9))
+    sds = np.interp(ratio, RELIEF_RATIOS, SUMMIT_SDS)
     certain = np.maximum(above[summits], 0) >= sds * errors[summits]
     papillae = papillae[counted[summits] & certain]
     papillae["depth_um"] = junction[papillae["y"], papillae["x"]]
@@ -73,7 +74,7 @@ def measure_shape(
     if len(papillae):
         values["papilla_height_um"] = float(np.median(papillae["height_um"]))
         values["papilla_diameter_um"] = float(np.median(papillae["diameter_um"]))
-    return Shape(values, papillae, least)
+    return Shape(values, papillae, least, ratio)
 
 
 def holds_a_papilla(known: np.ndarray, spacing: float) -> bool:

@@ -8,12 +8,7 @@ import numpy as np
 
 from gpuskin.rcm.junction.relief import Fidelity
 from gpuskin.rcm.measures.papillae import PAPILLA
-from gpuskin.rcm.measures.shape import (
-    GREATEST_PROMINENCE_UM,
-    fit_plane,
-    holds_a_papilla,
-    measure_shape,
-)
+from gpuskin.rcm.measures.shape import fit_plane, holds_a_papilla, measure_shape
 from gpuskin.rcm.tissue.profiles import TILE_UM
 
 Measures = dict[str, float | None]
@@ -43,9 +38,9 @@ LEAST_SURFACE = 0.5
 LEAST_COVERAGE = 0.3
 # Under this share of the answered area, the trusted part is no fair sample of the shape.
 LEAST_TRUSTED = 0.4
-# Simulated surfaces with a greater median SD than this lost up to all of their papillae. So fewer
-# than this many a mm² are no evidence of a flat junction there.
-VAGUE_SD_UM, FEW_PAPILLAE = 4.1, 40.0
+# A surface with a greater median SD than this has its shape measured only if its relief is so many
+# times its noise. Simulated ones with less had lost half of their papillae or more.
+VAGUE_SD_UM, CLEAR_RELIEF = 4.1, 1.75
 # At a coarser z step, a simulated stack lost up to all of its papillae and a third of its relief.
 COARSEST_STEP_UM = 10.0
 # A map that keeps less of the junction's gradient than this cannot be scaled back to it.
@@ -177,13 +172,12 @@ def measure_skin(
     if unresolved := _unresolved(known, trusted, spacing, support):
         gaps.append(f"{unresolved}, so these are null: {', '.join((*SHAPES, *PAPILLAE))}")
     else:
-        shape = measure_shape(junction, trusted, sampled(support.errors), support.fidelity, spacing)
+        errors = sampled(support.errors)
+        shape = measure_shape(junction, trusted, errors, support.fidelity, spacing)
         values |= shape.values
         papillae, least = shape.papillae, f"{shape.least_prominence:.0f} µm"
-        if shape.least_prominence > GREATEST_PROMINENCE_UM:
-            drop({*SHAPES, *PAPILLAE}, f"the surface's noise would hide papillae under {least}")
-        elif _may_be_missed(values["papillae_per_mm2"], sampled(support.errors)[trusted]):
-            drop({*PAPILLAE}, "the surface is too uncertain to tell few papillae from missed ones")
+        if np.median(errors[trusted]) > VAGUE_SD_UM and shape.relief_ratio < CLEAR_RELIEF:
+            drop({*SHAPES, *PAPILLAE}, "the surface is so uncertain that noise may hide papillae")
         elif "papillae_per_mm2" not in shape.values:
             gaps.append("papillae are not counted, as the measured area is too narrow")
     biased, cause = _biased(known.sum() / region.sum(), support.outside)
@@ -201,10 +195,6 @@ def measure_skin(
         papillae[axis] = first + stride * papillae[axis]
     counted = values["papillae_per_mm2"] is not None
     return Measurement(values, papillae if counted else papillae[:0], tuple(gaps))
-
-
-def _may_be_missed(density: float | None, errors: np.ndarray) -> bool:
-    return density is not None and density < FEW_PAPILLAE and np.median(errors) > VAGUE_SD_UM
 
 
 def _unresolved(
