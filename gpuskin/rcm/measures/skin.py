@@ -147,7 +147,7 @@ def measure_skin(
     known = np.isfinite(junction)
     trusted = known & sampled(support.trusted)
     values: Measures = dict.fromkeys(MEASURES) | dict.fromkeys(COVERAGES, 0.0)
-    values["coverage"] = np.count_nonzero(np.isfinite(dej) & support.region) / dej.size
+    values["coverage"] = int(np.count_nonzero(np.isfinite(dej) & support.region)) / dej.size
     papillae = np.empty(0, PAPILLA)
     if not known.any():  # It may not be skin at all, so its upper layers are not measured either.
         empty = ("no part of the region has a depth",) * bool(np.isfinite(dej).any())
