@@ -30,6 +30,10 @@ CLIP = 1.5
 # Rows and columns are removed after clipping, so that a wrinkle does not spread along them. Stripes
 # with over this share of the band's power go before it too, or they would be all that it leaves.
 STRIPED_SHARE = 0.3
+# Stripes also change along their length, as between the halves of an sCMOS sensor. So waves with
+# fewer cycles than this along an axis are damped. A frame narrower than this many binned pixels has
+# too few to spare, and loses fewer in proportion.
+STRIPE_CYCLES, NARROW_SIDE = 2.0, 200
 # A frame is flat if its detail is under this share of its brightness.
 FLAT_SHARE = 1e-4
 TAPER = 0.125
@@ -154,6 +158,11 @@ class Tables(NamedTuple):
     multiplicity_x: Array
 
 
+def _damped(frequency: np.ndarray) -> np.ndarray:
+    """Return the gain of a filter that passes frequencies above 1."""
+    return -np.expm1(-(frequency**2))
+
+
 @device_constant
 def _tables(height: int, width: int, stride: int, padded: bool) -> Tables:
     windows, overlaps, lags, roots = [], [], [], []
@@ -178,7 +187,10 @@ def _tables(height: int, width: int, stride: int, padded: bool) -> Tables:
     evidence = (overlap[sampled] > MIN_OVERLAP) / (chance * np.sqrt(floored[sampled]))
     levels = [(one[::stride] / one[::stride].sum()).astype(np.float32) for one in windows]
     waves_x = np.arange(len(lags[1]) // 2 + 1)
-    frequency = np.hypot(lags[0][:, None] / overlap.shape[0], waves_x / overlap.shape[1])
+    down, across = lags[0][:, None] / overlap.shape[0], waves_x / overlap.shape[1]
+    high_pass = _damped(np.hypot(down, across) * LONGEST_WAVELENGTH)
+    for frequency, size in ((down, height), (across, width)):
+        high_pass *= _damped(frequency * max(size, NARROW_SIDE) / STRIPE_CYCLES)
     return Tables(
         window=window.astype(np.float32),
         level_y=levels[0],
@@ -190,7 +202,7 @@ def _tables(height: int, width: int, stride: int, padded: bool) -> Tables:
         waves_x=waves_x,
         roots_y=roots[0],
         roots_x=roots[1],
-        high_pass=-np.expm1(-((frequency * LONGEST_WAVELENGTH) ** 2)).astype(np.float32),
+        high_pass=high_pass.astype(np.float32),
         multiplicity_y=np.ones(len(lags[0]), np.float32),
         multiplicity_x=(np.where(2 * waves_x % len(lags[1]), 2, 1) / evidence.size).astype(
             np.float32

@@ -126,3 +126,10 @@ def test_a_detectors_fixed_rows_and_columns_do_not_pin_the_shift(size, rows, col
     pair += random.normal(0, rows, (size, 1)) + random.normal(0, columns, size)
     np.testing.assert_allclose(ops.stack_shifts(pair)[1], (5, -4), atol=0.5)
     np.testing.assert_allclose(ops.register_pairs(pair[:1], pair[1:]).shifts[0], (5, -4), atol=0.5)
+
+
+def test_columns_that_differ_between_a_sensors_halves_do_not_pin_the_shift():
+    random = np.random.default_rng(0)
+    pair = moved_pair(SCENE, (5, -4), 240) / 4 + random.normal(100, 5, (2, 240, 240))
+    pair += random.normal(0, 14, (2, 240)).repeat(120, axis=0)
+    np.testing.assert_allclose(ops.stack_shifts(pair)[1], (5, -4), atol=0.5)
