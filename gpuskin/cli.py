@@ -6,6 +6,7 @@ import gc
 import inspect
 import logging
 import sys
+import traceback
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Annotated, Any, get_type_hints
@@ -156,8 +157,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         app(None if arguments is None else words, prog_name="gpuskin")
     except Exception as error:
-        if debug:
+        if debug and arguments is not None:  # A caller in Python gets the exception itself.
             raise
+        log.debug("%s", traceback.format_exc())
         print(f"gpuskin: {printable(one_line(error))}", file=sys.stderr)
         sys.exit(WRONG_USAGE if isinstance(error, UsageError) else FAILED)
     finally:
