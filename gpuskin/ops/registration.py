@@ -1,5 +1,6 @@
 """Sub-pixel registration of pairs of images, and of the slices of a stack."""
 
+import math
 import statistics
 from dataclasses import dataclass
 
@@ -16,6 +17,11 @@ LOOK_BACK = 5
 POOR_SHARE = 0.6
 # The usual score is capped, since duplicate slices score 1 and would make the next look poor.
 MAX_USUAL_SCORE = 0.75
+# While tilted skin enters the view, its edge sweeps across a slice that is otherwise black, and can
+# match far away. So in such a slice, a shift of over so many pixels needs this much evidence.
+USUAL_STEP, JUMP_EVIDENCE = 10.0, 2.0
+# A slice is partly black if its SD is over this share of its mean.
+PARTLY_BLACK = 0.8
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,15 @@ def _wide_peaks(reference: Array, moving: Array) -> Array:
         moving,
         item_bytes=wide.item_bytes,
     )
+
+
+def _is_match(peak: np.ndarray, frame: Array) -> bool:
+    """Tell whether one of a `Correlator`'s peaks for `frame` is more than chance would give."""
+    dy, dx, _, evidence = peak
+    if 1 < evidence < JUMP_EVIDENCE and math.hypot(dy, dx) > USUAL_STEP:
+        samples = to_host(frame[::8, ::8])
+        return bool(samples.std() < PARTLY_BLACK * samples.mean())
+    return bool(evidence > 1)
 
 
 class StackRegistrar:
@@ -115,12 +130,11 @@ class StackRegistrar:
         if poor:
             for (index, lag), peak in self._search_further(frames, spectra, poor):
                 matches[index][lag] = peak
-        for by_lag in matches:
-            lag, (dy, dx, score, evidence) = max(
-                by_lag.items(), key=lambda match: (match[1][3] > 1, match[1][2])
-            )
-            self._shifts.append(self._shifts[-lag] + (dy, dx) if evidence > 1 else self._shifts[-1])
-            self._scores.append(float(score) if evidence > 1 else 0.0)
+        for frame, by_lag in zip(frames, matches, strict=True):
+            sound = [(lag, peak) for lag, peak in by_lag.items() if _is_match(peak, frame)]
+            lag, peak = max(sound, key=lambda match: match[1][2], default=(1, np.zeros(4)))
+            self._shifts.append(self._shifts[-lag] + peak[:2])
+            self._scores.append(float(peak[2]))
 
     def _is_poor(self, peak: np.ndarray) -> bool:
         usual = statistics.median(self._neighbour_scores[-LOOK_BACK:] or [0.5])
