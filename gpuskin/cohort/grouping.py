@@ -67,6 +67,8 @@ def other_columns(path: Path, images: Sequence[str], asked: str | None) -> dict[
     head = list(islice(rows, SAMPLE_ROWS))
 
     def is_measure(column: int, name: str) -> bool:
+        if IMAGE_HEADER.fullmatch(key(name)):  # Images may have names such as 12.1.
+            return False
         fractions = ((number(row[column]) or 0) % 1 > 0 for row in head)
         return bool(family_of(name) or name in CHECKS or any(fractions))
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gpuskin.cohort.grouping import find_groups
+from gpuskin.cohort.grouping import find_groups, other_columns
 from gpuskin.cohort.labels import read_labels
 from gpuskin.cohort.scoring import class_names
 from gpuskin.errors import InputError
@@ -289,6 +289,11 @@ def test_random_labels_give_chance_without_the_flag(tmp_path, named_in, header):
     assert f"grouped_by: the column {header}" in outcome.out
     assert (summary["groups"], summary["classes"]) == (30, {"mel": 60, "nv": 60})
     assert summary["auc"] < 0.75 and summary["features_used"] == 30
+
+
+def test_images_that_are_named_like_decimals_keep_their_patients(tmp_path):
+    (path := tmp_path / "t.csv").write_text("image,patient,colours,f\n1.1,A,2,0.5\n1.2,A,3,0.7\n")
+    assert other_columns(path, ["1.1", "1.2"], None)["patient"] == ["A", "A"]
 
 
 def test_scoring_warns_of_the_training_sets_patients_and_images(tmp_path):
