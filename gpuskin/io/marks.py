@@ -61,12 +61,31 @@ def read_marks(table: Table, layout: Layout, unit: MarksUnit | None = None) -> n
             warn(f"{table.path}: read as {program}, in {'pixels' if in_pixels else 'µm'}")
     points = layout.from_saved(points)
     for row, index in zip(table.rows, points[:, 0], strict=True):
-        if not -0.5 <= index <= len(layout.used) - 0.5:
+        if not _is_in_use(index, layout):
             raise InputError(
                 f"{table.path}: line {row.line} marks a slice outside {min(layout.used)} to "
                 f"{max(layout.used)}, which are those in use; count slices from 0"
             )
     return points
+
+
+def place_marks(path: Path, saved: np.ndarray, layout: Layout) -> np.ndarray:
+    """Return the ``(n, 3)`` points that `path` gave earlier, on the slices that `layout` uses.
+
+    `saved` counts the slices as they were saved.
+    """
+    points = layout.from_saved(saved)
+    for number, index in zip(saved[:, 0], points[:, 0], strict=True):
+        if not _is_in_use(index, layout):
+            raise InputError(
+                f"{path}: marks slice {number:g}, but only {min(layout.used)} to {max(layout.used)}"
+                " are in use; remove that mark, or give --forget marks"
+            )
+    return points
+
+
+def _is_in_use(index: float, layout: Layout) -> bool:
+    return -0.5 <= index <= len(layout.used) - 0.5
 
 
 def write_marks(path: Path, marks: np.ndarray, layout: Layout) -> None:

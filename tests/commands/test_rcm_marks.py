@@ -115,6 +115,12 @@ def test_slices_are_counted_as_saved_and_depths_from_the_top_one_used(tmp_path, 
     assert "A:B" in dej("a.tif", *SPACING, "--slices", "5-9", out="other").err
 
 
+def test_a_remembered_mark_on_an_unused_slice_is_named_as_it_was_saved(tmp_path):
+    save_marks(tmp_path / "points.csv", np.array([[20, 40, 40]]))
+    dej("a.tif", *SPACING, "--marks", "points.csv")
+    assert "marks slice 20, but only 22 to 35" in dej("a.tif", *SPACING, "--slices", "22:").err
+
+
 def test_scoring_a_surface_on_its_own_marks_is_warned_of(tmp_path, dark, marks):
     save_marks(tmp_path / "own.csv", marks)
     save_marks(tmp_path / "other.csv", marks_on(dark, seed=1))

@@ -210,7 +210,7 @@ def _take_hand_work(
     run: Run, item: Item, stack: Stack
 ) -> tuple[np.ndarray | None, np.ndarray | None]:
     """Read a stack's marks and region. Any that came from elsewhere are kept with the result."""
-    from gpuskin.io.marks import read_marks, write_marks
+    from gpuskin.io.marks import place_marks, read_marks, write_marks
     from gpuskin.io.photos import write_mask
     from gpuskin.io.regions import read_region
     from gpuskin.io.sheets import read_table
@@ -221,7 +221,7 @@ def _take_hand_work(
     beside = {role: file.resolve() for role, file in run.folder.hand_files().items()}
     if path := item.companions.get("marks"):
         if item.marks is not None:
-            marks = stack.layout.from_saved(item.marks)
+            marks = place_marks(path, item.marks, stack.layout)
         else:
             with run.reading():
                 marks = read_marks(read_table(path), stack.layout, item.marks_unit)
