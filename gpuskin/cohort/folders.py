@@ -20,9 +20,9 @@ from gpuskin.errors import InputError, listed
 MANY_FOLDERS, MANY_PURE_FOLDERS = 12, 6
 # Clinics are few, and each has several classes and many images.
 FEW_FOLDERS, CLINICS_IMAGES = 5, 15
-# Among folders that hold their images directly, one with so many subfolders holds patients.
+# If most folders hold their images directly, one with this many subfolders is taken for a clinic.
 MANY_SUBFOLDERS = 4
-# A name of so few letters, such as AK, may be initials.
+# A name of up to this many letters, such as AK, may be a patient's initials.
 INITIALS = 3
 
 
@@ -45,7 +45,7 @@ def _most(names: Collection[str], test: Callable[[str], object]) -> bool:
 
 
 def _below_clinics(paths: list[list[str]], level: int) -> list[list[str]]:
-    """Drop the folders at `level` that hold several patients, where most folders are one."""
+    """Remove from `paths` the clinics' folders that lie at `level` among patients' folders."""
     inside: dict[str, set[str]] = defaultdict(set)
     for path in paths:
         if len(path) >= level:
@@ -66,7 +66,10 @@ def _below_clinics(paths: list[list[str]], level: int) -> list[list[str]]:
 
 
 def _is_class_or_clinic(name: str, others: Collection[str | None]) -> bool:
-    """Tell it by a folder's name alone. A number or a few letters may as well be a patient's."""
+    """Tell by its name alone whether a folder is a class or a clinic.
+
+    A name with a number, or with only a few letters, could be a patient's.
+    """
     in_table = identity(name) in others and not re.search(r"\d", name)
     return in_table or (len(name) > INITIALS and is_only_a_class_or_source(name))
 
@@ -115,7 +118,7 @@ def patient_folders(
         If a level's folders could be patients as well as classes or clinics.
     """
     whole = list(map(folders_of, images))
-    # Without classes and clinics, patients that lie at different depths come to lie at one.
+    # Classes and clinics are taken out of the paths, so that all patients lie at the same depth.
     names = {name for path in whole for name in path}
     skipped = {name for name in names if _is_class_or_clinic(name, others)}
     paths = [[name for name in path if name not in skipped] for path in whole]

@@ -203,7 +203,7 @@ class _Sources:
     def _candidates(self) -> Iterator[tuple[str, Cells]]:
         names: list[tuple[str, Cells]] = [("file's name", self.stems)]
         for name, cells in self.columns.items():
-            # A day of birth or of a visit is nearly a patient's own.
+            # Few patients share a date of birth or of a visit, so a date can identify one.
             dated = identifiers.is_date(next(filter(None, cells), ""))
             if identifiers.kind_of_header(name):
                 names.append((name, cells))

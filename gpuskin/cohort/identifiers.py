@@ -96,7 +96,7 @@ def identity(cell: str | None) -> str | None:
     """Return what all spellings of one identifier share, or None if the cell names no one."""
     if cell is None or is_blank(cell) or _UNKNOWN.fullmatch(text := loose_key(cell)):
         return None
-    # Patient 1, P-01 and 1 are one, and so are 943 476 and 943476. But 1-12 is not 11-2.
+    # `Patient 1`, `P-01` and `1` match, as do `943 476` and `943476`. `1-12` and `11-2` do not.
     words = re.sub(rf"^{_PREFIX}(?=\d)|(?<=\d{{3}}) (?=\d{{3}})|(?<=\D) (?=\D)", "", _words(text))
     return " ".join(word.lstrip("0") or "0" for word in words.split()) or text
 
@@ -108,7 +108,10 @@ def identities(cells: Cells) -> list[str | None]:
 
 
 def pieces(text: str | None) -> list[str]:
-    """Return the pieces of a name that could be a patient's code: as many for any name."""
+    """Return the pieces of a name that could be a patient's code.
+
+    Every name gives the same number of pieces, some of them empty, so they line up as columns.
+    """
     words, fields = _words(text or "").split(), re.findall(r"[^\W_]+", text or "")
     found = [" ".join(words[:-1])]
     for n in range(1, MAX_PIECES + 1):

@@ -22,14 +22,15 @@ from gpuskin.cohort.identifiers import (
 from gpuskin.learn.groups import first_with_same, joined
 from gpuskin.learn.scaling import Scaling
 
-# "Far more often" is this many times as often as by chance or, with very few patients, halfway
-# from chance to always.
+# With mixed diagnoses, neighbours must agree this many times as often as by chance. With very few
+# patients, halfway from chance to always is enough.
 TIMES_CHANCE = 5
-# It is also for this share of the images, since a finely graded size agrees for a few.
+# They must also agree for this share of the images, since a finely graded size agrees for a few.
 MIN_SHARE = 0.1
-# The significance levels of "more often", of "far more often" and of "one diagnosis".
+# The significance levels for the neighbours' agreement, with one diagnosis for each value and with
+# mixed ones, and for the test that each value has one diagnosis.
 ALIKE, VERY_ALIKE, ONE_DIAGNOSIS = 0.05, 1e-6, 2e-3
-# Cohen's kappa between the diagnoses of images with one value, from which they count as one.
+# Images with the same value have one diagnosis if their diagnoses agree with this Cohen's kappa.
 MIN_AGREEMENT = 0.7
 # The neighbours of at most this many images are looked up.
 SAMPLED_ROWS = 1000
@@ -46,7 +47,7 @@ def _share_diagnoses(codes: Cells, labels: np.ndarray, groups: np.ndarray) -> bo
     from scipy.stats import binom
 
     once = {(code, groups[row]): row for row, code in enumerate(codes) if code}
-    # So does a finer diagnosis, but one of its values has much of the set.
+    # A column of finer diagnoses would pass too, but one of its values covers much of the set.
     if max(Counter(code for code, _ in once).values()) > CATEGORY_SHARE * len(once):
         return False
     labels = labels[list(once.values())]
@@ -79,7 +80,7 @@ def likeliest_identifier(
     from sklearn.metrics.pairwise import euclidean_distances
 
     columns = [(name, codes) for name, codes in columns if _could_identify(codes)]
-    # A score or a code may be among the `columns` too, and would then agree with itself.
+    # Features in whole numbers may be among the `columns` too, and would agree with themselves.
     values = values[:, (values % 1 > 0).any(axis=0)]
     measured = np.isfinite(values).sum(axis=1) > values.shape[1] / 2
     if not columns or len(set(groups[measured])) < MIN_CODES:

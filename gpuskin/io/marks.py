@@ -125,7 +125,7 @@ def _scale_of(
     table is refused.
     """
     places, stated = points[:, 1:], layout.stated
-    # The program shows the file's own spacing, unless its user has corrected that there too.
+    # Fiji and napari use the spacing that the file states, unless the user corrected it there too.
     sizes, steps = (layout.pixel_size, stated.x), (layout.z_step, stated.z) * napari
     # A napari layer may have a scale along all axes, or only within a slice.
     in_um = [(step, size, size) for step in (*steps, 1) for size in sizes if step and size]

@@ -11,7 +11,8 @@ from gpuskin.rcm.layers.pigment import BASAL_UM, SPINOUS_UM
 from gpuskin.report.page import image_uri, script_array
 from gpuskin.report.stack_figures import Preview
 
-# The page steps through planes this far apart, from the granular layer of a thick epidermis down.
+# The page steps through planes this far apart, and this far above and below the junction. That
+# reaches the granular layer of a thick epidermis.
 PLANE_STEP_UM, ABOVE_UM, BELOW_UM = 2.9, 120.0, 60.0
 PLANE_VOXELS, PLANE_BYTES, PATCH_PIXELS = 4_000_000, 800_000, 512
 WHITE_PERCENTILE = 99.7

@@ -197,7 +197,7 @@ class ResultFolder:
         return read_stored(file, RESULT_FORMAT) if written and written.describes(file) else {}
 
     def earlier_folder(self) -> Path | None:
-        """Return where `commit` will keep the result here: another scan's, or a longer one's."""
+        """Return where `commit` will keep the old result, if it is of another or a longer scan."""
         kept = self.hand_files() or (self._keeps_earlier and not self._request.overwrite)
         pairs = zip(self.contents, self.latest.inputs, strict=False)
         shortened = any(len(now.parts) < len(before.parts) for now, before in pairs)

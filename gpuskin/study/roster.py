@@ -17,7 +17,7 @@ from gpuskin.study.items import SUMMARY, Item, Request
 from gpuskin.study.processing import Task
 from gpuskin.study.records import STUDY, Record, load_record, read_stored, record_path
 
-# No input lies below this path.
+# No path below this one exists, so an input that is placed there counts as archived.
 NOWHERE = Path(os.devnull)
 
 

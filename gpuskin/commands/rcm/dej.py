@@ -244,7 +244,7 @@ def _take_hand_work(
 
 
 def _check_not_left_over(run: Run, marks: np.ndarray) -> None:
-    """Refuse a ``--marks`` that is left over from the command for the scan that was here before."""
+    """Refuse ``--marks`` if it gives the same points as it gave for another scan in this folder."""
     given, folder = run.request.settings["marks"], run.folder
     is_left_over = given and folder.holds_another_input() and "marks" not in run.request.forget
     if is_left_over and folder.summary().get("mark_points") == plain(marks):

@@ -26,12 +26,13 @@ WEAK_UM, WEAK_FACTOR = 4.0, 1.45
 MOST_WEAK_SHARE, MOST_WEAK_UNDER_HONEYCOMB = 0.17, 0.02
 # A depth that is less certain than this is given, but no shape is measured on it.
 TRUSTED_UM = 5.5
-# Heights over a surface: of the cells that lie on it, and of an upper layer whose edge it may be.
+# The heights above a surface at which the basal cells are sampled, and at which an upper layer is.
 BASAL_HEIGHTS_UM, UPPER_HEIGHTS_UM = (3.0, 6.0, 9.0, 12.0), (15.0, 18.0, 21.0, 24.0)
-# That layer is busy if this much log energy lies above the ceiling. Where the basal cells pass the
-# ceiling all over the field, true papillae look busy too, so their median adds so many times.
+# The upper layer is busy if this much log energy lies above the ceiling. Where the basal cells pass
+# the ceiling all over the field, true papillae look busy too. So the limit is raised by this factor
+# times the basal cells' median excess.
 BUSY_CUT, BASAL_FACTOR = 0.29, 4.0
-# From there a jump is followed as far as the layer is this share as busy.
+# A jump extends into the raised tiles around it that reach this share of that limit.
 RIM_SHARE = 0.5
 # A surface has jumped to such a layer if it stands this far above the quiet skin around it, which
 # is pooled over the second distance. The flank of the jump reaches to the third.
@@ -57,8 +58,8 @@ def find_jumps(fit: Fit, errors: np.ndarray, cut: Array | None, field: Field) ->
     """Mark where the surface rises to a busy upper layer, ``(rows, cols)`` on the host.
 
     If the cells under such a layer are as quiet as dermis, its edge is the only one to be seen, and
-    the evidence for it looks sound. But a papilla has the usual cells on it. A layer need be less
-    busy where the depth's SD, in `errors`, is wider than usual. `cut` is the `Ceiling`'s.
+    the evidence for it looks sound. But a papilla has the usual cells on it. The limit for a busy
+    layer is lower where the depth's SD, in `errors`, is wider than usual. `cut` is the `Ceiling`'s.
     """
     grid, depth = field.grid, fit.blurred
     if cut is None:

@@ -41,7 +41,7 @@ const keptTicks = kept("localStorage"), keptView = kept("sessionStorage");
 // `by` and `sort` are titles, since a later run may add columns.
 const view = {by: null, find: "", sort: "state", sign: 1, first: 0, ...keptView.get()};
 
-// The ticks. Another tab may show an earlier run, so a page leaves alone those that it did not change.
+// The ticks. Another tab may show an earlier run, so a page stores only the tick that was clicked.
 
 const isExcluded = row => row.state === "excluded";
 const changedRows = () => rows.filter(row => row.ticked !== isExcluded(row));

@@ -44,7 +44,7 @@ class HandWork:
         self._replaced = [store for store in map(self._inner_store, inner) if store.sheet]
 
     def _inner_store(self, folder: Path) -> Store:
-        """Return the hand work of an inner folder, unless its sheet would be lost unasked."""
+        """Return an inner folder's hand work. Refuse if its sheet would be dropped in silence."""
         request, store = self._request, Store(replace(self._request, out=folder), None)
         had_sheet = store.sheet if store.exists else earlier_settings(folder, request).get("sheet")
         if had_sheet and not (request.sheet or "sheet" in request.forget):
@@ -104,7 +104,7 @@ class HandWork:
         return items
 
     def _check_others_keep_rows(self, table: Sheet) -> None:
-        """Refuse another sheet that is only for the given inputs, since a study has just one."""
+        """Refuse a new sheet that lacks the rows of inputs that are not given now."""
         store = self._store
         earlier = store.sheet and store.source_of(store.sheet)
         if "sheet" in self._request.forget or (

@@ -72,7 +72,8 @@ def _former_place(folder: ResultFolder, vacated: Sequence[ResultFolder]) -> Resu
     """Return the folder that has a stack's newest result, unless that is its own `folder`."""
     former = next((one for one in vacated if one.is_of(folder.contents)), None)
     if former and folder.is_of(folder.contents) and folder.latest.made >= former.latest.made:
-        # The summary comes last. Without it, a killed run may not have copied the hand work.
+        # The summary is written last. If it is missing, the run may have been killed before it
+        # copied the hand work.
         return None if folder.summary() else former
     return former
 
