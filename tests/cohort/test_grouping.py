@@ -312,6 +312,8 @@ def test_scoring_warns_of_the_training_sets_patients_and_images(tmp_path):
     assert "patients of x0, x4, x8" in warnings("classify", table[~trained], *model)
     assert "flatter" not in warnings("classify", table[PATIENT >= 8], *model)
     assert "patients of x1, x2, x3, x5" in warnings("classify", table, *model, "--group", "image")
+    (tmp_path / "train/groups.csv").write_text("name,arm\nx0,1\n")
+    assert "flatter" not in warnings("classify", table[~trained], *model)
 
 
 @pytest.mark.parametrize(

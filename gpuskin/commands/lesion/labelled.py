@@ -59,6 +59,8 @@ def training_overlap(
     if not path.with_name(GROUPS).is_file():
         return
     groups, named = read_table(path.with_name(GROUPS)), np.zeros(len(table.images), bool)
+    if any(groups.find(column) is None for column in ("image", "identifier")):
+        return  # It is the user's own table of that name.
     for column, cells in names.items():
         known = {row[groups.column(column)] for row in groups.rows}
         named |= np.array([cell in known for cell in cells])
