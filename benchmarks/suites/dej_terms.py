@@ -1,6 +1,7 @@
 """What each term of the junction's fit earns: the same stacks, with each removed in turn."""
 
 import contextlib
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -15,7 +16,7 @@ from gpuskin.simulate import simulate_stack
 
 ORDER = 20.6
 SEEDS = dej_sweep.SCORED_SEEDS
-UNANSWERED_UM = 6.0
+UNANSWERED_UM, HAZE = 6.0, 1.9
 # The constants of gpuskin.rcm.junction that switch each term off.
 TERMS = {
     "nothing": {},
@@ -44,6 +45,11 @@ def hard(kind, seed):
     return simulate_stack(*dej_sweep.hard_settings(kind, seed, field=350), seed)
 
 
+def hazy(seed):
+    skin, microscope = dej_sweep.varied_settings(seed, field=300)
+    return skin, replace(microscope, haze=HAZE, size=300, pixel_size=1.0)
+
+
 def measured(scan):
     """Return a stack's features, and its true junction on their tiles."""
     spacing = scan.pixel_size, scan.z_step
@@ -61,8 +67,9 @@ def mean_error(profiles, truth):
 def run():
     flat = [hard("flat", seed) for seed in SEEDS[:3]]
     kinds = {
-        "clean": (dej_sweep.draw(seed) for seed in SEEDS[:6]),
+        "clean": (dej_sweep.draw(seed) for seed in SEEDS[:24]),
         "varied": (dej_sweep.draw(seed, dej_sweep.varied_settings) for seed in SEEDS[:12]),
+        "hazy": (dej_sweep.draw(seed, hazy) for seed in SEEDS[12:]),
         "patchy": (hard("flat, patchy", seed) for seed in SEEDS[:3]),
         "papillae": (
             hard(kind, seed) for kind in ("papillae", "deep ridges") for seed in SEEDS[:2]
@@ -81,7 +88,8 @@ def run():
     yield Table(
         "What each term earns",
         f"""Mean error in µm on simulated stacks ({counts}), with each term of the fit removed in
-        turn. A tile with no depth counts as {UNANSWERED_UM:g} µm off. The fading stacks turn into
-        noise from 25 or 40 µm under the junction.""",
+        turn. A tile with no depth counts as {UNANSWERED_UM:g} µm off. The hazy stacks are varied
+        ones with {HAZE:g} times the usual haze. The fading stacks turn into noise from
+        25 or 40 µm under the junction.""",
         rows,
     )

@@ -298,9 +298,9 @@ def run():
     )
     yield Table(
         "The time of `--layers`",
-        """Processor time, not time by the clock, as the machine was busy with other work. Each is
-        the least of five runs on one thread, taken in turns, on a simulated stack. What the option
-        adds to `rcm dej` includes writing the flattened stack and its part of the report.""",
+        """Processor time on one thread, on a simulated stack. Each is the least of five runs, taken
+        in turns. What the option adds to `rcm dej` includes writing the flattened stack and its
+        part of the report.""",
         list(time_rows()),
     )
     yield Table(
