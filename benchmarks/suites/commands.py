@@ -32,18 +32,24 @@ def one_core_table(dej, stacks):
 
     def measure(checkout):
         short, long = dej(checkout, *stacks[:SHORT_STUDY]), dej(checkout, *stacks)
-        each = (long.cpu_seconds - short.cpu_seconds) / (len(stacks) - SHORT_STUDY)
-        method = warm_call(checkout, "process_time")
-        return each - method, method, each, short.peak_megabytes, long.peak_megabytes
+        seconds = short.cpu_seconds, long.cpu_seconds, warm_call(checkout, "process_time")
+        return *seconds, short.peak_megabytes, long.peak_megabytes
+
+    def split(runs):
+        # Differences magnify the noise, which only ever adds time.
+        short, long, method, *peaks = np.min(runs, axis=0)
+        each = (long - short) / (len(stacks) - SHORT_STUDY)
+        return each - method, method, each, *peaks
 
     with on_cores(1):
-        own, earlier = (np.median(runs, axis=0) for runs in in_turns(measure, 2))
+        own, earlier = map(split, in_turns(measure, ROUNDS))
     works = "besides `locate_dej`", "`locate_dej`", "in all"
     return Table(
         "A stack in a study, on one core",
         f"""CPU time for each further stack, from studies of {SHORT_STUDY} and {len(stacks)} with
-        reports, and that of a warm `locate_dej`. The two studies peak at {own[3]:.0f} and
-        {own[4]:.0f} MB, and the release's at {earlier[3]:.0f} and {earlier[4]:.0f}.""",
+        reports, and that of a warm `locate_dej`; each is the least of {ROUNDS} runs. The two
+        studies peak at {own[3]:.0f} and {own[4]:.0f} MB, and the release's at {earlier[3]:.0f}
+        and {earlier[4]:.0f}.""",
         [
             {"work": f"One core, {work}", **beside(mine, RELEASE, theirs), "share": mine / theirs}
             for work, mine, theirs in zip(works, own, earlier, strict=False)
