@@ -98,18 +98,16 @@ def fit_surface(
     layers: LayerModel,
     blur_um: float,
     rounds: int,
-    shape: np.ndarray | None = None,
+    shape: np.ndarray,
     teachers: np.ndarray | None = None,
 ) -> Fit:
     """Fit the junction to `evidence` under `prior`, both ``(candidates, tiles)``.
 
     In each of the `rounds`, `layers` learns how this stack changes across the surface, and adds
-    that as evidence. If given, `shape` is the overall shape, and only the tiles of the mask
-    `teachers` teach the first round. `blur_um` is the SD of the evidence's lateral blur.
+    that as evidence. `shape` is the `overall_shape`. If the mask `teachers` is given, only its
+    tiles teach the first round. `blur_um` is the SD of the evidence's lateral blur.
     """
     grid = field.grid
-    if shape is None:
-        shape = overall_shape(evidence + prior, field)
     belief = rough_belief(evidence + prior, shape, field)
     if teachers is not None:
         belief = belief * grid.put(teachers.ravel())

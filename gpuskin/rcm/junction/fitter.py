@@ -227,9 +227,9 @@ class JunctionFitter:
         else:
             terms, rounds = self._maker.layers_alone(), TAUGHT_ROUNDS
         shape = terms.shape if shape is None else shape
+        if shape is None:
+            shape = overall_shape(terms.evidence + prior, self._field)
         if terms.fades:
-            if shape is None:
-                shape = overall_shape(terms.evidence + prior, self._field)
             too_deep = self.grid.distance_from(self.grid.put(shape + DEEPEST_RIDGE_UM))
             prior = prior - TOO_DEEP_ODDS * self.grid.backend.xp.maximum(too_deep, 0)
         fit = fit_surface(
