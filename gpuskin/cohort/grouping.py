@@ -264,9 +264,9 @@ def find_groups(
         while found := likeliest_identifier(
             others, features.values, classes, joined(count, [*links.values()])
         ):
-            name, codes[name] = found
+            name, cells = found
+            codes[name], links[name] = cells, first_with_same(cells)
             others = [other for other in others if other[0] != name]
-            links[name] = first_with_same(codes[name])
             warn(
                 f"images that share {name} look alike, so they are taken for one patient's; if"
                 " they are not, give --group"

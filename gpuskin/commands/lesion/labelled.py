@@ -50,7 +50,7 @@ def write_groups(path: Path, images: Sequence[str], grouping: Grouping) -> None:
 def training_overlap(
     path: Path, model: LesionModel, table: FeatureTable, grouping: Grouping
 ) -> Iterator[str]:
-    """Warn of scored images that the model at `path` was trained on, or whose patients it was."""
+    """Warn of scored images or patients that were in the training set of the model at `path`."""
     names: dict[str, Cells] = {"identifier": grouping.identifiers()}
     if (seen := trained_on(model, table.values, table.names)) is None:
         names["image"] = table.images

@@ -39,7 +39,7 @@ LEAST_COVERAGE = 0.3
 # Under this share of the answered area, the trusted part is no fair sample of the shape.
 LEAST_TRUSTED = 0.4
 # A surface with a greater median SD than this has its shape measured only if its relief is so many
-# times its noise. Simulated ones with less had lost half of their papillae or more.
+# times its noise. Simulated ones with less had lost about half of their papillae, or more.
 VAGUE_SD_UM, CLEAR_RELIEF = 4.1, 1.75
 # At a coarser z step, a simulated stack lost up to all of its papillae and a third of its relief.
 COARSEST_STEP_UM = 10.0
