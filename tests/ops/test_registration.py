@@ -47,9 +47,18 @@ def test_steps_through_skin_are_sub_pixel_despite_fixed_grain_and_dust():
     assert errors.max() < 1
 
 
-def test_the_edge_of_tilted_skin_that_enters_the_view_is_no_jump():
-    scan = small_scan("fair", size=300, z_step=5, slices=10, tilt=7, start=-22)
-    assert step_errors(ops.stack_shifts(scan.stack), scan.shifts).max() < 10
+@pytest.fixture
+def entering():
+    return small_scan("fair", size=300, z_step=5, slices=10, tilt=7, start=-22)
+
+
+def test_the_edge_of_tilted_skin_that_enters_the_view_is_no_jump(entering):
+    assert step_errors(ops.stack_shifts(entering.stack), entering.shifts).max() < 10
+
+
+def test_nor_is_that_edge_a_jump_on_the_gpu(cupy, entering):
+    shifts = ops.stack_shifts(cupy.asarray(entering.stack)).get()
+    assert step_errors(shifts, entering.shifts).max() < 10
 
 
 def test_blurred_crops_give_their_shift():
