@@ -81,3 +81,7 @@ def redone(study):
 def rows_of(out: Path, name="results.csv"):
     with (out / name).open(encoding="utf-8-sig", newline="") as file:
         return list(csv.DictReader(file))
+
+
+def column(name, out="out"):
+    return [row[name] for row in rows_of(Path(out))]
